@@ -1,0 +1,47 @@
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")  # bit-exact results need the CPU
+os.environ.pop("WAN", None)
+
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
+import soundfile  # noqa: E402
+from helpers import WORDS, beeps, train  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+import preprocess  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Forty clips in a language of beeps, with a table of transcripts and one of captions."""
+    folder, rng = tmp_path_factory.mktemp("corpus"), np.random.default_rng(0)
+    speech, captions = ["audio,text,speaker"], ["audio,caption_1,caption_2"]
+    for i in range(40):
+        text = " ".join(rng.choice(WORDS, rng.integers(1, 4)))
+        soundfile.write(folder / f"{i}.wav", beeps(text, seed=i), 16_000)
+        speech.append(f"{i}.wav,{text},s{i % 8}")
+        captions.append(f"{i}.wav,it starts with {text.split()[0]},first comes {text.split()[0]}")
+    (folder / "speech.csv").write_text("\n".join(speech))
+    (folder / "captions.csv").write_text("\n".join(captions))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def blobs(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blobs")
+    for name in "speech", "captions":
+        preprocess.main([str(corpus / f"{name}.csv"), "--out", str(folder / name)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ctc_run(blobs, tmp_path_factory):
+    """A recogniser that has learned the beeps."""
+    return train("train_ctc", blobs, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 100 --warp 0")

@@ -1,0 +1,52 @@
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import models
+
+ROOT = Path(__file__).parent.parent
+WORDS = ["ab", "cd", "bad", "dac"]
+# A script joins the tests of test_runs.py by being named here, with the blob that it trains on.
+SCRIPTS = {"train_ctc": "speech", "pretrain_ssl": "speech", "train_diffusion": "speech", "train_caption": "captions"}
+
+
+def beeps(text, seed=0):
+    """A tenth of a second for each character: a tone for a letter, faint noise for a space."""
+    t = np.arange(1600) / 16_000
+    tones = [np.hanning(1600) * np.sin(2 * np.pi * 400 * 1.7 ** "abcd".find(c) * t) * (c != " ") for c in f" {text} "]
+    audio = 0.3 * np.concatenate(tones)
+    return (audio + np.random.default_rng(seed).normal(0, 0.002, len(audio))).astype(np.float32)
+
+
+def arguments(script, blobs, out, flags=""):
+    common = ["--data", str(blobs / SCRIPTS[script]), "--out", str(out), "--batch-seconds", "4", "--device", "cpu"]
+    return common + flags.split()
+
+
+def train(script, blobs, out, flags=""):
+    importlib.import_module(script).main(arguments(script, blobs, out, flags))
+    return out
+
+
+def start(script, blobs, out, flags=""):
+    command = [sys.executable, ROOT / f"{script}.py", *arguments(script, blobs, out, flags)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def metrics(out):
+    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    return [{key: value for key, value in row.items() if "second" not in key and "memory" not in key} for row in rows]
+
+
+def weights(out, name="last.pt"):
+    return models.load_checkpoint(out / name)["weights"]
+
+
+def assert_same_run(a, b):
+    torch.testing.assert_close(weights(a), weights(b), rtol=0, atol=0)
+    assert metrics(a) == metrics(b)

@@ -1,0 +1,87 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import beeps, metrics, train, weights
+
+import caption_scores
+import infer
+import models
+import train_caption
+from train_caption import END, START
+
+DECODERS = ["transformer", "attention", "early", "late"]
+
+
+def random_captioner(decoder, max_words=3):
+    torch.manual_seed(0)
+    options = dict(decoder=decoder, width=8, word_dim=8, chunk_seconds=1, max_words=max_words, no_repeat=3)
+    model = train_caption.Captioner(models.build_encoder("musicnn-tiny"), [*train_caption.SPECIALS, *"abc"], options)
+    model.out.parametrizations.weight.original0.data *= 5
+    return model.eval().requires_grad_(False), torch.randn(2, 6, model.encoder.dim), torch.tensor([6, 3])
+
+
+def test_scores_equal_pycocoevalcap():
+    captions = ["a soft flute plays a slow tune", "loud loud drums", "a guitar is strummed while a man sings", "piano"]
+    references = [
+        ["a soft flute plays a slow rising tune", "a slow tune on a soft flute"],
+        ["loud drums and a bass", "the drums are loud", "drums"],
+        ["a man sings while a guitar is strummed"],
+        ["a soft piano plays", "an organ"],
+    ]
+    expected = [0.8527145932, 0.8155869911, 0.7362828829, 0.632133922, 0.6532812347, 3.6752693758]  # from its 1.2
+    assert list(caption_scores.score(captions, references).values()) == pytest.approx(expected, abs=1e-8)
+    assert caption_scores.score(captions[:1], references[:1])["cider"] is None
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_a_wide_beam_is_exhaustive_search_whatever_the_padding(decoder):
+    model, frames, lengths = random_captioner(decoder)
+    options = [[*words, END][:3] for n in (1, 2, 3) for words in itertools.product((4, 5, 6), repeat=n)]
+    for i, (words, looks) in enumerate(train_caption.describe(model, frames, lengths, beam=50)):
+        heard = model.listen(frames[i : i + 1, : lengths[i]], lengths[i : i + 1])
+        scores = [
+            model(torch.tensor([[START, *o[:-1]]]), *heard)[0][0].log_softmax(1)[range(len(o)), o].mean()
+            for o in options
+        ]
+        assert words == [model.words[w] for w in options[np.argmax(scores)] if w != END]
+        torch.testing.assert_close(looks.sum(1), torch.ones(len(words)))
+
+
+def test_always_a_caption_with_no_special_token_or_loop():
+    model, frames, lengths = random_captioner("attention", max_words=12)
+    model.out.bias[:4] = torch.tensor([90.0, 90, 90, 50])
+    assert [len(words) for words, _ in train_caption.describe(model, frames, lengths, beam=2)] == [1, 1]
+    model.out.bias[3:5] = torch.tensor([-50.0, 50])
+    words = train_caption.describe(model, frames, lengths)[0][0]
+    assert len(words) == 12 and len({tuple(words[i : i + 3]) for i in range(10)}) == 10
+
+
+def test_whole_songs_are_encoded_in_chunks():
+    model, song = random_captioner("late")[0], 0.1 * torch.randn(1, 45_000)
+    frames, lengths = model.encode(song, torch.tensor([45_000]))
+    last = model.encode(song[:, 30_000:], torch.tensor([15_000]))[0]
+    assert lengths == 3 * last.shape[1]
+    torch.testing.assert_close(frames[:, -last.shape[1] :], last, atol=1e-4, rtol=1e-4)
+
+
+def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path, capsys):
+    run = train("train_caption", blobs, tmp_path / "a", "--steps 200 --val-every 200")
+    assert metrics(run)[-1]["val_cider"] > metrics(run)[-1]["val_cider_other_clips"]
+    assert [infer.load(run).transcribe(beeps(text)).split()[-1] for text in ("cd ab", "ab cd")] == ["cd", "ab"]
+    infer.main([str(run), str(corpus / "0.wav"), "--attention", str(tmp_path / "a.png")])
+    infer.main([str(run), "--score", str(corpus / "captions.csv")])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["bleu1"] > 0.9
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    (tmp_path / "glove.txt").write_text("zebra 9 9 9\nfirst 1 2 3\nab 4 5 6\n")
+    train(
+        "train_caption",
+        blobs,
+        tmp_path / "b",
+        f"--init {run} --steps 3 --decoder early --glove {tmp_path}/glove.txt --freeze-words",
+    )
+    saved = models.load_checkpoint(tmp_path / "b")
+    assert all(w.equal(saved["weights"][key]) for key, w in weights(run).items() if key.startswith("encoder."))
+    assert saved["weights"]["embed.weight"][saved["spec"]["words"].index("first")].tolist() == [1, 2, 3]

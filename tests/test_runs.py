@@ -1,0 +1,280 @@
+"""Resuming, stopping, faults and ranks."""
+
+import errno
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, train, weights
+
+import models
+import preprocess
+import train_ctc
+
+SHORT = "--steps 12 --val-every 4 --log-every 3"
+STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def ranks_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [int(pid) for pid in children if b"resource_tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+
+def stop_at(monkeypatch, step):
+    due = models.Run.validation_due
+
+    def signalling(run):
+        if run.state.step + 1 == step:
+            signal.raise_signal(signal.SIGTERM)
+        return due(run)
+
+    monkeypatch.setattr(models.Run, "validation_due", signalling)
+
+
+@pytest.fixture(scope="module")
+def finished(blobs, tmp_path_factory):
+    return train("train_ctc", blobs, tmp_path_factory.mktemp("finished"), f"{SHORT} --keep 2")
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_resume_is_exact(script, blobs, tmp_path, monkeypatch):
+    flags = f"{SHORT} --schedule plateau --plateau-patience 1"
+    train(script, blobs, tmp_path / "whole", flags)
+    stop_at(monkeypatch, 5)
+    with pytest.raises(SystemExit, match="143"):
+        train(script, blobs, tmp_path / "broken", flags)
+    assert models.load_checkpoint(tmp_path / "broken/last.pt")["state"]["step"] == 5
+    assert_same_run(train(script, blobs, tmp_path / "broken", flags), tmp_path / "whole")
+    torch.testing.assert_close(weights(tmp_path / "broken", "best.pt"), weights(tmp_path / "whole", "best.pt"))
+
+
+@pytest.mark.parametrize("script", [name for name in SCRIPTS if name != "train_ctc"])  # the fault script has that one
+def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
+    flags = "--steps 4 --val-every 2 --nprocs 2 --keep 2 --accumulate 2" + " --shard-optimizer" * ("ssl" in script)
+    train(script, blobs, tmp_path / "whole", flags)
+    train(script, blobs, tmp_path / "branch", f"{flags} --resume {tmp_path}/whole/step-00000002.pt")
+    assert_same_run(tmp_path / "branch", tmp_path / "whole")
+
+
+@linux
+def test_fault_script(blobs):
+    command = [sys.executable, ROOT / "bench/faults.py", "--kills", "2", "--data", blobs / "speech"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and '"kills": 2' in done.stdout, done.stderr
+
+
+def test_loss_scale_carries_over(blobs, tmp_path, monkeypatch):
+    flags = "--steps 4 --precision fp16 --batch-seconds 0.5 --model wav2letter-tiny"
+    stop_at(monkeypatch, 2)
+    with pytest.raises(SystemExit):
+        train("train_ctc", blobs, tmp_path, flags)
+    saved = models.load_checkpoint(train("train_ctc", blobs, tmp_path, flags) / "last.pt")
+    assert saved["scaler"]["scale"] == 2**16 / 2 ** int(saved["state"]["skipped"]) < 2**16
+
+
+def test_finished_run_changes_nothing(run, blobs, capsys):
+    before = {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in run.glob("[!.]*")}
+    train("train_ctc", blobs, run, SHORT)
+    assert "has finished" in capsys.readouterr().err
+    assert before == {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in run.glob("[!.]*")}
+    assert sorted(file.name for file in run.glob("step-*")) == ["step-00000008.pt", "step-00000012.pt"]
+
+
+def test_new_settings_rebuild_the_schedule(run, blobs, tmp_path, capsys):
+    flags = "--steps 18 --val-every 6 --log-every 3 --lr 0.01"
+    resumed = metrics(train("train_ctc", blobs, run, flags))
+    assert "no longer exact: steps 12 -> 18, lr 0.003 -> 0.01" in capsys.readouterr().err
+    fresh = metrics(train("train_ctc", blobs, tmp_path / "fresh", flags))
+    assert [row["lr"] for row in resumed[-2:]] == [row["lr"] for row in fresh[-2:]]
+
+
+def test_other_data_or_architecture_is_refused(run, blobs, corpus, tmp_path):
+    with pytest.raises(SystemExit, match="another architecture.*conformer -> wav2letter"):
+        train("train_ctc", blobs, run, "--model wav2letter-tiny")
+    with pytest.raises(SystemExit, match="task ctc -> ssl"):
+        train("pretrain_ssl", blobs, run)
+    preprocess.main([str(corpus / "speech.csv"), "--out", str(tmp_path / "speech"), "--val-fraction", "0.3"])
+    with pytest.raises(SystemExit, match="other data"):
+        train("train_ctc", tmp_path, run)
+
+
+def test_full_disk_keeps_the_last_checkpoint(run, blobs, monkeypatch):
+    def fill_up(_, file):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(torch, "save", fill_up)
+    with pytest.raises(SystemExit, match="No space left"):
+        train("train_ctc", blobs, run, "--steps 13")
+    assert models.load_checkpoint(run / "last.pt")["state"]["step"] == 12 and not list(run.glob("*.partial"))
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_bad_checkpoints_are_named_and_never_run(run, blobs, finished):
+    good, path = (run / "last.pt").read_bytes(), run / "last.pt"
+    middle = good.index(weights(run)["encoder.project.weight"].numpy().tobytes()[:64])
+    faults = {
+        "damaged": [
+            lambda: path.write_bytes(good[:middle]),
+            lambda: path.write_bytes(good[:middle] + b"oops" + good[middle + 4 :]),
+        ],
+        "not a nanoaudio checkpoint": [lambda: torch.save({"a": 1}, path), lambda: torch.save(Trap(run / "ran"), path)],
+        "newer": [lambda: torch.save({"format": "nanoaudio checkpoint", "version": 99}, path)],
+    }
+    for message, writers in faults.items():
+        for write in writers:
+            write()
+            with pytest.raises(SystemExit, match=f"last.pt: .*{message}"):
+                train("train_ctc", blobs, run, SHORT)
+    assert not (run / "ran").exists()
+    assert_same_run(train("train_ctc", blobs, run, f"{SHORT} --resume {run}/step-00000008.pt"), finished)
+
+
+@pytest.mark.parametrize("batch_seconds", [4, 0.1])  # the second leaves one rank with no clip
+def test_ranks_and_accumulation_give_one_update(batch_seconds, blobs, tmp_path):
+    variants = {"one": "", "pieces": "--accumulate 3", "ranks": "--nprocs 2"}
+    for name, flags in variants.items():
+        train("train_ctc", blobs, tmp_path / name, f"{STILL} --batch-seconds {batch_seconds} {flags}")
+    for name in "pieces", "ranks":
+        torch.testing.assert_close(weights(tmp_path / name), weights(tmp_path / "one"), atol=1e-4, rtol=0)
+        assert metrics(tmp_path / name)[-1] == pytest.approx(metrics(tmp_path / "one")[-1], rel=1e-3)
+
+
+def poisoned_train(run, cfg):
+    """train_ctc, but the last rank's loss is NaN at step 1."""
+    scaled = run.scaled
+    run.scaled = lambda loss, n, **kw: scaled(
+        loss * (torch.nan if (run.rank, run.state.step) == (1, 1) else 1), n, **kw
+    )
+    train_ctc.train(run, cfg)
+
+
+def test_one_ranks_nan_is_skipped_by_all(blobs, tmp_path):
+    flags = arguments("train_ctc", blobs, tmp_path, "--steps 4 --log-every 1 --nprocs 2")
+    models.launch(poisoned_train, train_ctc.Config, "", flags)
+    assert [row["skipped"] for row in metrics(tmp_path)] == [0, 1, 1, 1]
+    assert all(w.isfinite().all() for w in weights(tmp_path).values())
+
+
+@pytest.mark.parametrize("script", ["train_ctc", "train_caption"])
+def test_divergence_stops_with_advice_and_saves_no_poison(script, blobs, tmp_path):
+    good = {key: w.clone() for key, w in weights(train(script, blobs, tmp_path, "--steps 2")).items()}
+    with pytest.raises(SystemExit, match="lower --lr"):
+        train(script, blobs, tmp_path, "--steps 60 --lr 1e30 --val-every 5 --batch-seconds 1")
+    torch.testing.assert_close(weights(tmp_path), good)
+
+
+def test_out_of_memory_names_the_flag(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr(train_ctc, "ctc_loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(SystemExit, match="out of memory; lower --batch-seconds"):
+        train("train_ctc", blobs, tmp_path)
+
+
+def test_early_stopping_and_blank_advice(blobs, tmp_path, monkeypatch, capsys):
+    emit = models.CTC.emit
+    monkeypatch.setattr(models.CTC, "emit", lambda self, x: (0 * emit(self, x) + torch.eye(6)[0]).log_softmax(2))
+    flags = "--steps 400 --val-every 100 --patience 1 --batch-seconds 0.1 --model wav2vec2-tiny --freeze-layers 4"
+    assert metrics(train("train_ctc", blobs, tmp_path, flags))[-1]["step"] == 200
+    messages = capsys.readouterr().err
+    assert "stopped early" in messages and "still blank" in messages
+
+
+@linux
+def test_signals_deaths_and_a_second_job(blobs, tmp_path):
+    flags = "--steps 100000 --log-every 1 --nprocs 2"
+    log = tmp_path / "metrics.jsonl"
+    for send, status in [
+        (lambda job, _: job.terminate(), 143),
+        (lambda job, _: os.killpg(job.pid, signal.SIGINT), 130),
+        (lambda _, ranks: os.kill(ranks[1], signal.SIGKILL), 1),
+    ]:
+        size = log.stat().st_size if log.exists() else 0
+        job = start("train_ctc", blobs, tmp_path, flags)
+        try:
+            wait_for(lambda size=size: log.exists() and log.stat().st_size > size, job)
+            with pytest.raises(SystemExit, match="another job"):
+                train("train_ctc", blobs, tmp_path)
+            send(job, ranks := ranks_of(job))
+            messages = job.communicate(timeout=60)[1]
+        finally:
+            job.kill()
+        assert job.returncode == status and "Traceback" not in messages, messages
+        assert not any(os.path.exists(f"/proc/{pid}") for pid in ranks)
+        if status == 1:
+            assert "rank 1 was killed by SIGKILL" in messages
+        else:
+            assert models.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == metrics(tmp_path)[-1]["step"]
+
+
+@linux
+def test_two_nodes_with_their_own_folders_survive_a_killed_worker(blobs, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags, nodes = "--steps 30 --val-every 5", []
+    for node in range(2):
+        launcher = (
+            f"-m torch.distributed.run --nnodes 2 --node-rank {node} --master-addr 127.0.0.1 --master-port {port}"
+        )
+        command = [sys.executable, *launcher.split(), "--max-restarts", "2", ROOT / "train_ctc.py"]
+        command += arguments("train_ctc", blobs, tmp_path / str(node), flags)
+        nodes.append(
+            subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+        )
+    try:
+        wait_for((tmp_path / "1/last.pt").exists, nodes[1])
+        os.kill(ranks_of(nodes[1])[0], signal.SIGKILL)
+        messages = [node.communicate(timeout=120)[1] for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0] and "resuming" in messages[0], messages
+    assert_same_run(tmp_path / "0", train("train_ctc", blobs, tmp_path / "whole", f"{flags} --nprocs 2"))
+
+
+def test_wandb_offline_keeps_its_run_and_tensorboard_gets_scalars(blobs, tmp_path, monkeypatch):
+    import wandb
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    monkeypatch.setenv("WAN", "1")
+    for steps in 2, 3:
+        train("train_ctc", blobs, tmp_path, f"--steps {steps} --tensorboard")
+    wandb.teardown()
+    logs = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert len({file.name for file in logs}) == 1 and all(b"val_wer" in file.read_bytes() for file in logs)
+    assert [event.step for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")] == [2, 3]
+
+
+def test_wandb_failure_only_warns(blobs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WAN", "1")
+    monkeypatch.setattr("wandb.init", lambda **_: 1 / 0)
+    assert metrics(train("train_ctc", blobs, tmp_path, "--steps 2"))[-1]["step"] == 2
+    assert "wandb failed" in capsys.readouterr().err
