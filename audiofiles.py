@@ -64,9 +64,9 @@ def _av_blocks(path: Path, head: bytes) -> _Blocks:
                 raise InputError("it has no audio track; export it with sound")
             stream, seconds = container.streams.audio[0], 0.0
             exact = container.format.name in ("flac", "mov,mp4,m4a,3gp,3g2,mj2") or re.search(b"Xing|Info", head)
-            declared = (
-                float(stream.duration * stream.time_base) if exact and stream.duration and stream.time_base else 0
-            )
+            declared = float((stream.duration or 0) * (stream.time_base or 0)) if exact else 0
+            if "webm" in container.format.name and len(container.streams) == 1:
+                declared = (container.duration or 0) / av.time_base
             setup, to_float = None, av.AudioResampler()
             for frame in chain(container.decode(stream), [None]):
                 blocks = []

@@ -46,8 +46,8 @@ class BeamSearch:
     word_bonus: float = 1.0
     hotwords: Iterable[str] = ()
     hotword_bonus: float = 5.0
-    min_log_p: float = -7.0  # less likely symbols are not tried
-    margin: float = 12.0  # prefixes this far behind the best are dropped
+    min_log_p: float = -5.0  # less likely symbols are not tried
+    margin: float = 10.0  # prefixes this far behind the best are dropped
 
     def __post_init__(self) -> None:
         self._hot = set(self.hotwords)
@@ -89,7 +89,8 @@ class BeamSearch:
         ranks = {prefix: math.log(total) + prefix.hope for prefix, (a, b) in beams.items() if (total := a + b) > 0}
         order = sorted(ranks, key=ranks.__getitem__, reverse=True)
         scale, lowest, crowded = sum(beams[order[0]]), ranks[order[0]] - self.margin, len(order) > self.width
-        kept, futures = {}, set()
+        kept: dict[_Prefix, list[float]] = {}
+        futures = set()
         for prefix in order:
             if len(kept) == self.width or ranks[prefix] < lowest:
                 break

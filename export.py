@@ -54,7 +54,8 @@ class _Deployed(nn.Module):
                 module.spectrogram = _ConvSpectrogram(module.spectrogram)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> models.Frames:
-        return self.model(audio, torch.minimum(lengths, torch.ones_like(audio, dtype=torch.long).sum(1)))
+        lengths = lengths[torch.arange(audio.shape[0]) % lengths.shape[0]]  # the default is one huge length for all
+        return self.model(audio, lengths.clamp(max=audio.shape[1]))
 
 
 def _to_onnx(saved: dict[str, Any], out: Path) -> None:
@@ -65,7 +66,7 @@ def _to_onnx(saved: dict[str, Any], out: Path) -> None:
     vocab = preprocess.Vocab(**saved["spec"]["vocab"])
     model = models.CTC(models.build_encoder(saved["spec"]["encoder"]), vocab).eval().requires_grad_(False)
     model.load_state_dict(saved["weights"])
-    example, free = (torch.zeros(2, 24_000), torch.tensor([24_000, 16_000])), torch.export.Dim.DYNAMIC
+    example, free = (torch.zeros(2, 24_000), torch.tensor([24_000, 16_000, 8_000])), torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(

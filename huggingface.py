@@ -116,7 +116,7 @@ def _read_weights(folder: Path) -> dict[str, Tensor]:
 
     for name in "model.safetensors", "pytorch_model.bin":
         shards = sorted(set(_read_json(folder / f"{name}.index.json").get("weight_map", {}).values()))
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for file in [folder / name] if (folder / name).exists() else [folder / Path(shard).name for shard in shards]:
             try:
                 weights |= load_file(file) if name[0] == "m" else torch.load(file, "cpu", weights_only=True)
@@ -170,7 +170,7 @@ def read(name: str) -> dict[str, Any]:
     for key in [key for key in weights if ".attention.q." in key]:
         weights[key.replace(".q.", ".qkv.")] = torch.cat([weights.pop(key.replace(".q.", f".{x}.")) for x in "qkv"])
     new = [] if "encoder.mask_vector" in weights else ["the mask vector"]
-    weights.setdefault("encoder.mask_vector", torch.zeros(encoder["dim"]))
+    weights.setdefault("encoder.mask_vector", torch.zeros(config.get(*_CONFIG["dim"])))
     spec: dict[str, Any] = {"task": "ssl", "encoder": encoder}
     if "head.weight" in weights and (folder / "vocab.json").exists():
         spec |= {"task": "ctc", "vocab": _read_vocab(folder, config, weights)}

@@ -240,7 +240,7 @@ class _Diffusion(Model):
 
     def _pieces(self, audio: np.ndarray) -> list[np.ndarray]:
         """Cut a long recording at its quietest moments: text written whole cannot be joined frame by frame."""
-        pieces, step, whole = [], _RATE // 100, len(audio) <= 2 * self._window
+        pieces, step, whole = list[np.ndarray](), _RATE // 100, len(audio) <= 2 * self._window
         while not whole and len(audio) > self._window:
             ahead = audio[: self._window // step * step].reshape(-1, step)
             loudness = np.convolve(ahead.var(1), np.hanning(25), "valid")[len(ahead) // 3 :]
@@ -251,7 +251,7 @@ class _Diffusion(Model):
     def _results(self, recordings: list[np.ndarray]) -> list[Result]:
         def compute(audio: Tensor, lengths: Tensor) -> list[str]:
             return train_diffusion.transcribe(
-                self.network, *self.network.encode(audio, lengths), self.sampler, self.watch
+                self.network, self.network.encode(audio, lengths), self.sampler, self.watch
             )
 
         cut, gap = list(map(self._pieces, recordings)), " " if " " in self.network.vocab.ids else ""
@@ -265,7 +265,7 @@ class _Captioner(Model):
 
     def _describe(self, audio: Tensor, lengths: Tensor) -> list[tuple[list[str], Tensor]]:
         frames = self.network.encode(audio, lengths)
-        return train_caption.describe(self.network, *frames, self.width, self.length_penalty)
+        return train_caption.describe(self.network, frames, self.width, self.length_penalty)
 
     def draw_attention(self, audio: Audio, path: str | Path) -> None:
         """Save a PNG of where the model listened for each word."""

@@ -69,7 +69,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "wav2vec2-large": dict(kind="wav2vec2", dim=1024, layers=24, heads=16, hidden=4096, **_STABLE),
     "musicnn": dict(kind="musicnn", timbral=204, temporal=51, width=64, stride=1, pool=187),
     "musicnn-msd": dict(kind="musicnn", timbral=204, temporal=51, width=512, stride=1, pool=187),
-    "musicnn-tiny": dict(kind="musicnn", timbral=48, temporal=8, width=96, stride=2, pool=4, keep_pitch=True),
+    "musicnn-tiny": dict(kind="musicnn", timbral=16, temporal=8, width=96, stride=2, pool=4, keep_pitch=True),
 }  # fmt: skip
 
 
@@ -412,7 +412,7 @@ class Wav2Vec2(Encoder):
         return _conv_lengths(self.front.convs, n_samples)
 
     def _context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
-        return valid_mask(x, lengths), self.bias and self.bias.between(x.shape[1])
+        return valid_mask(x, lengths), self.bias.between(x.shape[1]) if self.bias else None
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         x, norms = audio[..., None], self.front.norms
@@ -442,6 +442,18 @@ class _MaskedBatchNorm(nn.BatchNorm1d):
         return torch.zeros_like(flat).index_copy(0, real, self(flat.index_select(0, real)).to(x.dtype)).view_as(x)
 
 
+def _pitch_motion(log_mel: Tensor) -> Tensor:
+    """How well each frame's partials match those of 3 earlier frames, moved by 13 distances along the mel axis.
+
+    This shows note changes and their direction whatever the instrument, which filters take long to learn.
+    """
+    peaks = (log_mel / 4).exp()
+    peaks = F.normalize(peaks - F.avg_pool1d(peaks, 7, 1, 3, count_include_pad=False), dim=2)
+    moved = F.pad(peaks, (6, 6)).unfold(2, peaks.shape[2], 1)  # (B, T, 13, mels)
+    earlier = torch.stack([F.pad(peaks, (0, 0, lag, 0))[:, :-lag] for lag in (4, 12, 32)], 3)
+    return (moved @ earlier).flatten(2)
+
+
 class _Musicnn(Encoder):
     """Tall filters for timbre, wide ones for rhythm, then residual convolutions. Loudness is not normalised away."""
 
@@ -450,11 +462,11 @@ class _Musicnn(Encoder):
     def __init__(self, timbral: int, temporal: int, width: int, stride: int, pool: int, keep_pitch: bool = False):
         super().__init__()
         self.stride, self.pool, self.hop = stride, pool, 256 * stride * pool
-        self.log_mel = _LogMel(96, 512, 512, 256)
+        self.log_mel = _LogMel(96, 1024, 1024, 256) if keep_pitch else _LogMel(96, 512, 512, 256)
         self.timbral = nn.ModuleList(nn.Conv2d(1, timbral, (7, height), stride, (3, 0)) for height in (67, 38))
         self.temporal = nn.ModuleList(nn.Conv1d(1, temporal, size, stride, size // 2) for size in (129, 65, 33))
         self.pitch = nn.Conv1d(96, width, 3, stride, 1) if keep_pitch else None  # the maximum over frequency drops it
-        front = 2 * timbral + 3 * temporal + keep_pitch * width
+        front = 2 * timbral + 3 * temporal + keep_pitch * (width + 3 * 13)
         self.convs = nn.ModuleList(nn.Conv1d(size, width, 7, padding=3) for size in (front, width, width))
         self.mel_norm = _MaskedBatchNorm(1, affine=False)
         self.norms: Any = nn.ModuleList(map(_MaskedBatchNorm, (front, width, width, width)))
@@ -467,9 +479,10 @@ class _Musicnn(Encoder):
         return self.log_mel(audio, lengths)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        parts = [_pitch_motion(x)[:, :: self.stride]] if self.pitch else []
         x = self.mel_norm.over(x.flatten(1)[..., None], lengths * x.shape[2]).view_as(x)
         x = x if masked is None else x * ~masked[..., None]
-        parts = [conv(x[:, None]).max(3).values.mT for conv in self.timbral]
+        parts += [conv(x[:, None]).max(3).values.mT for conv in self.timbral]
         parts += [convolve(conv, x.mean(2, keepdim=True)) for conv in self.temporal]
         parts += [convolve(self.pitch, x)] if self.pitch else []
         lengths = (lengths - 1) // self.stride + 1
@@ -615,9 +628,9 @@ def evaluating(network: nn.Module, seed: int = 0) -> Iterator[None]:
 
 
 def pick_device(name: str = "auto", index: int = 0) -> torch.device:
-    found = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
-    name = next(kind for kind in found if found[kind]()) if name == "auto" else name
-    if not found[name]() or name == "cuda" and index >= torch.cuda.device_count():
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    name = next(kind for kind in found if found[kind]) if name == "auto" else name
+    if not found[name] or name == "cuda" and index >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
     if name == "cuda":
         torch.cuda.set_device(index)
@@ -702,7 +715,7 @@ class Run:
         """Choose the batches, and whichever of their size and number the user left open."""
         cfg, self._max_samples = self.cfg, int(max_seconds * SAMPLE_RATE) if max_seconds else None
         cfg.fill(batch_seconds=float(round(min(640, max(12, 28 * self.data.hours(ids) ** 0.5)))))
-        lengths = self.data.lengths[ids].clip(max=self._max_samples)
+        lengths = self.data.lengths[ids].clip(max=self._max_samples or 2**62)
         self._plan = preprocess.Plan(ids, lengths, cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
         self._typical_seconds = float(np.percentile(lengths, 95)) / SAMPLE_RATE
         if cfg.epochs:
@@ -859,7 +872,7 @@ class Run:
             dist.broadcast(buffer, 0)
         ids = self._plan[0] if self.cfg.overfit else ids
         budget = self.cfg.batch_seconds * SAMPLE_RATE / self.cfg.accumulate / self.world
-        groups = list(enumerate(preprocess.group(self.data.lengths[ids].clip(max=self._max_samples), budget)))
+        groups = list(enumerate(preprocess.group(self.data.lengths[ids].clip(max=self._max_samples or 2**62), budget)))
         results = []
         for number, members in groups[self.rank :: self.world]:
             with evaluating(self.model, seed=number), self.autocast():
@@ -899,25 +912,24 @@ class Run:
         if suspect:  # finite weights that compute NaN are poisoned too
             if self._finished():
                 raise self._diverged()
-            return self.say(f"step {state.step} is not saved: its loss is not finite")
-        if hasattr(self.optimizer, "consolidate_state_dict"):
-            for rank in self._writers:
+            self.say(f"step {state.step} is not saved: its loss is not finite")
+            return
+        for rank in self._writers:
+            if hasattr(self.optimizer, "consolidate_state_dict"):
                 self.optimizer.consolidate_state_dict(rank)
-                optimizer = self.optimizer.state_dict() if rank == self.rank else None
-                if rank == self.rank:
-                    self._write(optimizer)
-        elif self.rank in self._writers:
-            self._write(self.optimizer.state_dict())
-        return None if self.world == 1 else dist.all_reduce(torch.zeros(1))  # nobody leaves before it is written
+            if rank == self.rank:
+                self._write()
+        if self.world > 1:
+            dist.all_reduce(torch.zeros(1))  # nobody leaves before it is written
 
-    def _write(self, optimizer: Any) -> None:
+    def _write(self) -> None:
         cfg, out = self.cfg, Path(self.cfg.out)
         model = {"spec": self.model.spec, "weights": self.model.state_dict(), "clip_seconds": self._typical_seconds}
         training = {
             "state": vars(self.state), "settings": self._settings(), "data": self.data.fingerprint,
-            "optimizer": optimizer, "scaler": self.scaler.state_dict(),
+            "optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict(),
         }  # fmt: skip
-        files = {"best.pt": {}} if self._improved else {}
+        files: dict[str, Any] = {"best.pt": {}} if self._improved else {}
         files |= {f"step-{self.state.step:08}.pt": training} if cfg.keep else {}
         for name, extra in (files | {"last.pt": training}).items():  # last.pt last: a resume redoes what it lacks
             preprocess.save_tensors(out / name, "checkpoint", CHECKPOINT_VERSION, model | extra)

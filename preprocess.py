@@ -272,7 +272,7 @@ def _hold_out(stored: list[_Stored], fraction: float, captions: bool) -> None:
         sizes: Counter[str] = Counter()
         for item in candidates:
             sizes[keys[unit](item)] += item.length
-        held, total = set(), 0
+        held, total = set[str](), 0
         for name in sorted(sizes, key=lambda name: hashlib.sha1(os.fsencode(os.path.basename(name))).digest()):
             if total < wanted and total + sizes[name] <= 2.5 * wanted and len(held) + 1 < len(sizes):
                 held.add(name)

@@ -21,7 +21,8 @@ Rows = Iterator[tuple[int, dict[str, Any] | str]]  # a line number, and its cell
 _BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 # What other code pages look like when read as Western: runs of accents, signs inside words, Czech and Turkish.
 _NOT_WESTERN = re.compile(
-    r"[À-ÿ]{4}|(?<![a-zA-Z])[À-ÿ]{3}(?![a-zA-Z])|[a-z][¡-©«¬®-³µ¶¸¹¼-¿][a-z]|[ƒ†‡ˆ‰˜¹¤¦¨¯¸]|ø[íáì]|[a-z]ì[a-z]|ý[þð]|ðý"
+    r"[^\0-\x7f\xa0…“”’–—]{4}|(?<![a-zA-Z])[À-ÿ]{3}(?![a-zA-Z])"
+    r"|[a-z][¡-©«¬®-³µ¶¸¹¼-¿][a-z]|[ƒ†‡ˆ‰˜¹¤¦¨¯¸]|ø[íáì]|[a-z]ì[a-z]|ý[þð]|ðý"
 )
 
 

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -205,13 +206,14 @@ def split(text: str) -> list[str]:
 
 @torch.no_grad()
 def describe(
-    model: Captioner, frames: Tensor, lengths: Tensor, beam: int = 1, length_penalty: float = 1.0
+    model: Captioner, encoded: models.Frames, beam: int = 1, length_penalty: float = 1.0
 ) -> list[tuple[list[str], Tensor]]:
     """Batched beam search: each clip's words, and their attention (words, frames). A beam of 1 is greedy.
 
     Captions rank by log-probability over length ** `length_penalty`. None repeats an n-gram of a length that the
     training captions hardly ever repeat.
     """
+    frames, lengths = encoded
     n_clips, n_words, device, n = len(frames), len(model.words), frames.device, model.options["no_repeat"]
     state, audio, valid = model.listen(frames, lengths)
     *state, audio, valid = (part.repeat_interleave(beam, 0) for part in (*state, audio, valid))
@@ -256,10 +258,10 @@ def validate(
     def measure(batch: preprocess.Batch) -> list[Any]:
         frames, references = encode(batch), [run.data.texts[i] for i in batch.ids]
         loss, count = caption_loss(model, frames, references)
-        return [([words for words, _ in describe(model, *frames, beam)], references, float(loss), count)]
+        return [([words for words, _ in describe(model, frames, beam)], references, float(loss), count)]
 
     captions, references, losses, counts = zip(*run.evaluate(ids, measure), strict=True)
-    said, wanted = sum(captions, []), sum(references, [])
+    said, wanted = list(chain(*captions)), list(chain(*references))
     run.show([texts[0] for texts in wanted], [" ".join(words) for words in said])
     return {"loss": sum(losses) / sum(counts)} | score(said, wanted)
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -274,9 +275,9 @@ def denoise(
 
 @torch.no_grad()
 def transcribe(
-    model: Diffusion, frames: Tensor, lengths: Tensor, sampler: Sampler, watch: Callable[[str], None] | None = None,
-    spare: int = SPARE,
-) -> list[str]:  # fmt: skip
+    model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Callable[[str], None] | None, spare: int = SPARE
+) -> list[str]:
+    frames, lengths = encoded
     audio, n_symbols, everyone = model.condition(frames, lengths), len(model.vocab), torch.ones(len(frames)).bool()
     slots = audio.counts + spare
 
@@ -292,7 +293,7 @@ def transcribe(
     texts = [model.vocab.decode(row) for row in rows]
     for i, row in enumerate(rows):
         if row[-1] and spare < lengths[i]:  # the text filled its canvas: try a larger one, up to a slot a frame
-            texts[i : i + 1] = transcribe(model, frames[i : i + 1], lengths[i : i + 1], sampler, watch, 4 * spare)
+            texts[i : i + 1] = transcribe(model, (frames[i : i + 1], lengths[i : i + 1]), sampler, watch, 4 * spare)
     return texts
 
 
@@ -300,10 +301,10 @@ def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Any, cfg
     def measure(batch: preprocess.Batch) -> list[Any]:
         frames = encode(batch)
         loss, count = diffusion_loss(model, batch, lambda _: frames, cfg)
-        return [(batch.texts, transcribe(model, *frames, Sampler(cfg.sample_steps)), float(loss), count)]
+        return [(batch.texts, transcribe(model, frames, Sampler(cfg.sample_steps), None), float(loss), count)]
 
     texts, outputs, losses, counts = zip(*run.evaluate(ids, measure), strict=True)
-    references, hypotheses = sum(texts, []), sum(outputs, [])
+    references, hypotheses = list(chain(*texts)), list(chain(*outputs))
     run.show(references, hypotheses)
     each = [preprocess.error_rates([r], [h]) for r, h in zip(references, hypotheses, strict=True)]
     spread = {f"{name}_std": float(np.std([rates[name] for rates in each])) for name in ("wer", "cer")}  # over clips

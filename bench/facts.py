@@ -1,6 +1,6 @@
 """Score a captioner on facts: the share of each clip's facts that its caption states rightly and in order.
 
-    python bench/facts.py runs/music FACTS.jsonl
+    python -m bench.facts runs/music FACTS.jsonl
 
 Each line of FACTS has a `file_name` and `parts`, one object of facts for each phrase. The n-th mention of a kind of
 fact (an instrument, a tempo) is compared with the n-th part.
@@ -13,15 +13,14 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-import infer  # noqa: E402
+import infer
 
 
 def main(model: str, facts: str) -> None:
     rows = [json.loads(line) for line in Path(facts).read_text().splitlines()]
     results = infer.load(model).apply(Path(facts).parent / row["file_name"] for row in rows)
     values = {kind: {part[kind] for row in rows for part in row["parts"]} for kind in rows[0]["parts"][0]}
-    right = defaultdict(list)
+    right: dict[str, list[bool]] = defaultdict(list)
     for row, result in zip(rows, results, strict=True):
         for kind, known in values.items():
             said = re.findall(rf"\b({'|'.join(map(re.escape, known))})\b", result["text"])

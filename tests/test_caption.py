@@ -40,7 +40,7 @@ def test_scores_equal_pycocoevalcap():
 def test_a_wide_beam_is_exhaustive_search_whatever_the_padding(decoder):
     model, frames, lengths = random_captioner(decoder)
     options = [[*words, END][:3] for n in (1, 2, 3) for words in itertools.product((4, 5, 6), repeat=n)]
-    for i, (words, looks) in enumerate(train_caption.describe(model, frames, lengths, beam=50)):
+    for i, (words, looks) in enumerate(train_caption.describe(model, (frames, lengths), beam=50)):
         heard = model.listen(frames[i : i + 1, : lengths[i]], lengths[i : i + 1])
         scores = [
             model(torch.tensor([[START, *o[:-1]]]), *heard)[0][0].log_softmax(1)[range(len(o)), o].mean()
@@ -53,10 +53,10 @@ def test_a_wide_beam_is_exhaustive_search_whatever_the_padding(decoder):
 def test_always_a_caption_with_no_special_token_or_loop():
     model, frames, lengths = random_captioner("attention", max_words=12)
     model.out.bias[:4] = torch.tensor([90.0, 90, 90, 50])
-    assert [len(words) for words, _ in train_caption.describe(model, frames, lengths, beam=2)] == [1, 1]
+    assert [len(words) for words, _ in train_caption.describe(model, (frames, lengths), beam=2)] == [1, 1]
     model.out.bias[3:5] = torch.tensor([-50.0, 50])
-    words = train_caption.describe(model, frames, lengths)[0][0]
-    assert len(words) == 12 and len({tuple(words[i : i + 3]) for i in range(10)}) == 10
+    words = train_caption.describe(model, (frames, lengths))[0][0]
+    assert words.count("a") > 5 and len({tuple(words[i : i + 3]) for i in range(len(words) - 2)}) == len(words) - 2
 
 
 def test_whole_songs_are_encoded_in_chunks():

@@ -17,7 +17,7 @@ def transition(s, t):
     matrix = torch.eye(K, dtype=torch.float64)
     for level in range(s + 1, t + 1):
         a = (log_keep(level) - log_keep(level - 1)).double().exp()
-        matrix = matrix @ (a * torch.eye(K) + (1 - a) / K)
+        matrix = matrix @ (a * torch.eye(K).double() + (1 - a) / K)
     return matrix
 
 
@@ -71,7 +71,7 @@ def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
 def run(request, blobs, ctc_run, tmp_path_factory):
-    flags = f"--init {ctc_run} --noise {request.param} --steps 100 --val-every 100 --layers 3-4 --variants 1"
+    flags = f"--init {ctc_run} --noise {request.param} --steps 200 --val-every 200 --layers 3-4 --variants 1 --cross-entropy 1"
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 
 

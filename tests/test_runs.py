@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ import models
 import preprocess
 import train_ctc
 
-SHORT = "--steps 12 --val-every 4 --log-every 3"
+SHORT = "--steps 12 --val-every 4 --log-every 3 --batch-seconds 2.5"
 STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -47,6 +48,13 @@ def stop_at(monkeypatch, step):
     monkeypatch.setattr(models.Run, "validation_due", signalling)
 
 
+@pytest.fixture(autouse=True)
+def quick_ranks(monkeypatch):
+    """Fork ranks from a server that has imported torch already. Tests that run a script as a process spawn for real."""
+    torch.multiprocessing.set_forkserver_preload(["torch._dynamo", "torchaudio", "matplotlib.figure"])
+    monkeypatch.setattr("torch.multiprocessing.spawn", partial(torch.multiprocessing.start_processes, start_method="forkserver"))
+
+
 @pytest.fixture(scope="module")
 def finished(blobs, tmp_path_factory):
     return train("train_ctc", blobs, tmp_path_factory.mktemp("finished"), f"{SHORT} --keep 2")
@@ -69,7 +77,7 @@ def test_resume_is_exact(script, blobs, tmp_path, monkeypatch):
     torch.testing.assert_close(weights(tmp_path / "broken", "best.pt"), weights(tmp_path / "whole", "best.pt"))
 
 
-@pytest.mark.parametrize("script", [name for name in SCRIPTS if name != "train_ctc"])  # the fault script has that one
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
     flags = "--steps 4 --val-every 2 --nprocs 2 --keep 2 --accumulate 2" + " --shard-optimizer" * ("ssl" in script)
     train(script, blobs, tmp_path / "whole", flags)
