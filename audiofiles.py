@@ -40,16 +40,20 @@ def _truncated(found: float, declared: float) -> InputError:
     return InputError(f"truncated: it holds {found / declared:.0%} of what its header declares; copy it again")
 
 
-def _soundfile_blocks(path: Path) -> _Blocks:
+def _soundfile_blocks(path: Path, head: bytes) -> _Blocks:
     with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
         if not 0 < file.frames < 2**62:
             raise ValueError("written to a pipe, so the header has no length")
         _check(file.samplerate, file.channels, file.frames / file.samplerate)
         if "lacks an end-of-stream" in file.extra_info or "ended unexpectedly" in file.extra_info:
             raise InputError("truncated: its last Ogg page is missing; copy it again")
-        sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
+        sizes = re.search(r"(?:data|SSND|riff|Riff size|Data Size) +: (\d+) \(should be (\d+)\)", file.extra_info)
         if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) and int(sizes[1]) < 0x7FFF0000:  # above: "unknown"
             raise _truncated(int(sizes[2]), int(sizes[1]))
+        if (sphere := re.search(rb"sample_count -i (\d+)", head)) and file.frames * file.channels < 0.99 * int(
+            sphere[1]
+        ):
+            raise _truncated(file.frames, int(sphere[1]))
         while len(block := file.read(1 << 19, dtype="float32", always_2d=True)):
             yield block, file.samplerate
 
@@ -131,7 +135,7 @@ def read_audio(path: str | Path) -> np.ndarray:
         audio = _join(_npy_blocks(path)) if head.startswith(b"\x93NUMPY") else None
         if _suits_soundfile(head, tail):
             try:
-                audio = _join(_soundfile_blocks(path))
+                audio = _join(_soundfile_blocks(path, head))
             except (soundfile.SoundFileError, ValueError):
                 pass  # FFmpeg may read it, or say why not
         if audio is None:

@@ -15,7 +15,10 @@ else:
     from .alphabet import UNSPACED
     from .ngram import END, START, UNKNOWN, Gram, NGram
 
-_SPELLING = -2.5  # log-probability of each letter of a word that the language model lacks
+
+def _spelling(word: str) -> float:
+    """The log-probability of a word's letters, given that it is one that the language model lacks."""
+    return -6.0 - len(word)
 
 
 class Emissions(NamedTuple):
@@ -31,6 +34,7 @@ class _Prefix:
     label: int
     word: str  # the unfinished one
     context: Gram
+    phrase: str  # the finished words that may be the start of a hotword
     bonus: float  # of the finished words
     hope: float  # that, and a guess for the unfinished one; it only steers the pruning
 
@@ -44,7 +48,7 @@ class BeamSearch:
     width: int = 32
     weight: float = 0.5
     word_bonus: float = 1.0
-    hotwords: Iterable[str] = ()
+    hotwords: Iterable[str] = ()  # each a word, or several with single spaces between
     hotword_bonus: float = 5.0
     min_log_p: float = -5.0  # less likely symbols are not tried
     margin: float = 10.0  # prefixes this far behind the best are dropped
@@ -59,29 +63,35 @@ class BeamSearch:
         ranked = sorted((self.lm.log_p[word,], word) for word in self.lm.words) if self.lm else []
         return {word[:n]: log_p for log_p, word in ranked for n in range(1, len(word) + 1)}
 
-    def _finish(self, context: Gram, word: str) -> tuple[float, Gram]:
-        bonus = self.hotword_bonus * (word in self._hot)
-        if not self.lm:
-            return bonus, context
-        log_p, context = self.lm.score(context, word)
-        if word not in self.lm.words and word not in self._hot:
-            log_p += _SPELLING * len(word)
-        return bonus + self.weight * log_p + self.word_bonus, context
+    def _finish(self, context: Gram, phrase: str, word: str) -> tuple[float, Gram, str]:
+        """What a finished word earns, and the context and the start of a hotword that it leaves."""
+        words = (phrase + word).split(" ")
+        endings = [" ".join(words[i:]) for i in range(len(words))] if self._hot else []
+        bonus = self.hotword_bonus * any(ending in self._hot for ending in endings)
+        phrase = next((ending + " " for ending in endings if ending + " " in self._hot_starts), "")
+        if self.lm:
+            log_p, context = self.lm.score(context, word)
+            known = word in self.lm.words or bonus or phrase
+            bonus += self.weight * (log_p + (0 if known else _spelling(word))) + self.word_bonus
+        return bonus, context, phrase
 
     def _extend(self, prefix: _Prefix, label: int) -> _Prefix:
         *finished, word = (prefix.word + self._spellings[label]).split(" ")
-        context, bonus = prefix.context, prefix.bonus
+        context, phrase, bonus = prefix.context, prefix.phrase, prefix.bonus
         for whole in filter(None, finished):
-            gain, context = self._finish(context, whole)
+            gain, context, phrase = self._finish(context, phrase, whole)
             bonus += gain
-        hope = bonus + self.hotword_bonus * self._hot_starts.get(word, 0)
+        warmth = self._hot_starts.get(phrase + word) or self._hot_starts.get(word, 0)
+        hope = bonus + self.hotword_bonus * warmth
         if self.lm and word:
-            unknown = self.lm.log_p[UNKNOWN,] + _SPELLING * len(word) * (word not in self._hot_starts)
+            unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else _spelling(word))
             hope += self.weight * self._best_completion.get(word, unknown) + self.word_bonus
-        return _Prefix(prefix, label, word, context, bonus, hope)
+        return _Prefix(prefix, label, word, context, phrase, bonus, hope)
 
     def _final_bonus(self, prefix: _Prefix) -> float:
-        gain, context = self._finish(prefix.context, prefix.word) if prefix.word else (0, prefix.context)
+        gain, context, _ = (
+            self._finish(prefix.context, prefix.phrase, prefix.word) if prefix.word else (0, prefix.context, "")
+        )
         return prefix.bonus + gain + (self.weight * self.lm.score(context, END)[0] if self.lm else 0)
 
     def _prune(self, beams: dict[_Prefix, list[float]]) -> dict[_Prefix, list[float]]:
@@ -94,14 +104,14 @@ class BeamSearch:
         for prefix in order:
             if len(kept) == self.width or ranks[prefix] < lowest:
                 break
-            future = prefix.context, prefix.word, prefix.label
+            future = prefix.context, prefix.phrase, prefix.word, prefix.label
             if not crowded or future not in futures:  # prefixes that differ only in the far past would fill the beam
                 futures.add(future)
                 kept[prefix] = [beams[prefix][0] / scale, beams[prefix][1] / scale]
         return kept
 
     def __call__(self, emissions: Emissions) -> list[int]:
-        beams = {_Prefix(None, 0, "", (START,), 0, 0): [1.0, 0.0]}  # P(ending in a blank), P(ending in its label)
+        beams = {_Prefix(None, 0, "", (START,), "", 0, 0): [1.0, 0.0]}  # P(ending in a blank), P(ending in its label)
         n_tried = (emissions.log_p >= self.min_log_p).sum(1).clip(min=1)
         only_blank = (n_tried == 1) & (emissions.ids[:, 0] == 0)
         for t in np.flatnonzero(~(only_blank & np.append(False, only_blank[:-1]))):  # a run of those acts as one

@@ -1,5 +1,6 @@
 """How every command speaks to its user: messages on standard error, and mistakes without a traceback."""
 
+import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
 
     @wraps(main)
     def guarded(argv: list[str] | None = None) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         try:
             main(argv)
         except InputError as error:

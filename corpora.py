@@ -19,15 +19,20 @@ else:
     from .audiofiles import SUFFIXES
     from .console import InputError, say
 
+
+def _with_units(names: str) -> list[str]:
+    return [name + unit for name in names.split() for unit in ("", "_s", "_sec", "_secs", "_seconds", "_ms")]
+
+
 COLUMNS = {  # the usual names of each column, in order of preference
     "audio": """audio audio_filepath audio_path audio_file audio_filename file_name filename filepath file_path path
         file wav wav_filename wav_path wav_file recording clip ytid youtube_id track_id""".split(),
     "text": """text transcript transcription sentence normalized_text normalised_text normalized_transcription
-        raw_transcription wrd words utterance label""".split(),
+        raw_transcription wrd words orthography label""".split(),
     "speaker": "speaker speaker_id client_id spk spk_id speaker_name".split(),
-    "start": "start offset start_time start_s start_sec start_seconds begin start_ms".split(),
-    "end": "end end_time end_s end_sec end_seconds stop end_ms".split(),
-    "duration": "duration duration_s duration_sec duration_seconds duration_ms".split(),
+    "start": _with_units("start start_time begin begin_time onset tmin offset"),
+    "end": _with_units("end end_time stop stop_time finish tmax"),
+    "duration": _with_units("duration"),
     "split": "split subset set partition".split(),
 }
 _CAPTION = re.compile(r"captions?_?\d*")
@@ -95,8 +100,10 @@ class Corpus:
         self.tables: list[Path] = []
         self._named = {role: [textfiles.column_name(name)] for role, name in (columns or {}).items() if name}
         self._columns = COLUMNS | self._named
-        self._encoding = encoding
+        self.encoding = encoding
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._moved: dict[Path, str] = {}
+        self._sidecars: dict[Path, str] = {}
         self._videos: dict[Path, dict[str, list[Path]]] = {}
 
     def add(self, source: str | Path) -> list[Clip]:
@@ -112,8 +119,8 @@ class Corpus:
             self._recording(path, "")
         elif not self._table(path, ""):
             raise InputError(
-                f"{path}: found no header with an audio column ({', '.join(self._columns['audio'][:6])}); "
-                "add one, or name yours with --audio-column and --text-column"
+                f"{path}: found no rows under a header with an audio column ({', '.join(self._columns['audio'][:6])}); "
+                "add them, or name your columns with --audio-column and --text-column"
             )
         if len(self.clips) == first and len(self.skipped) == n_skipped:
             raise InputError(f"{path}: found no clips in it; give a table with rows, or a folder with audio")
@@ -123,7 +130,7 @@ class Corpus:
         self.skipped.append({"source": source, "reason": reason})
 
     def _lines(self, path: Path) -> Iterator[tuple[str, str]]:
-        lines = textfiles.read_lines(path, self._encoding)
+        lines = textfiles.read_lines(path, self.encoding)
         return ((f"{path}:{number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip())
 
     # ---- Finding the file that a name means
@@ -143,7 +150,7 @@ class Corpus:
         for parts in [path.parts[i:] for i in range(len(path.parts) if moved else 1)]:
             for found in (*folders, Path()) if parts else ():
                 if os.path.isfile(found.joinpath(*parts)):
-                    return found.joinpath(*parts)
+                    return self._claim(found.joinpath(*parts), name) if parts != path.parts else found.joinpath(*parts)
                 for part in parts[:-1]:
                     found /= part if os.path.isdir(found / part) else next(iter(self._lookalikes(found, part)), part)
                 stem = os.path.splitext(parts[-1])[0] if _is_audio(parts[-1]) else parts[-1]
@@ -151,8 +158,13 @@ class Corpus:
                 if len(matches := [match for match in matches if _is_audio(match)]) > 1:
                     raise InputError(f"{name} could be {' or '.join(matches)}; write the whole name")
                 if matches:
-                    return found / matches[0]
+                    return self._claim(found / matches[0], name) if parts != path.parts else found / matches[0]
         raise InputError(f"{name}: {MISSING}")
+
+    def _claim(self, file: Path, name: str) -> Path:
+        if self._moved.setdefault(file, name) != name:
+            raise InputError(f"{name} and {self._moved[file]} do not exist, and both could mean {file}; mend the paths")
+        return file
 
     def _find_video(self, video: str, start: float, folder: Path) -> Path:
         """A download named after a YouTube id (11 characters), with or without a prefix or its times."""
@@ -188,7 +200,7 @@ class Corpus:
             name = next((row[column].strip(' "') for column in self._columns["audio"] if column in row), "")
             return _is_audio(name) or bool(name) and any(self._lookalikes(folder, name) for folder in folders)
 
-        lines = textfiles.read_lines(path, self._encoding)
+        lines = textfiles.read_lines(path, self.encoding)
         first = next((line for line in lines if line.strip()), "")
         if path.suffix.lower() in _TABLES[2:] or first.lstrip().startswith("{"):
             return textfiles.json_rows(lines, path)
@@ -203,7 +215,9 @@ class Corpus:
         for delimiter in "|\t;,":  # no header: the audio, then its text. LJSpeech adds the text with numbers spelt out.
             if delimiter in first and is_row({"audio": first.split(delimiter)[0]}):
                 if delimiter == "|":
-                    third = "speaker" if re.fullmatch(r"[^|]*\|[^|]*\s[^|]*\|\S*\s*", first) else "text"
+                    pairs = [cells[1:] for line in lines if len(cells := line.lower().split("|")) == 3]
+                    names_alone = sum(len(b.split()) == 1 and a[:2] != b[:2] and not a.isdigit() for a, b in pairs)
+                    third = "speaker" if 2 * names_alone > len(pairs) else "text"
                     return textfiles.delimited_rows(lines, 0, "|", ["audio", "transcript", third], None)
                 return textfiles.delimited_rows(lines, 0, delimiter, ["audio", "text"], is_row)
         if is_row({"audio": first}):  # a plain list of files
@@ -239,7 +253,12 @@ class Corpus:
     def _row(self, source: str, row: dict[str, Any], labelled: bool, folders: list[Path], split: str) -> Clip:
         filled = [name for name, cell in row.items() if cell not in ("", None)]
         column = {role: next((name for name in names if name in filled), "") for role, names in self._columns.items()}
-        cells = [row[name] for name in self._text_columns(filled) or self._text_columns(row)]
+        column["end"] = column["end"] or next(
+            (n for n in filled if n.startswith("offset") and n != column["start"]), ""
+        )
+        cells = [row[name] for name in self._text_columns(row)]
+        if cells == [""] and row.get("transcript"):  # LJSpeech-style sets often leave the spelt-out text empty
+            cells = [row["transcript"]]
         if not column["audio"] or labelled and not cells:
             raise InputError(f"the row has no {'text' if column['audio'] else 'audio'}; fill it in")
         if self.captions and cells and isinstance(cells[0], list):
@@ -247,6 +266,8 @@ class Corpus:
         start, end, duration = (
             _seconds(row[column[role]], column[role]) if column[role] else None for role in ("start", "end", "duration")
         )
+        if start is None and (end or duration) and row.keys() & self._columns["start"]:
+            raise InputError("the row has no start; fill it in, with 0 for the beginning")
         if end is None and start is not None and duration is not None:  # a duration alone only describes the file
             end = start + duration
         name = row[column["audio"]]
@@ -274,26 +295,44 @@ class Corpus:
             return self._kaldi(folder, split)
         if lists := sorted(folder.glob("etc/*.fileids")):
             return self._sphinx(folder, lists)
-        tables = [entry for entry in entries if entry.suffix.lower() in _TABLES and entry.is_file()]
-        own_splits = [table for table in tables if _split_of(table.stem)]
-        validated = [table for table in tables if table.name == "validated.tsv"]  # Common Voice
-        for choice in (own_splits, validated, [table for table in tables if table.name != "invalidated.tsv"]):
-            if read := [table.name for table in choice if self._table(table, _split_of(table.stem) or split, True)]:
-                say(f"{folder}: read {', '.join(read)}")
-                return None
-        for table in tables:
-            if table.suffix.lower() in _TABLES[:3]:
-                say(f"warning: {table}: no audio and text columns; to use it, give --audio-column and --text-column")
+        if self._tables_in(folder, entries, split):
+            return None
         transcripts = [entry for entry in entries if entry.name.endswith(".trans.txt")]  # LibriSpeech
         for source, line in (numbered for file in transcripts for numbered in self._lines(file)):
             name, *text = line.split(maxsplit=1)
             self._list(source, name, [folder], texts=text or [""], speaker=name.split("-")[0], split=split)
         for entry in entries:
             if entry.is_dir():
-                self._folder(entry, split or _split_of(entry.name), seen)
+                if not (entry / "index.pt").exists():  # an earlier blob is no more data
+                    self._folder(entry, _split_of(entry.name.split(" ")[0]) or split, seen)
             elif _is_audio(entry.name) and entry.suffix != ".npy" and not transcripts:
                 self._recording(entry, split)
         return None
+
+    def _tables_in(self, folder: Path, entries: list[Path], split: str) -> bool:
+        """Read the tables that list a folder's audio, if it has any."""
+        tables = [entry for entry in entries if entry.suffix.lower() in _TABLES and entry.is_file()]
+        loose = [e for e in entries if e.suffix == ".txt" and e.is_file() and not self._lookalikes(folder, e.stem)]
+        validated = [table for table in tables if table.name == "validated.tsv"]  # Common Voice
+        own_splits = [table for table in tables if _split_of(table.stem)]
+        complete = validated or any(_split_of(table.stem) == "train" for table in own_splits)
+        for choice in own_splits if complete else [], validated, tables, loose if len(loose) < 5 else []:
+            read = []
+            for table in choice:
+                try:
+                    read += [table.name] * self._table(table, _split_of(table.stem) or split, needs_text=True)
+                except InputError as error:  # it may have nothing to do with the audio
+                    if table in own_splits or table.stem.lower() in ("metadata", "manifest", "validated"):
+                        raise
+                    say(f"warning: not read: {error}")
+            if read:
+                unread = ", ".join(table.name for table in tables if table.name not in read)
+                say(f"{folder}: read {', '.join(read)}" + f"; not {unread}" * bool(unread))
+                return True
+        for table in tables:
+            if table.suffix.lower() in _TABLES[:3]:
+                say(f"warning: {table}: no audio and text columns; to use it, give --audio-column and --text-column")
+        return False
 
     def _recording(self, audio: Path, split: str) -> None:
         """An audio file, with the text that lies beside it if there is any."""
@@ -311,27 +350,40 @@ class Corpus:
             return self.clips.append(Clip(str(audio), os.path.abspath(audio), split=split))
         sidecar = audio.parent / found[0]
         try:
+            if (other := self._sidecars.setdefault(sidecar, audio.name)) != audio.name:
+                raise InputError(f"it is the text of {other}, so {audio.name} is left out; rename them if they differ")
             if sidecar.suffix.lower() in _SIDECARS[:2]:
                 return self._subtitles(sidecar, audio, split)
-            lines = [line for _, line in self._lines(sidecar)]
+            lines = dict(self._lines(sidecar))
         except InputError as error:
             return self.skip(str(sidecar), str(error))
-        timed = [re.fullmatch(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)\s+(.*)", line) for line in lines]
-        if lines and all(timed):  # Audacity's labels: start, end, text
-            for cue in filter(None, timed):
-                start, end = _seconds(cue[1], "start"), _seconds(cue[2], "end")
-                self.clips.append(Clip(str(sidecar), os.path.abspath(audio), [cue[3]], start, end, split=split))
-            return None
-        return self.clips.append(Clip(str(audio), os.path.abspath(audio), [" ".join(lines)], split=split))
+        lines = {source: line for source, line in lines.items() if not line.startswith("\\\t")}  # frequency ranges
+        timed = {source: re.fullmatch(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)\s*(.*)", line) for source, line in lines.items()}
+        if 2 * sum(map(bool, timed.values())) > len(lines):  # Audacity's labels: start, end, text
+            for source, cue in timed.items():
+                if cue:
+                    start, end = _seconds(cue[1], "start"), _seconds(cue[2], "end")
+                    self.clips.append(Clip(source, os.path.abspath(audio), [cue[3]], start, end, split=split))
+                else:
+                    self.skip(source, "expected a start, an end and a label; mend the line")
+        elif lines and all(re.match(r"\d+\s+\d{4,}\s+\D", line) for line in lines.values()):  # HTK, TIMIT
+            self.skip(str(sidecar), "its lines start with times in unknown units; remove them, or write seconds")
+        else:
+            self.clips.append(Clip(str(audio), os.path.abspath(audio), [" ".join(lines.values())], split=split))
+        return None
 
     def _subtitles(self, path: Path, audio: Path, split: str) -> None:
-        lines = [line.strip() for line in textfiles.read_lines(path, self._encoding)]
+        lines = textfiles.read_lines(path, self.encoding)
+        rolling = any(re.search(r"<\d\d:[\d:.]+><c>", line) for line in lines)  # YouTube repeats the line before
+        lines = lines if rolling else [line.strip() for line in lines]
         cues = [index for index, line in enumerate(lines) if "-->" in line]
         if not cues:
             raise InputError("it has no cues; export the subtitles again")
         for index, following in zip(cues, [*cues[1:], len(lines) + 1], strict=True):
             body = lines[index + 1 : following]
             body = body[: body.index("")] if "" in body else body[:-1] if body and body[-1].isdigit() else body
+            if rolling and not (body := [line for line in body[1:] if line.strip()]):
+                continue
             text = html.unescape(re.sub(r"<[^>]*>|\{\\[^}]*\}|\[[^]]*\]", "", " ".join(body)))  # tags, [applause]
             start, _, end = lines[index].partition("-->")
             try:

@@ -114,6 +114,8 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None)
     """Write `model` as "onnx" or "hf", and return the path written."""
     saved, out = models.load_checkpoint(model), Path(out)
     task, kind = saved["spec"]["task"], saved["spec"]["encoder"]["kind"]
+    if out.suffix == ".pt" or out.resolve() == Path(model).resolve():
+        raise InputError(f"{out}: that could overwrite a model; choose another --out")
     if to == "onnx":
         if task != "ctc" or push:
             raise InputError(f"{model}: --to onnx takes a CTC model (this is {task}) and no --push; try --to hf")

@@ -137,14 +137,19 @@ class _Ctc(Model):
     search: beam.BeamSearch | None = None
 
     def use_search(
-        self, lm: str | Path | None = None, hotwords: Iterable[str] = (), order: int = 3, **weights: Any
+        self,
+        lm: str | Path | None = None,
+        hotwords: Iterable[str] = (),
+        order: int = 3,
+        corpus: Corpus | None = None,
+        **weights: Any,
     ) -> None:
         """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus."""
         vocab = self.network.vocab
-        words = [word for phrase in hotwords for word in train_caption.split(vocab.normalise(phrase))]
-        if foreign := set("".join(words)) - set("".join(vocab.symbols)):
+        words = [" ".join(train_caption.split(vocab.normalise(phrase))) for phrase in hotwords]
+        if foreign := set("".join(words)) - set(" ".join(vocab.symbols)):
             raise InputError(f"--hotwords: the model cannot write {' '.join(sorted(foreign))}; respell the words")
-        language_model = _language_model(Path(lm), vocab, order) if lm else None
+        language_model = _language_model(Path(lm), vocab, order, corpus or Corpus()) if lm else None
         self.search = beam.BeamSearch(vocab.symbols, language_model, hotwords=words, **weights)
 
     def tune(self, source: str | Path, corpus: Corpus | None = None) -> dict[str, float]:
@@ -235,7 +240,9 @@ class _Diffusion(Model):
     def use_sampler(self, **settings: Any) -> None:
         """Change any of steps, guidance, resample, jump, progressive and seed."""
         if self.network.absorbing and settings.keys() & {"resample", "jump", "progressive"}:
-            raise InputError("resampling is for uniform noise, and this model's is absorbing; train with --noise uniform")
+            raise InputError(
+                "resampling is for uniform noise, and this model's is absorbing; train with --noise uniform"
+            )
         self.sampler = replace(self.sampler, **settings)
 
     def _pieces(self, audio: np.ndarray) -> list[np.ndarray]:
@@ -379,7 +386,7 @@ def _inputs(names: list[str], corpus: Corpus) -> list[Clip]:
     return clips
 
 
-def _language_model(path: Path, vocab: preprocess.Vocab, order: int) -> ngram.NGram:
+def _language_model(path: Path, vocab: preprocess.Vocab, order: int, corpus: Corpus) -> ngram.NGram:
     """Read an ARPA file, or build from a text file or from a source's training transcripts, in the model's spelling."""
     if path.is_file() and ngram.is_arpa(path):
         respelt = []
@@ -394,9 +401,9 @@ def _language_model(path: Path, vocab: preprocess.Vocab, order: int) -> ngram.NG
             say(f"{path}: changed the case or form of {len(respelt)} words to the model's, such as {respelt[0]}")
     else:
         if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json"):
-            lines = [clip.texts[0] for clip in _labelled(path, "train", Corpus(), False, True)[0]]
+            lines = [clip.texts[0] for clip in _labelled(path, "train", corpus, False, True)[0]]
         else:
-            lines = textfiles.read_lines(path)
+            lines = textfiles.read_lines(path, corpus.encoding)
         sentences = [words for line in lines if (words := train_caption.split(vocab.normalise(line)))]
         if not sentences:
             raise InputError(f"{path}: it has no words; give an ARPA file, or text with a sentence on each line")
@@ -433,6 +440,7 @@ def _parser() -> argparse.ArgumentParser:
     add("audio", nargs="*", metavar="AUDIO")
     add("--format", default="text", choices=["text", "jsonl", "srt", "vtt"])
     add("--out", metavar="FOLDER", help="write a subtitle file for each recording here")
+    add("--overwrite", action="store_true", help="replace output files that exist")
     add("--score", metavar="SOURCE", help="print scores on labelled audio, as JSON")
     add("--split", choices=["train", "val", "test", "all"], help="the part to score (test, else val, else all)")
     add("--details", type=count, nargs="?", const=10, metavar="N", help="add speakers, confusions and the worst clips")
@@ -487,9 +495,8 @@ def _configure(model: Model, args: argparse.Namespace) -> None:
             raise InputError("the language model's flags need one; add --lm")
         if args.lm or args.hotwords or args.beam:
             options = given(order="lm_order", width="beam", weight="lm_weight", word_bonus="word_bonus")
-            model.use_search(
-                args.lm, (args.hotwords or "").split(","), **options, **given(hotword_bonus="hotword_bonus")
-            )
+            options |= given(hotword_bonus="hotword_bonus") | {"corpus": preprocess.open_corpus(args)}
+            model.use_search(args.lm, (args.hotwords or "").split(","), **options)
         if args.tune:
             model.tune(args.tune, preprocess.open_corpus(args))
         if args.save_lm and model.search and model.search.lm:
@@ -522,6 +529,8 @@ def _print_results(model: Model, clips: list[Clip], args: argparse.Namespace) ->
         if result is None:
             continue
         if args.format == "jsonl":
+            for word in result.get("words", []):  # times count from the start of the recording
+                word |= {edge: round(word[edge] + clip.start, 3) for edge in ("start", "end")}
             span = {"start": clip.start, "end": clip.end} if clip.start or clip.end else {}
             print(json.dumps({"audio": clip.audio, **span, **result}, ensure_ascii=False), flush=True)
         elif args.format == "text":
@@ -545,6 +554,12 @@ def main(argv: list[str] | None = None) -> None:
         raise InputError("--align and --attention take one recording; give one")
     if cues and len(clips) > 1 and not args.out or args.out and not cues:
         raise InputError("subtitles of several recordings need a folder: --out goes with --format srt or vtt")
+    if (cues or args.align) and any(clip.start or clip.end for clip in clips):
+        raise InputError("subtitles and --align are for whole recordings; give the audio files, not a table of parts")
+    outputs = [Path(args.out, f"{Path(clip.audio).stem}.{args.format}") for clip in clips if args.out]
+    for path in outputs + [Path(name) for name in (args.save_lm, args.attention) if name]:
+        if path.exists() and not args.overwrite:
+            raise InputError(f"{path} exists; choose another name, or add --overwrite")
     if args.out:
         if len({Path(clip.audio).stem for clip in clips}) < len(clips):
             raise InputError(f"{args.out}: two recordings have the same name; give them in separate runs")

@@ -35,7 +35,7 @@ if TYPE_CHECKING or not __package__:
     import preprocess
     from console import InputError, command, say
     from optimisers import build_optimizer, build_schedule
-    from preprocess import SAMPLE_RATE, Batch, Vocab
+    from preprocess import SAMPLE_RATE, Batch, Vocab, send
     from ranks import spawn
     from settings import RunConfig, option, parse
     from trackers import Trackers
@@ -43,7 +43,7 @@ else:
     from . import huggingface, preprocess
     from .console import InputError, command, say
     from .optimisers import build_optimizer, build_schedule
-    from .preprocess import SAMPLE_RATE, Batch, Vocab
+    from .preprocess import SAMPLE_RATE, Batch, Vocab, send
     from .ranks import spawn
     from .settings import RunConfig, option, parse
     from .trackers import Trackers
@@ -77,7 +77,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def valid_mask(x: Tensor, lengths: Tensor) -> Tensor:
-    return torch.arange(x.shape[1], device=x.device) < lengths.to(x.device, non_blocking=True)[:, None]
+    return torch.arange(x.shape[1], device=x.device) < send(lengths, x.device)[:, None]
 
 
 def masked_mean(x: Tensor, valid: Tensor) -> Tensor:
@@ -437,7 +437,7 @@ class _MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm over the real frames of (B, T, D). The padding comes out as zeros."""
 
     def over(self, x: Tensor, lengths: Tensor) -> Tensor:
-        real = (torch.arange(x.shape[1]) < lengths[:, None]).flatten().nonzero()[:, 0].to(x.device, non_blocking=True)
+        real = send((torch.arange(x.shape[1]) < lengths[:, None]).flatten().nonzero()[:, 0], x.device)
         flat = x.flatten(0, 1)
         return torch.zeros_like(flat).index_copy(0, real, self(flat.index_select(0, real)).to(x.dtype)).view_as(x)
 
@@ -530,7 +530,7 @@ def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]]) -> T
     device = log_probs.device
     log_probs = log_probs.cpu() if device.type == "mps" else log_probs
     flat = torch.tensor([label for row in labels for label in row], dtype=torch.long)
-    flat, sizes = flat.to(log_probs.device, non_blocking=True), torch.tensor(list(map(len, labels)))
+    flat, sizes = send(flat, log_probs.device), torch.tensor(list(map(len, labels)))
     return F.ctc_loss(log_probs.transpose(0, 1), flat, lengths, sizes, reduction="sum", zero_infinity=True).to(device)
 
 
@@ -539,7 +539,7 @@ def augment(encoder: Encoder, x: Tensor, lengths: Tensor, time_mask: float, chan
     n_frames, n_channels = x.shape[1:]
     channels = preprocess.random_spans(torch.full_like(lengths, n_channels), n_channels, channel_mask, n_channels / 6)
     masked = preprocess.random_spans(lengths, n_frames, time_mask, 0.16 * SAMPLE_RATE / encoder.feature_hop)
-    return x * ~channels.to(x.device, non_blocking=True)[:, None], masked.to(x.device, non_blocking=True)
+    return x * ~send(channels, x.device)[:, None], send(masked, x.device)
 
 
 # ======== Running a network ========
@@ -738,6 +738,8 @@ class Run:
                 module.recompute = cfg.recompute
                 if cfg.compile:
                     module.compile(dynamic=True)
+        if (cfg.recompute or cfg.compile) and not any(isinstance(module, Block) for module in model.modules()):
+            self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
         self._norms = [b for m in model.modules() if isinstance(m, nn.BatchNorm1d) for b in m.buffers()]
         self.optimizer = build_optimizer(model, cfg, self.device)
         self._optimizer_name = type(getattr(self.optimizer, "optim", self.optimizer)).__name__
@@ -758,7 +760,9 @@ class Run:
         """Count the steps that remain. Between them: schedule, log, save, and stop when asked."""
         cfg, state = self.cfg, self.state
         if self._finished():
-            self.say(f"{cfg.out} has finished, at step {state.step}; raise --steps or --patience to train on")
+            self.say(
+                f"{cfg.resume or cfg.out} has finished, at step {state.step}; raise --steps or --patience to train on"
+            )
             return
         schedule = build_schedule(self.optimizer, cfg, state.step, lambda: state.plateaus)
         settings = {key: value for key, value in asdict(cfg).items() if value is not None}
@@ -801,7 +805,7 @@ class Run:
         cfg, step = self.cfg, self.state.step
         ids, n_parts = self._plan[0 if cfg.overfit else step], self.world * cfg.accumulate
         for part in range(self.rank, n_parts, self.world):
-            torch.manual_seed(_seed(cfg.seed, 0 if cfg.overfit else step, part))
+            torch.manual_seed(_seed(cfg.seed, step, part))
             last = part + self.world >= n_parts
             if part < len(ids) or (last and self.world > 1):
                 batch = self.data.batch(ids[part::n_parts] or ids[:1], self.device, self._max_samples)
@@ -826,7 +830,7 @@ class Run:
     def averaged(self) -> list[Tensor]:
         """The parameters, once their gradients are those of the mean loss over all ranks and pieces."""
         names, self._tally = self._tally, defaultdict(float)
-        totals = torch.stack([torch.as_tensor(v).float().to(self.device, non_blocking=True) for v in names.values()])
+        totals = torch.stack([send(torch.as_tensor(v).float(), self.device) for v in names.values()])
         if self.world > 1:
             dist.all_reduce(totals)
         self._totals = dict(zip(names, totals, strict=True))
@@ -847,8 +851,9 @@ class Run:
         self.scaler.update()
         if (self.device.type == "cpu" or state.step % self.cfg.log_every == 0) and state.streak >= self.MAX_STREAK:
             raise self._diverged()
-        if self.device.type != "mps" and getattr(self.optimizer, "_step_supports_amp_scaling", False):
-            self.optimizer.found_inf = (~ok).float()  # type: ignore[attr-defined]
+        optimizer: Any = getattr(self.optimizer, "optim", self.optimizer)
+        if self.device.type != "mps" and getattr(optimizer, "_step_supports_amp_scaling", False):
+            optimizer.found_inf = (~ok).float()
             return True  # a fused optimiser skips by itself, and nobody waits for the GPU
         return bool(ok)
 
@@ -973,8 +978,8 @@ class Run:
                 )
             if saved:
                 self._check(saved, path)
-                if not (Path(cfg.out) / "best.pt").exists() and cfg.resume:
-                    saved["state"]["best"] = _State().best
+                if path.parent.resolve() != Path(cfg.out).resolve():  # a branch has a best and a wandb run of its own
+                    saved["state"] |= {key: vars(self.state)[key] for key in ("best", "stale", "tracker_id")}
         step, source = max(self.gather([(saved["state"]["step"] if saved else -1, -self.rank)]))
         if step < 0:
             return
@@ -986,11 +991,15 @@ class Run:
         self.state = _State(**saved["state"])
         if saved["scaler"]:
             self.scaler.load_state_dict(saved["scaler"])
-        if same_optimizer := saved["settings"]["optimizer"] == now["optimizer"]:
-            groups = saved["optimizer"]["param_groups"]
+        groups = saved["optimizer"]["param_groups"]
+        same_parameters = [len(g["params"]) for g in groups] == [len(g["params"]) for g in self.optimizer.param_groups]
+        if same_optimizer := same_parameters and saved["settings"]["optimizer"] == now["optimizer"]:
             for group, fresh in zip(groups, self.optimizer.param_groups, strict=True):
                 group.update({key: value for key, value in fresh.items() if key != "params"}, initial_lr=cfg.lr)
             self.optimizer.load_state_dict(saved["optimizer"])
+            if inner := getattr(self.optimizer, "optim", None):  # sharded: it leaves step counts on the CPU, and a copy
+                inner.load_state_dict(inner.state_dict())
+                self.optimizer.state.clear()
         if not self._finished():
             self.say(f"resuming {cfg.out} from step {step}")
             changes = _differences(saved["settings"], now, ignored=cfg.HARMLESS)
@@ -1030,7 +1039,11 @@ def _differences(old: dict[str, Any], new: dict[str, Any], ignored: Sequence[str
 
 def _run_rank(train: Callable[..., None], cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
-    device = pick_device(cfg.device, local_rank)
+    if group and cfg.device == "mps":
+        raise InputError("--device mps runs one process; leave out --nprocs and torchrun, or use --device cpu")
+    device = pick_device(
+        "cpu" if group and cfg.device == "auto" and not torch.cuda.is_available() else cfg.device, local_rank
+    )
     tune_process()
     with ExitStack() as cleanup:
         if device.type == "cpu":  # some parallel sums would otherwise add in any order
@@ -1067,5 +1080,4 @@ def launch(
     if world == 1:
         return _run_rank(train, cfg, 0)
     preprocess.load(cfg.data)  # make the demo once, and fail before any process starts
-    cfg.device = "cpu" if cfg.device == "auto" and not torch.cuda.is_available() else cfg.device
     return spawn(partial(_run_rank, train, cfg), world)

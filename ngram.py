@@ -2,6 +2,8 @@
 
 import gzip
 import math
+import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,7 +30,7 @@ def is_arpa(path: Path) -> bool:
     try:
         with _open(path) as file:
             return "\\data\\" in file.read(4096) or ".arpa" in path.suffixes
-    except (UnicodeError, EOFError, OSError):
+    except (UnicodeError, EOFError, OSError, zlib.error):
         return ".arpa" in path.suffixes
 
 
@@ -88,7 +90,7 @@ class NGram:
         try:
             with _open(path) as file:
                 for number, line in enumerate(file, 1):  # noqa: B007
-                    cells = line.split()
+                    cells = re.findall(r"[^ \t\r\n]+", line)
                     if cells == ["\\end\\"] and log_p:
                         return cls(log_p, backoff)
                     if len(cells) == 1 and cells[0].endswith("-grams:"):
@@ -101,7 +103,7 @@ class NGram:
                             log_p[gram] = value
                             backoff |= {gram: float(cells[-1]) * _LN10} if len(cells) == n + 2 else {}
                 raise ValueError("it stops before \\end\\")
-        except (ValueError, EOFError, gzip.BadGzipFile) as error:
+        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(
                 f"{path}:{number}: not a whole UTF-8 ARPA file ({error}); copy or build it again"
             ) from error

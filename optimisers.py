@@ -25,7 +25,7 @@ def build_optimizer(model: nn.Module, cfg: RunConfig, device: torch.device) -> t
     choices: dict[str, tuple[Any, dict[str, Any]]] = {
         "adamw": (torch.optim.AdamW, adam | {"fused": True}),
         "adam": (torch.optim.Adam, adam | {"fused": True}),
-        "sgd": (torch.optim.SGD, {"momentum": 0.9, "fused": True}),
+        "sgd": (torch.optim.SGD, {"momentum": 0.9}),  # the fused one cannot start a momentum late, or skip a first step
         "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
     }
     kind, options = choices[cfg.optimizer]

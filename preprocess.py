@@ -236,19 +236,25 @@ def _read_sources(args: argparse.Namespace, rules: dict[str, bool]) -> Corpus:
     corpus = open_corpus(args)
     for source in args.sources:
         corpus.add(source)
-    if not any(clip.split in ("", "train") for clip in corpus.clips):
+    if corpus.clips and not any(clip.split in ("", "train") for clip in corpus.clips):
+        say("warning: the sources have only held-out splits, so those are used for training")
         for clip in corpus.clips:
-            clip.split = ""  # all that was given is some corpus's held-out part
+            clip.split = ""
     for source in args.val:
         for clip in corpus.add(source):
             clip.split = "val"
     corpus.captions = corpus.captions if args.kind is None else args.kind == "captions"
     listed, corpus.clips = merge_captions(corpus.clips) if corpus.captions else corpus.clips, []
+    readings = Counter(audio for audio, _ in {(c.audio, c.texts[0]) for c in listed if c.texts and c.end is None})
+    if listed and not any(clip.texts for clip in listed) and args.kind != "audio":
+        say("warning: found no text, so this blob is for pretraining only; docs/data.md lists the layouts with text")
     for clip in listed:
         labelled, clip.texts = bool(clip.texts), [normalise(text, **rules) for text in clip.texts]
         clip.texts = [] if args.kind == "audio" else [text for text in clip.texts if text]
         if labelled and not clip.texts and args.kind != "audio":
             corpus.skip(clip.source, f"{clip.audio} has no words in its text; fill it in")
+        elif clip.end is None and readings[clip.audio] > 2 and not corpus.captions:
+            corpus.skip(clip.source, f"{clip.audio} has many transcripts and no end times; name columns start and end")
         else:
             corpus.clips.append(clip)
     return corpus
@@ -456,12 +462,17 @@ class Blob:
         return Batch(list(ids), *pad(clips, device), [self.text(i) for i in ids])
 
 
+def send(x: Tensor, device: torch.device | str) -> Tensor:
+    """Copy to a device; to CUDA, without waiting for it."""
+    return x.to(device, non_blocking=torch.device(device).type == "cuda")
+
+
 def pad(clips: Sequence[Tensor], device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
     """Stack sequences of any lengths on a device. Returns them and their lengths."""
     padded = torch.nn.utils.rnn.pad_sequence(list(clips), batch_first=True)
     if torch.device(device).type == "cuda" and padded.is_cpu:
         padded = padded.pin_memory()
-    return padded.to(device, non_blocking=torch.device(device).type == "cuda"), torch.tensor(list(map(len, clips)))
+    return send(padded, device), torch.tensor(list(map(len, clips)))
 
 
 def group(lengths: np.ndarray, budget: float) -> list[np.ndarray]:
@@ -511,7 +522,7 @@ def join_pairs(x: Tensor, lengths: Tensor, texts: list[str], gap: str) -> tuple[
 
 def _resample(x: Tensor, positions: Tensor) -> Tensor:
     """Interpolate (B, T, D) at fractional `positions` (B, new T)."""
-    positions, rows = positions.to(x.device, non_blocking=True), torch.arange(len(x), device=x.device)[:, None]
+    positions, rows = send(positions, x.device), torch.arange(len(x), device=x.device)[:, None]
     left = positions.long().clamp(max=x.shape[1] - 1)
     right = (left + 1).clamp(max=x.shape[1] - 1)
     return x[rows, left].lerp(x[rows, right], positions.frac()[..., None].to(x.dtype))
@@ -527,7 +538,7 @@ def change_speed(x: Tensor, lengths: Tensor, speed: float, warp: float, shortest
     if warp:
         bins = torch.arange(x.shape[2])
         sources = (bins * (1 + warp * (2 * torch.rand(len(x), 1) - 1))).clamp(max=x.shape[2] - 1)
-        x = x @ (1 - (bins[:, None] - sources[:, None]).abs()).clamp(min=0).to(x, non_blocking=True)
+        x = x @ send((1 - (bins[:, None] - sources[:, None]).abs()).clamp(min=0), x.device).to(x.dtype)
     return x, lengths
 
 

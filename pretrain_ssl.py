@@ -17,9 +17,11 @@ if TYPE_CHECKING or not __package__:
     import models
     import preprocess
     from models import option
+    from preprocess import send
 else:
     from . import models, preprocess
     from .models import option
+    from .preprocess import send
 
 Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accuracy, chance, usage (groups, codes), ...
 
@@ -86,7 +88,7 @@ class Contrastive(nn.Module):
         z = z.detach().lerp(z, cfg.feature_gradient)  # the same values, a smaller gradient
         counts = masked.sum(1)
         where = masked.byte().argsort(dim=1, descending=True, stable=True)[:, : int(counts.max())]  # (B, M)
-        masked, where, negatives = (t.to(z.device, non_blocking=True) for t in (masked, where, negatives))
+        masked, where, negatives = (send(t, z.device) for t in (masked, where, negatives))
         rows, real = torch.arange(len(z), device=z.device)[:, None], models.valid_mask(where, counts)
         context = self.project_context(self.encoder.upper(z, lengths, masked)[0][-1][rows, where])
 
@@ -136,12 +138,12 @@ class BestRq(nn.Module):
     def forward(self, batch: preprocess.Batch, masked: Tensor) -> Sums:
         x, lengths = self.encoder.features(batch.audio, batch.lengths)
         x = x * models.valid_mask(x, lengths)[..., None]
-        where = masked.flatten().nonzero()[:, 0].to(x.device, non_blocking=True)
+        where = send(masked.flatten().nonzero()[:, 0], x.device)
         stacked = F.pad(x, (0, 0, 0, -x.shape[1] % self.stack)).reshape(masked.numel(), -1).index_select(0, where)
         with torch.autocast(x.device.type, enabled=False):  # without the norm, loudness alone would pick the code
             projected = (F.layer_norm(stacked, stacked.shape[1:]) @ self.projection).unflatten(1, (self.groups, 16))
             labels = torch.einsum("ngd,gvd->ngv", projected, self.random_codes).argmax(2)
-        hidden = masked.repeat_interleave(self.stack, 1)[:, : x.shape[1], None].to(x.device, non_blocking=True)
+        hidden = send(masked.repeat_interleave(self.stack, 1)[:, : x.shape[1], None], x.device)
         states, _ = self.encoder.upper(torch.where(hidden, 0.1 * torch.randn(x.shape).to(x), x), lengths)
         logits = self.predict(states[-1].flatten(0, 1).index_select(0, where)).float().view(-1, self.codes)
         loss = F.cross_entropy(logits, labels.flatten(), reduction="sum") / self.groups
@@ -160,7 +162,7 @@ def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, 
 
 def temperature(cfg: Config, step: int) -> float:
     decay = cfg.temperature_decay or (cfg.min_temperature / cfg.temperature) ** (1 / (0.7 * cfg.steps))
-    return max(cfg.min_temperature, cfg.temperature * decay**step)
+    return max(cfg.min_temperature, cfg.temperature * min(1, decay) ** step)
 
 
 def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config) -> dict[str, Any]:
@@ -202,7 +204,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
     cfg.fill(**{name: sizes[name] for name in ("groups", "codes") if name in sizes})
     cfg.fill(crop_seconds=6.0 if small else 15.6, dropout=0.0 if small or cfg.overfit else 0.1)
-    encoder.layer_drop = cfg.layer_drop
+    encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model: Contrastive | BestRq
     if isinstance(encoder, models.Wav2Vec2):
         cfg.fill(mask_prob=0.65, mask_length=10, groups=2, codes=64 if small else 320)

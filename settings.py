@@ -34,8 +34,8 @@ class RunConfig:
     steps: int = option(None, "updates in all", low=1)
     epochs: float | None = option(None, "passes over the data, in place of --steps", low=1e-9)
     batch_seconds: float = option(None, "padded audio in one update, over all ranks", low=0.01)
-    accumulate: int = option(1, "pieces to compute each update in: less memory, the same update", low=1)
-    optimizer: str = option("adamw", "fused, except for adadelta", "adamw", "adam", "sgd", "adadelta")
+    accumulate: int = option(1, "pieces to compute each update in: less memory for the same clips", low=1)
+    optimizer: str = option("adamw", "the two Adams are fused", "adamw", "adam", "sgd", "adadelta")
     lr: float = option(None, "the peak learning rate", low=1e-12)
     schedule: str = option("onecycle", "of the learning rate", "onecycle", "linear", "exponential", "plateau")
     warmup: float = option(0.15, "the share of the steps in which the rate rises", high=1)
@@ -60,7 +60,7 @@ class RunConfig:
 
     # Settings that may change on resuming with no effect on the weights, and those that may not change at all.
     HARMLESS: ClassVar[Sequence[str]] = "data out resume save_minutes keep tensorboard nprocs patience cache_gb".split()
-    FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder"]
+    FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words"]
 
     def fill(self, **defaults: Any) -> None:
         """Give values to the settings that the user left open."""

@@ -4,6 +4,7 @@ import codecs
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -104,7 +105,11 @@ def delimited_rows(
     Otherwise a quoted cell may span lines, unless `is_row` says that one of them is a row in its own right:
     then the quote was never closed, and is text.
     """
-    end = start
+    end, widths = (
+        start,
+        Counter(line.count(delimiter) + 1 for line in lines[start:] if '"' not in line and line.strip()),
+    )
+    widest = max(len(names), max(widths, key=widths.__getitem__, default=0))  # some tools end every row with a comma
     while (index := end) < len(lines):
         cells, end = lines[index].split(delimiter), index + 1
         if is_row and '"' in lines[index]:
@@ -115,7 +120,8 @@ def delimited_rows(
         cells = [cell.strip() for cell in cells]
         if not any(cells) or (index < start + 1 or len(cells) > 1) and list(map(column_name, cells)) == names:
             continue  # a blank row, or the header again where two tables were joined
-        if any(cells[len(names) :]) or any(cell for cell, name in zip(cells[1:], names[1:], strict=False) if not name):
+        unnamed = any(cell for cell, name in zip(cells[1:], names[1:], strict=False) if not name)
+        if len(cells) > widest or any(cells[len(names) :]) or unnamed:
             yield index + 1, f"more cells than the header names; put quotes around text that holds {delimiter!r}"
         else:
             yield index + 1, dict(zip(names, cells, strict=False))

@@ -96,7 +96,7 @@ def words(
     """Group tokens into words. Confidence is that of a word's least certain symbol. Unspaced text goes by symbol."""
     groups: list[list[Token]] = [[]]
     for token in tokens:
-        if symbols[token.label].startswith(" ") or UNSPACED.match(symbols[token.label]):
+        if symbols[token.label].startswith(" ") or regex.match(rf"(?!\p{{M}}){UNSPACED.pattern}", symbols[token.label]):
             groups.append([])
         if symbols[token.label].strip():
             groups[-1].append(token)
@@ -134,16 +134,20 @@ def sentences(
     for unit in filter(str.strip, units):
         breaks.append(len(labels))
         spelt.append(sentence := list[tuple[str, range]]())
-        for word in regex.sub(f"(?={UNSPACED.pattern})", " ", unit).split():
+        for word in regex.split(rf"(?<=\s)(?=\S)|(?<=\S)(?!\p{{M}})(?={UNSPACED.pattern})", unit):  # spaces stay on
             ids = vocab.encode(vocab.normalise(word))
-            if ids and labels and not vocab.sentencepiece and not UNSPACED.match(word):
+            spaced = len(sentence) == 0 or sentence[-1][0][-1:].isspace()
+            if ids and labels and spaced and not vocab.sentencepiece:
                 labels += vocab.encode(" ")
             sentence.append((word, range(len(labels), len(labels) + len(ids))))
             labels += ids
     tokens = align(emissions, labels, [*breaks, len(labels)])
 
     def clips(sentence: list[tuple[str, range]]) -> list[dict[str, Any]]:
-        text, wanted = join([word for word, _ in sentence]), [i for _, span in sentence for i in span]
+        text, wanted = (
+            " ".join("".join(word for word, _ in sentence).split()),
+            [i for _, span in sentence for i in span],
+        )
         if not wanted or any(i not in tokens for i in wanted):
             return [{"text": text}]
         start, end = tokens[wanted[0]].start * frame_seconds, tokens[wanted[-1]].end * frame_seconds

@@ -22,9 +22,11 @@ if TYPE_CHECKING or not __package__:
     import models
     import preprocess
     from models import option
+    from preprocess import send
 else:
     from . import caption_scores, models, preprocess
     from .models import option
+    from .preprocess import send
 
 PAD, UNKNOWN, START, END = range(4)
 SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]
@@ -66,10 +68,11 @@ class FusionLstm(nn.Module):
         return [torch.zeros_like(mean), torch.zeros_like(mean), mean, mean, mean]
 
     def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
-        h1, c1, h2, c2 = (part[None].contiguous() for part in state[:4])
-        mean = state[4][:, None].expand(-1, words.shape[1], -1)
-        x, (h1, c1) = self.first(torch.cat([mean, words], 2) if self.early else words, (h1, c1))
-        x, (h2, c2) = self.second(x if self.early else torch.cat([x, mean], 2), (h2, c2))
+        h1, c1, h2, c2 = (part[None].float().contiguous() for part in state[:4])
+        mean = state[4][:, None].float().expand(-1, words.shape[1], -1)
+        with torch.autocast(words.device.type, enabled=False):  # many CPUs have no half-precision LSTM
+            x, (h1, c1) = self.first(torch.cat([mean, words], 2) if self.early else words, (h1, c1))
+            x, (h2, c2) = self.second(x if self.early else torch.cat([x, mean], 2), (h2, c2))
         return x, valid / valid.sum(1, keepdim=True), [h1[0], c1[0], h2[0], c2[0], state[4]]
 
 
@@ -169,7 +172,7 @@ class Captioner(nn.Module):
         valid, audio = models.valid_mask(frames, lengths), self.project(self.dropout(frames))
         mean = models.masked_mean(audio, valid)[:, 0]
         share = (torch.arange(frames.shape[1]) + 0.5) / lengths[:, None]
-        when = torch.cos(share[..., None] * math.pi * torch.arange(1, 17) / 2).to(frames.device, non_blocking=True)
+        when = send(torch.cos(share[..., None] * math.pi * torch.arange(1, 17) / 2), frames.device)
         return self.decoder.start(mean), audio + self.when(when), valid
 
     def forward(self, tokens: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
@@ -182,9 +185,7 @@ def caption_loss(
     model: Captioner, frames: models.Frames, captions: list[list[str]], tagging: float = 0
 ) -> tuple[Tensor, int]:
     """Cross-entropy summed over every word of every caption of each clip, and the number of those words."""
-    owners = torch.tensor([i for i, texts in enumerate(captions) for _ in texts]).to(
-        frames[0].device, non_blocking=True
-    )
+    owners = send(torch.tensor([i for i, texts in enumerate(captions) for _ in texts]), frames[0].device)
     rows = [[START, *(model.ids.get(w, UNKNOWN) for w in split(text)), END] for texts in captions for text in texts]
     tokens, sizes = preprocess.pad([torch.tensor(row) for row in rows], frames[0].device)
     state, audio, valid = model.listen(*frames)

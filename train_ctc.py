@@ -145,7 +145,7 @@ def train(run: models.Run, cfg: Config) -> None:
     frozen = cfg.freeze_convs or cfg.freeze_layers
     run.plan(train_ids, epochs=10 if frozen else 15, min_steps=500 if frozen else 1400)
     cfg.fill(dropout=0.1 if cfg.init or run.epochs > 30 else 0.0)  # a short run has no time to overfit
-    cfg.fill(freeze_steps=min(1000, cfg.steps // 20) * new_head)
+    cfg.fill(freeze_steps=50 * new_head)
     cache = models.FrozenCache(model, model.encoder.lower, cfg.cache_gb)
     lower: Lower = cache if frozen else lambda batch: model.encoder.lower(batch.audio, batch.lengths)
     criterion = "cer" if preprocess.is_unspaced([data.text(i) for i in train_ids]) else "wer"

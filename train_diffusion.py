@@ -23,9 +23,11 @@ if TYPE_CHECKING or not __package__:
     import models
     import preprocess
     from models import option
+    from preprocess import send
 else:
     from . import models, preprocess
     from .models import option
+    from .preprocess import send
 
 LEVELS = 200  # of uniform noise
 SPARE = 6  # slots beyond the expected length of the text
@@ -67,7 +69,7 @@ def log_one_hot(x: Tensor, n_symbols: int) -> Tensor:
 
 def mix(log_a: Tensor, log_x: Tensor) -> Tensor:
     """log(a x + (1 - a) / K)"""
-    log_a = log_a.to(log_x.device, non_blocking=True)
+    log_a = send(log_a, log_x.device)
     return torch.logaddexp(log_a + log_x, (-log_a.expm1() / log_x.shape[-1]).clamp(min=1e-30).log())
 
 
@@ -79,7 +81,7 @@ def posterior(log_x0: Tensor, x_t: Tensor, t: Tensor | int, s: Tensor | int) -> 
 
 def draw(log_p: Tensor, uniform: Tensor) -> Tensor:
     """Sample the last axis by inverting its distribution at the given uniform numbers."""
-    below = log_p.softmax(-1).cumsum(-1) < uniform.to(log_p.device, non_blocking=True)[..., None]
+    below = log_p.softmax(-1).cumsum(-1) < send(uniform, log_p.device)[..., None]
     return below.sum(-1).clamp(max=log_p.shape[-1] - 1)
 
 
@@ -168,7 +170,7 @@ class Diffusion(nn.Module):
     def forward(self, x: Tensor, slots: Tensor, t: Tensor, audio: Condition, heard: Tensor) -> Tensor:
         """Logits (B, N, K) of the clean text, from noisy `x` at level `t`. Clips not `heard` get no audio."""
         inside, positions = models.valid_mask(x, slots), torch.arange(x.shape[1], device=x.device)
-        t, heard = t.to(x.device, non_blocking=True), heard.to(x.device, non_blocking=True)[:, None]
+        t, heard = send(t, x.device), send(heard, x.device)[:, None]
         h = self.text_positions(self.embed(x), inside)
         half = h.shape[2] // 2
         angles = t[:, None, None] * 10_000 ** (-torch.arange(half, device=x.device) / half)
@@ -203,9 +205,9 @@ def diffusion_loss(
     inside, heard = models.valid_mask(x0, slots), torch.rand(len(x0)) >= cfg.drop_audio * model.training
     if model.absorbing:  # a quarter of the clips are wholly masked, as at the start of sampling
         rate = (0.05 + torch.rand(len(x0), 1) * 1.27).clamp(max=1)
-        masked = (torch.rand(x0.shape) < rate).to(x0.device, non_blocking=True)
+        masked = send(torch.rand(x0.shape) < rate, x0.device)
         logits = model(x0.masked_fill(masked, n_symbols), slots, torch.zeros(len(x0)), audio, heard)
-        losses = F.cross_entropy(logits.mT, x0, reduction="none") * masked / rate.to(x0.device, non_blocking=True)
+        losses = F.cross_entropy(logits.mT, x0, reduction="none") * masked / send(rate, x0.device)
     else:
         t, clean = torch.randint(LEVELS, (len(x0), 1, 1)), log_one_hot(x0, n_symbols)
         x_t = draw(mix(log_keep(t), clean), torch.rand(x0.shape))

@@ -1,7 +1,7 @@
 """Greedy decoding, our beam search and pyctcdecode's, on the same emissions, language model, weights and beam.
 
     python -m venv /tmp/peer && /tmp/peer/bin/pip install pyctcdecode kenlm     # it needs an older NumPy
-    python -m bench.decoders MODEL SOURCE LM /tmp/peer/bin/python
+    python -m bench.decoders MODEL SOURCE LM /tmp/peer/bin/python [SOURCE_TO_TUNE_ON]
 
 Times are the best of three, and leave out loading the language model.
 """
@@ -31,9 +31,11 @@ print(json.dumps([decode(), min(timeit.repeat(decode, number=1, repeat=3))]))
 """
 
 
-def main(name: str, source: str, lm: str, peer_python: str) -> None:
+def main(name: str, source: str, lm: str, peer_python: str, tune: str = "") -> None:
     model, clips = infer.load(name), Corpus().add(source)
     model.use_search(lm)
+    if tune:
+        model.tune(tune)
     search, vocab = model.search, model.network.vocab
     emissions = model._emissions([preprocess.read_audio(clip.audio) for clip in clips])
     decoders = {

@@ -39,7 +39,9 @@ def main() -> None:
                     file.write(joined)
             text.write_text("\n".join(texts * repeats))
             transcribe, align = (python("infer.py", args.model, audio, *flags) for flags in ([], ["--align", text]))
-        return print(json.dumps({"hours": repeats * len(joined) / 16_000 / 3600, "transcribe": transcribe, "align": align}))
+        return print(
+            json.dumps({"hours": repeats * len(joined) / 16_000 / 3600, "transcribe": transcribe, "align": align})
+        )
     model = infer.load(args.model)
     references, alone = list(map(model.network.vocab.normalise, texts)), list(model.apply(audios))
     scores = {

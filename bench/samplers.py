@@ -1,6 +1,6 @@
 """WER against network calls, for the samplers of each diffusion model given.
 
-    python -m bench.samplers SOURCE MODEL...
+python -m bench.samplers SOURCE MODEL...
 """
 
 import json

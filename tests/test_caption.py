@@ -80,7 +80,7 @@ def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path,
         "train_caption",
         blobs,
         tmp_path / "b",
-        f"--init {run} --steps 3 --decoder early --glove {tmp_path}/glove.txt --freeze-words",
+        f"--init {run} --steps 3 --decoder early --precision bf16 --glove {tmp_path}/glove.txt --freeze-words",
     )
     saved = models.load_checkpoint(tmp_path / "b")
     assert all(w.equal(saved["weights"][key]) for key, w in weights(run).items() if key.startswith("encoder."))

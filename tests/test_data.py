@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import unicodedata
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -59,6 +60,7 @@ def test_normalising_twice_changes_nothing_in_either_unicode_form(text, keep_cas
         ("İSTANBUL Straße ΟΔΟΣ", "istanbul straße οδος"),
         ("हिन्दी। می\u200cخواهم؟", "हिन्दी می\u200cخواهم"),
         ("col·legi пʼять ﬁn", "col·legi п'ять fin"),
+        ("Işık haʼ ʼyan", "ışık haʼ ʼyan"),
         ("你好，世界。", "你好 世界"),
     ],
 )
@@ -133,6 +135,9 @@ def test_rubbish_is_refused_or_skipped(folder, content, head):
         ("audio,text\né0.wav,NA\né1.wav,007\né2.wav,null", ["NA", "007", "null"]),
         ('{"audio": "é0.wav", "text": 1.10}', ["1.10"]),
         ("é0.wav\tno header", ["no header"]),
+        ("é0|Hello.|anna\né1|你好|spk1", ["Hello.", "你好"]),
+        ("audio,text,label\né0,,sad", [""]),
+        ("audio,text,speaker\né0,a,x\né1,b,y\né2,Hello, world,", ["a", "b"]),
     ],
 )
 def test_text_stays_text(folder, table, texts):
@@ -140,10 +145,10 @@ def test_text_stays_text(folder, table, texts):
 
 
 def test_bad_lines_are_named(folder):
-    table = "audio;start;end;text\né0;0,5;1,25;a\né0;x;1;b\nnone;0;1;c\né1;0;1;d;e\né1;2;1;f\né1;0"
+    table = "audio;start;end;text\né0;0,5;1,25;a\né0;x;1;b\nnone;0;1;c\né1;0;1;d;e\né1;2;1;f\né1;0\né1;;1;g"
     corpus = Corpus()
     assert [(c.start, c.end) for c in corpus.add(lay_out(folder, {"b.csv": table}) / "b.csv")] == [(0.5, 1.25)]
-    assert [row["source"][-7:] for row in corpus.skipped] == [f"b.csv:{n}" for n in range(3, 8)]
+    assert [row["source"][-7:] for row in corpus.skipped] == [f"b.csv:{n}" for n in range(3, 9)]
 
 
 @pytest.mark.parametrize(
@@ -236,6 +241,27 @@ LAYOUTS = {  # files, then each clip's text, start, end and split
         },
         [("x y", 0.1, 0.5, ""), ("42", 1, 1.5, ""), ("p & q", 0.5, 1, "")],
     ),
+    "onsets": ({"t.csv": "file,Onset (s),Offset (s),text\na,1,1.5,x", "a.wav": None}, [("x", 1, 1.5, "")]),
+    "one split named": (
+        {"metadata.csv": "a.wav,x", "test.csv": "b.wav,y", "a.wav": None, "b.wav": None},
+        [("x", 0, None, ""), ("y", 0, None, "test")],
+    ),
+    "folder names": (
+        {"reading test/a.wav": None, "reading test/all.txt": "a.wav|x", "training data/test/b.wav": None},
+        [("x", 0, None, ""), ("", 0, None, "test")],
+    ),
+    "audacity": (
+        {"a.wav": None, "a.txt": "0.1\t0.5\tx\n\\\t100.0\t200.0\n0.6\t0.9\t"},
+        [("x", 0.1, 0.5, ""), ("", 0.6, 0.9, "")],
+    ),
+    "rolling captions": (
+        {
+            "a.wav": None,
+            "a.vtt": "WEBVTT\n\n00:00.0 --> 00:01.0\n \nx<00:00:00.5><c> y</c>\n\n00:01.0 --> 00:01.01\nx y\n \n\n"
+            "00:01.01 --> 00:01.5\nx y\nz\n",
+        },
+        [("x y", 0, 1, ""), ("z", 1.01, 1.5, "")],
+    ),
     "clotho": (
         {
             "clotho_captions_development.csv": 'file_name,caption_1,caption_2\n"a, b.wav",x,y',
@@ -272,6 +298,27 @@ def test_layouts(layout, tmp_path):
     clips = corpus.add(lay_out(tmp_path, files))
     assert [("+".join(clip.texts).strip(), clip.start, clip.end, clip.split) for clip in clips] == expected
     assert not corpus.skipped and corpus.captions == (list(LAYOUTS).index(layout) >= list(LAYOUTS).index("clotho"))
+
+
+def test_any_alphabet_prints_in_an_ascii_locale(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    prepare(lay_out(tmp_path / "in", {"a.wav": None, "a.txt": "да"}), out=tmp_path / "out")
+    assert "ад".encode() in stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "files, reason",
+    [
+        ({"t.csv": "audio,text\n/p/a.wav,x\n/q/a.wav,y"}, "both could mean"),
+        ({"t.csv": "audio,from,to,text\na,0,1,x\na,1,2,y\na,2,3,z"}, "no end times"),
+        ({"a.mp4": None, "a.txt": "x"}, "it is the text of a.mp4"),
+        ({"a.lab": "0 2500000 sil"}, "unknown units"),
+    ],
+)
+def test_ambiguous_sources_say_why(files, reason, tmp_path, capsys):
+    with suppress(SystemExit):
+        prepare(lay_out(tmp_path / "in", files | {"a.wav": None}), out=tmp_path / "out")
+    assert reason in capsys.readouterr().err
 
 
 def test_kaldi_commands_never_run(tmp_path):
@@ -315,6 +362,15 @@ def test_formats_are_read_whole_whatever_their_name(container, codec, rate, opti
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
         with pytest.raises(InputError, match="truncated"):
             read_audio(path)
+
+
+@pytest.mark.parametrize("container", ["NIST", "AU", "W64", "RF64", "AIFF"])
+def test_truncated_pcm_is_noticed(container, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", beeps("abcd"), 16_000, format=container)
+    assert len(read_audio(path)) == 9_600
+    path.write_bytes(path.read_bytes()[:9_000])
+    with pytest.raises(InputError, match="truncated"):
+        read_audio(path)
 
 
 def test_chained_ogg_is_read_whole(tmp_path):
@@ -364,7 +420,9 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
 
 
 def test_warnings(tmp_path):
-    lay_out(tmp_path, {"a.wav": None, "t.csv": f"audio,text,split\na,room 7,train\na,{'x' * 9000},train\na,ø,val"})
+    lay_out(
+        tmp_path, {"a.wav": None, "t.csv": f"audio,text,split\na,room 7,train\na,room 7,train\na,ø{'x' * 9000},val"}
+    )
     warnings = " ".join(prepare(tmp_path / "t.csv", out=tmp_path / "out")[1]["warnings"])
     assert all(word in warnings for word in ("digits", "duplicates", "both splits", "too long", "ø"))
 

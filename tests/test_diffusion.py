@@ -71,7 +71,8 @@ def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
 def run(request, blobs, ctc_run, tmp_path_factory):
-    flags = f"--init {ctc_run} --noise {request.param} --steps 200 --val-every 200 --layers 3-4 --variants 1 --cross-entropy 1"
+    flags = f"--init {ctc_run} --noise {request.param} --steps 200 --val-every 200"
+    flags += " --layers 3-4 --variants 1 --cross-entropy 1"
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 
 

@@ -56,7 +56,7 @@ def test_beam_search_equals_exhaustive_search(seed, n_frames, with_lm):
         total, history = math.log(totals[labels]) + 1.5 * words.count("b"), (START,)
         for word in [*words, END] if with_lm else []:
             value, history = LM.score(history, word)
-            total += 0.7 * (value - 2.5 * len(word) * (word not in {*LM.words, END})) + 2 * (word != END)
+            total += 0.7 * (value - (6 + len(word)) * (word not in {*LM.words, END})) + 2 * (word != END)
         return total
 
     search = BeamSearch(SYMBOLS, LM if with_lm else None, 10**6, 0.7, 2, ["b"], 1.5, -math.inf, math.inf)
@@ -68,6 +68,9 @@ def test_hotwords_raise_whole_words_only():
     search = BeamSearch(SYMBOLS, hotwords=["a"])
     assert search(emissions_of(np.log([a_or_b]))) == [2]
     assert search(emissions_of(np.log([a_or_b, b[::-1], b]))) == [3, 3]
+    for symbols, frames in (SYMBOLS, [a_or_b, [1e-6, 1, 1e-6, 1e-6], b]), (["", "x", "北", "京"], [a_or_b, b[::-1], b]):
+        search = BeamSearch(symbols, hotwords=[f"{symbols[2]} {symbols[3]}"])
+        assert search(emissions_of(np.log(frames)))[0] == 2 and search(emissions_of(np.log(frames[:1]))) == [3]
 
 
 @given(st.lists(st.lists(st.sampled_from("abcd"), max_size=5), min_size=1, max_size=8), st.integers(1, 4))
@@ -79,13 +82,13 @@ def test_ngram_probabilities_sum_to_one(sentences, order):
 
 def test_arpa_files(model, tmp_path, capsys):
     (tmp_path / "lm.gz").write_bytes(gzip.compress(LM.arpa().replace("ab", "AB").encode()))
-    lm = infer._language_model(tmp_path / "lm.gz", model.network.vocab, 3)
+    lm = infer._language_model(tmp_path / "lm.gz", model.network.vocab, 3, Corpus())
     assert lm.log_p == pytest.approx(LM.log_p, abs=1e-5) and lm.backoff == pytest.approx(LM.backoff, abs=1e-5)
     assert "AB to ab" in capsys.readouterr().err
     for name, content, message in ("cut.arpa", LM.arpa()[:-30], r"cut.arpa:\d+"), ("ru.txt", "да нет", "alphabet"):
         (tmp_path / name).write_bytes(content.encode())
         with pytest.raises(InputError, match=message):
-            infer._language_model(tmp_path / name, model.network.vocab, 3)
+            infer._language_model(tmp_path / name, model.network.vocab, 3, Corpus())
 
 
 @given(seeds, st.lists(st.integers(1, 3), min_size=1, max_size=5))
@@ -96,6 +99,13 @@ def test_alignment_equals_torchaudio(seed, labels):
     assert [t[:3] for t in timing.align(emissions_of(log_p), labels).values()] == [
         (s.token, s.start, s.end) for s in spans
     ]
+
+
+def test_alignment_keeps_the_marks_and_spaces_of_unspaced_text():
+    vocab = preprocess.Vocab.build([text := "ที่นี่ ครับ"], {})
+    path = np.array([[label, 0] for label in vocab.encode(text)]).flatten()
+    (row,) = timing.sentences(emissions_of(np.log(1e-4 + np.eye(len(vocab))[path])), text, vocab, 0.1, 2.2, 30)
+    assert row["text"] == text and row["score"] > 0.99
 
 
 def test_alignment_follows_its_band(monkeypatch):
@@ -152,6 +162,8 @@ def test_files_are_answered_in_order_and_a_bad_one_stops_nothing(ctc_run, corpus
 def test_subtitles_are_readable_and_read_back(kind, ctc_run, tmp_path):
     soundfile.write(tmp_path / "talk.wav", beeps(text := " ".join(WORDS * 10)), 16_000)
     infer.main([str(ctc_run), str(tmp_path), "--format", kind, "--out", str(tmp_path), "--beam", "4"])
+    with pytest.raises(SystemExit, match="--overwrite"):
+        infer.main([str(ctc_run), str(tmp_path), "--format", kind, "--out", str(tmp_path)])
     cues = Corpus().add(tmp_path)
     times = [time for cue in cues for time in (cue.start, cue.end)]
     assert (

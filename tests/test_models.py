@@ -99,9 +99,11 @@ def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys
 
 
 def test_freeze_steps_train_only_the_head(ctc_run, blobs, tmp_path):
-    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-steps 2")
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-steps 2 --optimizer sgd")
     before = weights(ctc_run, "best.pt")
     assert {key for key, w in weights(tmp_path).items() if not w.equal(before[key])} == {"head.weight", "head.bias"}
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 4 --freeze-steps 2 --optimizer sgd")
+    assert not weights(tmp_path)["encoder.project.weight"].equal(before["encoder.project.weight"])
 
 
 def test_cache_is_bounded_and_changes_nothing(blobs):

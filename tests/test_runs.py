@@ -52,7 +52,9 @@ def stop_at(monkeypatch, step):
 def quick_ranks(monkeypatch):
     """Fork ranks from a server that has imported torch already. Tests that run a script as a process spawn for real."""
     torch.multiprocessing.set_forkserver_preload(["torch._dynamo", "torchaudio", "matplotlib.figure"])
-    monkeypatch.setattr("torch.multiprocessing.spawn", partial(torch.multiprocessing.start_processes, start_method="forkserver"))
+    monkeypatch.setattr(
+        "torch.multiprocessing.spawn", partial(torch.multiprocessing.start_processes, start_method="forkserver")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +85,7 @@ def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
     train(script, blobs, tmp_path / "whole", flags)
     train(script, blobs, tmp_path / "branch", f"{flags} --resume {tmp_path}/whole/step-00000002.pt")
     assert_same_run(tmp_path / "branch", tmp_path / "whole")
+    assert len({models.load_checkpoint(out / "last.pt")["state"]["tracker_id"] for out in tmp_path.iterdir()}) == 2
 
 
 @linux
