@@ -79,7 +79,7 @@ class Model:
     """What load() returns: a network, and how to apply it to recordings of any length."""
 
     def __init__(self, network: Any, saved: dict[str, Any], device: str, batch_seconds: float | None) -> None:
-        network.load_state_dict(saved["weights"])
+        network.load_state_dict(saved.pop("weights"))
         self.device = models.pick_device(device)
         self.network = network.to(self.device).eval().requires_grad_(False)
         self._budget = (batch_seconds or (20 if self.device.type == "cpu" else 300)) * _RATE

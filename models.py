@@ -375,6 +375,15 @@ class _TransformerBlock(Block):
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
+def _group_norm(x: Tensor, valid: Tensor, norm: nn.LayerNorm) -> Tensor:
+    """Base's norm of each channel over time, on valid frames only. `x` is the model's largest tensor: copy it little."""
+    with torch.autocast(x.device.type, enabled=False):
+        shares = (valid / valid.sum(1, keepdim=True))[:, None]
+        mean = shares @ x
+        scale = norm.weight * ((shares @ x.square() - mean.square()).clamp(min=0) + norm.eps).rsqrt()
+        return torch.addcmul(norm.bias - mean * scale, x, scale)
+
+
 class Wav2Vec2(Encoder):
     """wav2vec 2.0 and HuBERT; with `buckets`, WavLM."""
 
@@ -421,8 +430,8 @@ class Wav2Vec2(Encoder):
             x, lengths = convolve(conv, x), _conv_lengths([conv], lengths)
             if self.conv_norm == "layer":
                 x = norms[i](x)
-            elif i == 0:  # the released group norm, taken over valid frames only
-                x = torch.addcmul(norms[0].bias, _standardise(x.float(), valid_mask(x, lengths)), norms[0].weight)
+            elif i == 0:
+                x = _group_norm(x.float(), valid_mask(x, lengths), norms[0])
             x = F.gelu(x)
         return x, lengths
 

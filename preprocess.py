@@ -513,8 +513,11 @@ class Plan:
         return self.ids[self._epoch[1][position]].tolist()
 
 
-def join_pairs(x: Tensor, lengths: Tensor, texts: list[str], gap: str) -> tuple[Tensor, Tensor, list[str]]:
-    """Join a batch's clips two by two: new word sequences, and practice at the pauses of a long recording."""
+def join_pairs(x: Tensor, lengths: Tensor, batch: Batch, vocab: Vocab) -> tuple[Tensor, Tensor, list[str]]:
+    """Join short clips' features two by two: new word sequences, and practice at the pauses of a long recording."""
+    texts, gap = batch.texts, " " if " " in vocab.ids else ""
+    if len(texts) == 1 or batch.lengths.max() >= 8 * SAMPLE_RATE:
+        return x, lengths, texts
     pairs = [(i, (i + 1) % len(texts)) for i in range(0, len(texts), 2)]
     joined = [torch.cat([x[i, : lengths[i]], x[j, : lengths[j]]]) for i, j in pairs]
     return *pad(joined, x.device), [texts[i] + gap + texts[j] for i, j in pairs]

@@ -83,8 +83,8 @@ def ctc_loss(model: CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ram
     """The summed loss, the number of labels, and how many clips were too short for theirs. `ramp` scales the masks."""
     encoder, texts = model.encoder, batch.texts
     x, lengths = lower(batch)
-    if torch.rand(()) < cfg.join * ramp and len(texts) > 1 and batch.lengths.max() < 8 * preprocess.SAMPLE_RATE:
-        x, lengths, texts = preprocess.join_pairs(x, lengths, texts, " " if " " in model.vocab.ids else "")
+    if torch.rand(()) < cfg.join * ramp:
+        x, lengths, texts = preprocess.join_pairs(x, lengths, batch, model.vocab)
     labels = [model.vocab.encode(text) for text in texts]
     needed = torch.tensor([models.frames_needed(row) for row in labels])
     per_frame = 1 if encoder.frozen_layers else encoder.hop // encoder.feature_hop

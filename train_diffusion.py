@@ -191,13 +191,8 @@ def diffusion_loss(
 ) -> tuple[Tensor, int]:
     """The loss summed over the batch, and its number of characters."""
     (frames, lengths), texts, n_symbols = encode(batch), batch.texts, len(model.vocab)
-    if (
-        model.training
-        and torch.rand(()) < cfg.join
-        and len(texts) > 1
-        and batch.lengths.max() < 8 * preprocess.SAMPLE_RATE
-    ):
-        frames, lengths, texts = preprocess.join_pairs(frames, lengths, texts, " " if " " in model.vocab.ids else "")
+    if model.training and torch.rand(()) < cfg.join:
+        frames, lengths, texts = preprocess.join_pairs(frames, lengths, batch, model.vocab)
     labels, audio = [model.vocab.encode(text) for text in texts], model.condition(frames, lengths)
     x0, sizes = preprocess.pad([torch.tensor(row, dtype=torch.long) for row in labels], frames.device)
     slots = (audio.counts + SPARE).maximum(sizes + 1)  # the canvas grows to hold any transcript
