@@ -54,7 +54,7 @@ class _Deployed(nn.Module):
                 module.spectrogram = _ConvSpectrogram(module.spectrogram)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> models.Frames:
-        lengths = lengths[torch.arange(audio.shape[0]) % lengths.shape[0]]  # the default is one huge length for all
+        lengths = lengths[torch.arange(audio.shape[0]).clamp(max=lengths.shape[0] - 1)]  # the default is one for all
         return self.model(audio, lengths.clamp(max=audio.shape[1]))
 
 

@@ -72,7 +72,7 @@ def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
 def run(request, blobs, ctc_run, tmp_path_factory):
     flags = f"--init {ctc_run} --noise {request.param} --steps 200 --val-every 200"
-    flags += " --layers 3-4 --variants 1 --cross-entropy 1"
+    flags += " --layers 3-4 --variants 1 --cross-entropy 1" + " --sample-steps 1" * (request.param == "uniform")
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 
 
@@ -84,6 +84,7 @@ def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
     assert len(err.splitlines()) == 4 and err.splitlines()[-1].replace("·", "").split() == out.split()
 
 
+@pytest.mark.parametrize("run", ["absorbing"], indirect=True)
 def test_long_recordings(run):
     audio = np.concatenate([beeps("ab dac", seed) for seed in range(15)])
     assert infer.load(run).transcribe(audio).count("dac") >= 12

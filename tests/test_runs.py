@@ -113,7 +113,7 @@ def test_finished_run_changes_nothing(run, blobs, capsys):
 
 
 def test_new_settings_rebuild_the_schedule(run, blobs, tmp_path, capsys):
-    flags = "--steps 18 --val-every 6 --log-every 3 --lr 0.01"
+    flags = f"{SHORT} --steps 18 --val-every 6 --lr 0.01"
     resumed = metrics(train("train_ctc", blobs, run, flags))
     assert "no longer exact: steps 12 -> 18, lr 0.003 -> 0.01" in capsys.readouterr().err
     fresh = metrics(train("train_ctc", blobs, tmp_path / "fresh", flags))
