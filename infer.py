@@ -329,7 +329,8 @@ def _labelled(
         blob = preprocess.load(source)
         rows = map(json.loads, textfiles.read_lines(blob.folder / "manifest.jsonl")[: len(blob)])
         clips = [
-            Clip(str(i), r["audio"], blob.texts[i], speaker=r["speaker"], split=r["split"]) for i, r in enumerate(rows)
+            Clip(str(i), r["audio"], blob.texts[i], r["start"], r["end"], r["speaker"], r["split"])
+            for i, r in enumerate(rows)
         ]
 
         def read(clip: Clip) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The networks, then how to run one: settings, processes, optimiser, logs and checkpoints.
+"""The networks, then how to run one: place, optimise, log, save and restore.
 
 Shapes: B clips, T frames, D channels, V symbols. Sequences are (B, T, D) and travel with their lengths, which stay
 on the CPU. In a `valid` mask True marks a real frame. Padding never changes a clip's result.
@@ -10,6 +10,7 @@ import json
 import math
 import os
 import platform
+import re
 import secrets
 import signal
 import time
@@ -376,7 +377,7 @@ class _TransformerBlock(Block):
 
 
 def _group_norm(x: Tensor, valid: Tensor, norm: nn.LayerNorm) -> Tensor:
-    """Base's norm of each channel over time, on valid frames only. `x` is the model's largest tensor: copy it little."""
+    """Base's norm of each channel over time, on valid frames only. `x` is huge, so this copies it little."""
     with torch.autocast(x.device.type, enabled=False):
         shares = (valid / valid.sum(1, keepdim=True))[:, None]
         mean = shares @ x
@@ -777,9 +778,8 @@ class Run:
         settings = {key: value for key, value in asdict(cfg).items() if value is not None}
         trackers = self._cleanup.enter_context(closing(Trackers(settings, state.rows, state.tracker_id, not self.rank)))
         for number in signal.SIGINT, signal.SIGTERM:
-            self._cleanup.callback(
-                signal.signal, number, signal.signal(number, lambda n, _: setattr(self, "signal", n))
-            )
+            before = signal.signal(number, lambda received, _: setattr(self, "signal", received))
+            self._cleanup.callback(signal.signal, number, before)
         saved_at = clock = time.monotonic()
         while not self._finished():
             self._scores, self._improved = {}, False
@@ -982,9 +982,8 @@ class Run:
             if saved and "state" in saved:
                 self._check(saved, path)
             if cfg.resume and (not saved or saved.get("settings", {}).get("resume") != cfg.resume):
-                saved = load_checkpoint(
-                    path := Path(cfg.resume) / "last.pt" if os.path.isdir(cfg.resume) else Path(cfg.resume)
-                )
+                path = Path(cfg.resume) / "last.pt" if os.path.isdir(cfg.resume) else Path(cfg.resume)
+                saved = load_checkpoint(path)
             if saved:
                 self._check(saved, path)
                 if path.parent.resolve() != Path(cfg.out).resolve():  # a branch has a best and a wandb run of its own
@@ -1025,16 +1024,15 @@ class Run:
                 f"{self.cfg.data} now holds ({self.data.fingerprint}); choose another --out, and --init from this one"
             )
         frozen = {key: value for key, value in self._settings().items() if key in self.cfg.FIXED}
-        if changes := _differences(saved["spec"], self.model.spec) or _differences(
-            saved["settings"], frozen, only=True
-        ):
+        changes = _differences(saved["spec"], self.model.spec)
+        if changes := changes or _differences(saved["settings"], saved["settings"] | frozen):
             raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any], ignored: Sequence[str] = (), only: bool = False) -> str:
-    """Say how two nested dictionaries differ. With `only`, keys that `new` lacks do not count."""
+def _differences(old: dict[str, Any], new: dict[str, Any], ignored: Sequence[str] = ()) -> str:
+    """Say how two nested dictionaries differ."""
     found = []
-    for key in new if only else new | old:
+    for key in new | old:
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict) and before != after:
             found.append(f"{key} {_differences(before, after)}")
@@ -1050,9 +1048,8 @@ def _run_rank(train: Callable[..., None], cfg: RunConfig, local_rank: int, **gro
     """Join the process group if there is one, and train."""
     if group and cfg.device == "mps":
         raise InputError("--device mps runs one process; leave out --nprocs and torchrun, or use --device cpu")
-    device = pick_device(
-        "cpu" if group and cfg.device == "auto" and not torch.cuda.is_available() else cfg.device, local_rank
-    )
+    avoid_mps = group and cfg.device == "auto" and not torch.cuda.is_available()
+    device = pick_device("cpu" if avoid_mps else cfg.device, local_rank)
     tune_process()
     with ExitStack() as cleanup:
         if device.type == "cpu":  # some parallel sums would otherwise add in any order
@@ -1064,9 +1061,7 @@ def _run_rank(train: Callable[..., None], cfg: RunConfig, local_rank: int, **gro
         try:
             train(Run(cfg, device, cleanup), cfg)
         except (RuntimeError, MemoryError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                s in str(error) for s in ("out of memory", "t allocate memory")
-            ):
+            if isinstance(error, RuntimeError) and not re.search("out of memory|t allocate memory", str(error)):
                 raise
             raise InputError(
                 f"out of memory; lower --batch-seconds (now {cfg.batch_seconds}), or keep it and raise --accumulate "

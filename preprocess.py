@@ -285,10 +285,11 @@ def _hold_out(stored: list[_Stored], fraction: float, captions: bool) -> None:
                 total += sizes[name]
         if not held and len(sizes) > 1 and (captions or unit == "clip"):
             held = {min(sizes, key=sizes.__getitem__)}
-        if held and (total >= wanted / 3 or captions or unit == "clip"):
-            digests = {item.digest for item in train if keys[unit](item) in held}  # copies go along
-            for item in train:
-                item.clip.split = "val" if item.digest in digests else "train"
+        digests = {item.digest for item in train if keys[unit](item) in held and not captions}  # copies go along
+        chosen = [item for item in train if keys[unit](item) in held or item.digest in digests]
+        if captions or unit == "clip" or wanted / 3 <= sum(item.length for item in chosen) <= 3 * wanted:
+            for item in chosen:
+                item.clip.split = "val"
             return
 
 

@@ -348,7 +348,7 @@ def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg, train_ids)
     cfg.fill(lr=cfg.rate({"tiny": 2.5e-3, "small": 8e-4, "paper": 1e-4}[cfg.denoiser]), dropout=0.1)
     cfg.fill(drop_audio=0.1 * (cfg.noise == "uniform"), variants=8 if model.encoder.dim < 512 else 1)
-    run.plan(train_ids, epochs=25, min_steps=1500)
+    run.plan(train_ids, epochs=15, min_steps=1500)
     cache = models.FrozenCache(
         model, lambda x, n, variant: model.encode(x, n, cfg.augment * (variant > 0)), cfg.cache_gb
     )

@@ -41,9 +41,9 @@ def wait(job: subprocess.Popen[bytes], condition: Callable[[], Any]) -> None:
 
 
 def kill(job: subprocess.Popen[bytes], out: Path, turn: int, rng: random.Random) -> bool:
-    """Let the job train a little, then kill it. Returns whether that cut a checkpoint short."""
+    """Let the job save a step and train a little more, then kill it. Returns whether that cut a checkpoint short."""
     started = time.time()
-    wait(job, lambda: (out / "config.yaml").exists() and (out / "config.yaml").stat().st_mtime > started)
+    wait(job, lambda: (out / "last.pt").exists() and (out / "last.pt").stat().st_mtime > started)
     time.sleep(rng.uniform(0, 1))
     if turn % 3 == 1:
         wait(job, lambda: any(out.glob(".*.pt.*.partial")))
@@ -56,8 +56,6 @@ def kill(job: subprocess.Popen[bytes], out: Path, turn: int, rng: random.Random)
         else:
             os.killpg(job.pid, signal.SIGKILL)
     job.communicate()  # returns once every rank has closed its output
-    if (out / "last.pt").exists():
-        torch.load(out / "last.pt", weights_only=True)
     return any(out.glob(".*.pt.*.partial"))
 
 
@@ -92,9 +90,7 @@ def main() -> None:
                     sys.exit(f"a restart failed by itself, with status {job.returncode}")
                 counts["kills"] += job.returncode != 0
                 counts["during_saves"] += cut_short
-                done = (out / "last.pt").exists() and torch.load(out / "last.pt", weights_only=True)["state"][
-                    "step"
-                ] == 30
+                done = torch.load(out / "last.pt", weights_only=True)["state"]["step"] == 30  # it must always load
             counts["runs"] += 1
             counts["identical"] += (outcome(out) if done else finish(out)) == expected
     print(json.dumps(counts))

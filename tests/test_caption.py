@@ -9,7 +9,9 @@ from helpers import beeps, metrics, train, weights
 import caption_scores
 import infer
 import models
+import preprocess
 import train_caption
+from corpora import Corpus
 from train_caption import END, START
 
 DECODERS = ["transformer", "attention", "early", "late"]
@@ -65,6 +67,14 @@ def test_whole_songs_are_encoded_in_chunks():
     last = model.encode(song[:, 30_000:], torch.tensor([15_000]))[0]
     assert lengths == 3 * last.shape[1]
     torch.testing.assert_close(frames[:, -last.shape[1] :], last, atol=1e-4, rtol=1e-4)
+
+
+def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
+    rows = "".join(f"\n{corpus}/0.wav,{start},{start + 0.15},a beep" for start in (0, 0.1, 0.2))
+    (tmp_path / "t.csv").write_text("audio,start,end,caption" + rows)
+    preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "blob")])
+    for source in "t.csv", "blob":
+        assert len(infer._labelled(tmp_path / source, "all", Corpus(), captions=True, or_all=True)[0]) == 3
 
 
 def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path, capsys):

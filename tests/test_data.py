@@ -419,6 +419,13 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
     assert np.array_equal(preprocess.load(tmp_path / "out").audio(5), read_audio(tmp_path / "2.wav")[16_000:22_400])
 
 
+def test_copies_stay_on_one_side_and_leave_most_for_training(corpus, tmp_path):
+    for i in range(100):
+        shutil.copy(corpus / f"{i % 10}.wav", tmp_path / f"{i}.wav")
+    splits = [row["split"] for row in prepare(tmp_path, out=tmp_path / "out")[0]]
+    assert splits.count("val") in (10, 20) and "both splits" not in (tmp_path / "out/report.json").read_text()
+
+
 def test_warnings(tmp_path):
     lay_out(
         tmp_path, {"a.wav": None, "t.csv": f"audio,text,split\na,room 7,train\na,room 7,train\na,ø{'x' * 9000},val"}
