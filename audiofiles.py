@@ -24,7 +24,7 @@ SUFFIXES = frozenset(
 # Playlists (hls, concat) are left out on purpose: they make FFmpeg open other files and URLs.
 _CONTAINERS = "wav,w64,flac,mp3,ogg,mov,aac,matroska,avi,asf,amr,aiff,au,caf,nistsphere,wv,ac3,mpeg,mpegts,flv"
 _PCM_MAGIC = (b"RIFF", b"RF64", b"riff", b"fLaC", b"FORM", b"NIST", b".snd", b"caff")
-_Blocks = Iterator[tuple[np.ndarray, int]]  # float32 (samples, channels), and their rate
+_Blocks = Iterator[tuple[np.ndarray, int]]  # (samples, channels), and their rate
 
 
 def _check(rate: int, channels: int, seconds: float) -> None:
@@ -40,7 +40,7 @@ def _truncated(found: float, declared: float) -> InputError:
     return InputError(f"truncated: it holds {found / declared:.0%} of what its header declares; copy it again")
 
 
-def _soundfile_blocks(path: Path, head: bytes) -> _Blocks:
+def _soundfile_blocks(path: Path, head: bytes, allow_int16: bool) -> _Blocks:
     with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
         if not 0 < file.frames < 2**62:
             raise ValueError("written to a pipe, so the header has no length")
@@ -54,7 +54,8 @@ def _soundfile_blocks(path: Path, head: bytes) -> _Blocks:
             sphere[1]
         ):
             raise _truncated(file.frames, int(sphere[1]))
-        while len(block := file.read(1 << 19, dtype="float32", always_2d=True)):
+        ready = allow_int16 and (file.subtype, file.channels, file.samplerate) == ("PCM_16", 1, SAMPLE_RATE)
+        while len(block := file.read(1 << 19, dtype="int16" if ready else "float32", always_2d=True)):
             yield block, file.samplerate
 
 
@@ -108,6 +109,7 @@ def _suits_soundfile(head: bytes, tail: bytes) -> bool:
 def _join(blocks: _Blocks) -> np.ndarray:
     """Mix and resample block by block, so that memory holds the result and little else."""
     out, rate, resampler, nothing = bytearray(), SAMPLE_RATE, None, np.zeros(0, np.float32)
+    mono = nothing
     for block, block_rate in blocks:
         if block_rate != rate:
             out += resampler.resample_chunk(nothing, last=True).tobytes() if resampler else b""
@@ -115,14 +117,18 @@ def _join(blocks: _Blocks) -> np.ndarray:
         channels = block.shape[1]
         mono = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, np.float32)
         out += (resampler.resample_chunk(mono) if resampler else mono).tobytes()
-        _check(rate, channels, len(out) / 4 / SAMPLE_RATE)
+        _check(rate, channels, len(out) / mono.itemsize / SAMPLE_RATE)
     out += resampler.resample_chunk(nothing, last=True).tobytes() if resampler else b""
-    return np.frombuffer(out, np.float32)
+    return np.frombuffer(out, mono.dtype)
 
 
 def read_audio(path: str | Path) -> np.ndarray:
     """The whole file as float32 samples in [-1, 1]: mono, 16 kHz. The content decides the format, not the name."""
-    path = Path(path)
+    return decode(Path(path), allow_int16=False)
+
+
+def decode(path: Path, allow_int16: bool) -> np.ndarray:
+    """read_audio, but a file that is already as a blob stores it may come back as it is."""
     try:
         if not path.is_file():
             raise InputError("no such file; check the path")
@@ -135,11 +141,13 @@ def read_audio(path: str | Path) -> np.ndarray:
         audio = _join(_npy_blocks(path)) if head.startswith(b"\x93NUMPY") else None
         if _suits_soundfile(head, tail):
             try:
-                audio = _join(_soundfile_blocks(path, head))
+                audio = _join(_soundfile_blocks(path, head, allow_int16))
             except (soundfile.SoundFileError, ValueError):
                 pass  # FFmpeg may read it, or say why not
         if audio is None:
             audio = _join(_av_blocks(path, head))
+        if audio.dtype == np.int16:
+            return audio
         peak = np.maximum(audio.max(initial=0), -audio.min(initial=0))
         if not np.isfinite(peak):
             raise InputError("it holds NaN or infinite samples; export it again")

@@ -150,7 +150,7 @@ class Corpus:
         for parts in [path.parts[i:] for i in range(len(path.parts) if moved else 1)]:
             for found in (*folders, Path()) if parts else ():
                 if os.path.isfile(found.joinpath(*parts)):
-                    return self._claim(found.joinpath(*parts), name) if parts != path.parts else found.joinpath(*parts)
+                    return self._claim(found.joinpath(*parts), name, parts != path.parts)
                 for part in parts[:-1]:
                     found /= part if os.path.isdir(found / part) else next(iter(self._lookalikes(found, part)), part)
                 stem = os.path.splitext(parts[-1])[0] if _is_audio(parts[-1]) else parts[-1]
@@ -158,11 +158,11 @@ class Corpus:
                 if len(matches := [match for match in matches if _is_audio(match)]) > 1:
                     raise InputError(f"{name} could be {' or '.join(matches)}; write the whole name")
                 if matches:
-                    return self._claim(found / matches[0], name) if parts != path.parts else found / matches[0]
+                    return self._claim(found / matches[0], name, parts != path.parts)
         raise InputError(f"{name}: {MISSING}")
 
-    def _claim(self, file: Path, name: str) -> Path:
-        if self._moved.setdefault(file, name) != name:
+    def _claim(self, file: Path, name: str, guessed: bool) -> Path:
+        if guessed and self._moved.setdefault(file, name) != name:
             raise InputError(f"{name} and {self._moved[file]} do not exist, and both could mean {file}; mend the paths")
         return file
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING or not __package__:
     import analysis
     import audiofiles
     import beam
+    import int8
     import models
     import ngram
     import plots
@@ -42,6 +43,7 @@ else:
         analysis,
         audiofiles,
         beam,
+        int8,
         models,
         ngram,
         plots,
@@ -58,6 +60,7 @@ Audio = str | Path | np.ndarray | Tensor  # a file, or 16 kHz mono samples in [-
 Result = dict[str, Any]
 subtitles = timing.subtitles
 _RATE = preprocess.SAMPLE_RATE
+_PRECISIONS = ["fp32", "bf16", "fp16", "int8"]
 _TOP_SYMBOLS = 32
 _POOL_SECONDS = 300  # files are read this far ahead, to be batched by length
 
@@ -78,10 +81,12 @@ def _is_silent(audio: np.ndarray) -> bool:
 class Model:
     """What load() returns: a network, and how to apply it to recordings of any length."""
 
-    def __init__(self, network: Any, saved: dict[str, Any], device: str, batch_seconds: float | None) -> None:
+    def __init__(self, network: Any, saved: Result, device: str, batch_seconds: float | None, precision: str) -> None:
         network.load_state_dict(saved.pop("weights"))
-        self.device = models.pick_device(device)
+        self.device, self._precision = models.pick_device(device), precision
         self.network = network.to(self.device).eval().requires_grad_(False)
+        if precision == "int8":
+            int8.quantise(network.encoder)
         self._budget = (batch_seconds or (20 if self.device.type == "cpu" else 300)) * _RATE
         self._window = int(min(20, max(4, 1.25 * saved["clip_seconds"])) * _RATE)  # about what it was trained on
 
@@ -126,7 +131,7 @@ class Model:
         sounding = np.array([i for i, piece in enumerate(pieces) if not _is_silent(piece)], int)
         groups = preprocess.group(np.array([len(pieces[i]) for i in sounding]), self._budget)
         for members in progress(groups, "batches", len(groups)) if len(groups) > 30 else groups:
-            with torch.inference_mode():
+            with torch.inference_mode(), models.autocast(self.device, self._precision):
                 batch = preprocess.pad([torch.tensor(pieces[i]) for i in sounding[members]], self.device)
                 for i, result in zip(sounding[members], compute(*batch), strict=True):
                     results[i] = result
@@ -293,22 +298,28 @@ class _Captioner(Model):
         return train_caption.score(list(map(train_caption.split, texts)), references)
 
 
-def load(model: str | Path, device: str = "auto", batch_seconds: float | None = None) -> Any:
+def load(model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "fp32") -> Any:
     """Open a run folder, a checkpoint, or a Hugging Face name or folder, as a Model."""
+    if precision not in _PRECISIONS:
+        raise InputError(f"--precision {precision} is unknown; choose from {', '.join(_PRECISIONS)}")
+    if precision == "int8" and device not in ("auto", "cpu"):
+        raise InputError(f"--precision int8 is for a CPU; leave out --device {device}, or use bf16")
     saved = models.load_checkpoint(model)
     spec = saved["spec"]
     if spec["task"] == "ssl":
         raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: python train_ctc.py --init {model}")
-    with torch.random.fork_rng(devices=[]):
+    with models.uninitialised():
         encoder = models.build_encoder(spec["encoder"])
+        kind: type[Model]
+        network: Any
         if spec["task"] == "caption":
-            return _Captioner(
-                train_caption.Captioner(encoder, spec["words"], spec["options"]), saved, device, batch_seconds
-            )
-        vocab = preprocess.Vocab(**spec["vocab"])
-        if spec["task"] == "diffusion":
-            return _Diffusion(train_diffusion.Diffusion(encoder, vocab, spec["options"]), saved, device, batch_seconds)
-        return _Ctc(models.CTC(encoder, vocab), saved, device, batch_seconds)
+            kind, network = _Captioner, train_caption.Captioner(encoder, spec["words"], spec["options"])
+        elif spec["task"] == "diffusion":
+            kind = _Diffusion
+            network = train_diffusion.Diffusion(encoder, preprocess.Vocab(**spec["vocab"]), spec["options"])
+        else:
+            kind, network = _Ctc, models.CTC(encoder, preprocess.Vocab(**spec["vocab"]))
+    return kind(network, saved, "cpu" if precision == "int8" else device, batch_seconds, precision)
 
 
 # ---- Inputs
@@ -448,6 +459,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--beam", type=count, help="the beam's width (32 for CTC with --lm or --hotwords; 3 for captions)")
     add("--batch-seconds", type=number, help="padded audio in one batch (20 on a CPU, else 300)")
     add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
+    add("--precision", default="fp32", choices=_PRECISIONS, help="int8 is faster on a CPU, bf16 and fp16 on a GPU")
     preprocess.add_source_flags(parser)
     add = parser.add_argument_group("CTC models").add_argument
     add("--lm", help="an ARPA file, a text file, or a source or blob whose training text to use")
@@ -522,6 +534,10 @@ def _print_alignment(model: _Ctc, audio: str, args: argparse.Namespace) -> None:
         raise InputError(f"{args.align}: none of it was found in {audio}; check that the two belong together")
 
 
+def _subtitle_path(clip: Clip, args: argparse.Namespace) -> Path:
+    return Path(args.out, f"{Path(clip.audio).stem}.{args.format}")
+
+
 def _print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
     complete = True
@@ -537,7 +553,7 @@ def _print_results(model: Model, clips: list[Clip], args: argparse.Namespace) ->
         elif args.format == "text":
             print(f"{clip.audio}\t" * (len(clips) > 1) + result["text"], flush=True)
         elif args.out:
-            with preprocess.replacing(Path(args.out, f"{Path(clip.audio).stem}.{args.format}")) as file:
+            with preprocess.replacing(_subtitle_path(clip, args)) as file:
                 file.write(subtitles(result["words"], result["seconds"], args.format == "vtt").encode())
         else:
             print(subtitles(result["words"], result["seconds"], args.format == "vtt"), end="")
@@ -557,16 +573,16 @@ def main(argv: list[str] | None = None) -> None:
         raise InputError("subtitles of several recordings need a folder: --out goes with --format srt or vtt")
     if (cues or args.align) and any(clip.start or clip.end for clip in clips):
         raise InputError("subtitles and --align are for whole recordings; give the audio files, not a table of parts")
-    outputs = [Path(args.out, f"{Path(clip.audio).stem}.{args.format}") for clip in clips if args.out]
+    outputs = [_subtitle_path(clip, args) for clip in clips if args.out]
     for path in outputs + [Path(name) for name in (args.save_lm, args.attention) if name]:
         if path.exists() and not args.overwrite:
             raise InputError(f"{path} exists; choose another name, or add --overwrite")
     if args.out:
-        if len({Path(clip.audio).stem for clip in clips}) < len(clips):
+        if len(set(outputs)) < len(clips):
             raise InputError(f"{args.out}: two recordings have the same name; give them in separate runs")
         Path(args.out).mkdir(parents=True, exist_ok=True)
     models.tune_process()
-    model = load(args.model, args.device, args.batch_seconds)
+    model = load(args.model, args.device, args.batch_seconds, args.precision)
     _configure(model, args)
     if args.score:
         scores = model.score(args.score, args.split, args.details or 0, corpus)

@@ -4,23 +4,20 @@ Shapes: B clips, T frames, D channels, V symbols. Sequences are (B, T, D) and tr
 on the CPU. In a `valid` mask True marks a real frame. Padding never changes a clip's result.
 """
 
-import copy
 import ctypes
 import json
 import math
 import os
 import platform
 import re
-import secrets
 import signal
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,8 +29,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 if TYPE_CHECKING or not __package__:
-    import huggingface
     import preprocess
+    from checkpoints import RunFolder, State, load_checkpoint
     from console import InputError, command, say
     from optimisers import build_optimizer, build_schedule
     from preprocess import SAMPLE_RATE, Batch, Vocab, send
@@ -41,7 +38,8 @@ if TYPE_CHECKING or not __package__:
     from settings import RunConfig, option, parse
     from trackers import Trackers
 else:
-    from . import huggingface, preprocess
+    from . import preprocess
+    from .checkpoints import RunFolder, State, load_checkpoint
     from .console import InputError, command, say
     from .optimisers import build_optimizer, build_schedule
     from .preprocess import SAMPLE_RATE, Batch, Vocab, send
@@ -49,9 +47,9 @@ else:
     from .settings import RunConfig, option, parse
     from .trackers import Trackers
 
-__all__ = ["CTC", "PRESETS", "RunConfig", "build_encoder", "command", "option"]
+__all__ = ["CTC", "PRESETS", "RunConfig", "build_encoder", "command", "load_checkpoint", "option"]
 
-CHECKPOINT_VERSION = 1
+_PIECE = 50_000  # frames times channels that a CPU takes through the waveform convolutions at once
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
 
 _STABLE = {"conv_norm": "layer", "pre_norm": True, "conv_bias": True}  # the variant of large, XLS-R and MMS
@@ -97,6 +95,16 @@ def convolve(conv: Any, x: Tensor, valid: Tensor | None = None) -> Tensor:
     x = F.pad(x, (0, 0, conv.padding[0], conv.padding[0])) if conv.padding[0] else x
     x = x[:, :, None].permute(0, 3, 1, 2)  # (B, D, T, 1)
     return F.conv2d(x, conv.weight[..., None], conv.bias, (conv.stride[0], 1), groups=conv.groups)[..., 0].mT
+
+
+def _convolve_by_fft(conv: Any, x: Tensor, valid: Tensor) -> Tensor:
+    """`convolve` for a wide kernel with stride 1, by overlap-save: three times as fast on a CPU. It may run long."""
+    size, groups = conv.kernel_size[0], (conv.groups, -1)
+    x = F.pad(x.float() * valid[..., None], (0, 0, conv.padding[0], size - conv.padding[0] + -x.shape[1] % size))
+    blocks = torch.fft.rfft(x.unfold(1, 2 * size, size)).flatten(0, 1).unflatten(1, groups)  # (blocks, G, D / G, F)
+    taps = torch.fft.rfft(conv.weight.float(), 2 * size).conj().unflatten(0, groups)
+    y = torch.fft.irfft((blocks.permute(3, 1, 0, 2) @ taps.permute(3, 0, 2, 1)).permute(2, 1, 3, 0))[..., :size]
+    return y.flatten(1, 2).mT.reshape(len(x), -1, x.shape[2]) + conv.bias
 
 
 def _conv_lengths(convs: Any, lengths: Tensor) -> Tensor:
@@ -153,7 +161,8 @@ class PositionalConv(nn.Module):
         self.conv = nn.utils.parametrizations.weight_norm(conv, dim=2)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        return x + F.gelu(convolve(self.conv, x, valid)[:, : x.shape[1]])
+        by_fft = x.is_cpu and self.conv.kernel_size[0] >= 32 and not torch.compiler.is_exporting()
+        return x + F.gelu((_convolve_by_fft if by_fft else convolve)(self.conv, x, valid)[:, : x.shape[1]])
 
 
 class RelativeBias(nn.Embedding):
@@ -172,6 +181,12 @@ class RelativeBias(nn.Embedding):
         return self(bucket).permute(2, 0, 1)  # (heads, T, T)
 
 
+class _Power(torchaudio.transforms.Spectrogram):
+    def forward(self, audio: Tensor) -> Tensor:
+        spectrum = super().forward(audio)
+        return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
+
+
 class _LogMel(nn.Module):
     """The natural log of mel power, in fp32 under any autocast."""
 
@@ -179,7 +194,7 @@ class _LogMel(nn.Module):
 
     def __init__(self, n_mels: int, n_fft: int, window: int, hop: int) -> None:
         super().__init__()
-        self.hop, self.spectrogram = hop, torchaudio.transforms.Spectrogram(n_fft, window, hop, pad_mode="constant")
+        self.hop, self.spectrogram = hop, _Power(n_fft, window, hop, power=None, pad_mode="constant")
         filters = torchaudio.functional.melscale_fbanks(n_fft // 2 + 1, 0, SAMPLE_RATE / 2, n_mels, SAMPLE_RATE)
         self.register_buffer("filters", filters)
 
@@ -305,12 +320,12 @@ class _Conformer(Encoder):
         return (x - masked_mean(x, sounding)) / 3, lengths  # 3 is about the spread of speech
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
-        x = x if masked is None else x * ~masked[..., None]
-        x = x[..., None]  # (B, T, mels, planes): channels last
+        shown = valid_mask(x, lengths) if masked is None else valid_mask(x, lengths) & ~masked
+        x = (x * shown[..., None])[..., None].permute(0, 3, 1, 2)  # (B, planes, T, mels), stored channels last
         for conv in self.convs:
-            x = conv((x * valid_mask(x, lengths)[..., None, None]).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).relu()
-            lengths = _conv_lengths([conv], lengths)
-        return F.layer_norm(self.project(x.flatten(2)), [self.dim]), lengths
+            x, lengths = conv(x), _conv_lengths([conv], lengths)
+            x = x.mul_(valid_mask(x[:, 0], lengths)[:, None, :, None].to(x.dtype)).relu_()  # large, so in place
+        return F.layer_norm(self.project(x.permute(0, 2, 3, 1).flatten(2)), [self.dim]), lengths
 
     def _context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
         """Each head pays for distance at its own rate (ALiBi), which holds at lengths that training never saw."""
@@ -376,13 +391,30 @@ class _TransformerBlock(Block):
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
-def _group_norm(x: Tensor, valid: Tensor, norm: nn.LayerNorm) -> Tensor:
-    """Base's norm of each channel over time, on valid frames only. `x` is huge, so this copies it little."""
+class StridedConv(nn.Conv1d):
+    """An unpadded convolution of (B, T, D) as a matrix product, whose gradient a CPU finds three times as fast."""
+
+    def windows(self, x: Tensor) -> Tensor:
+        """(B, new T, kernel * D)"""
+        return x.flatten(1).unfold(1, self.kernel_size[0] * self.in_channels, self.stride[0] * self.in_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(self.windows(x).contiguous(), self.weight.mT.flatten(1), self.bias)
+
+
+def _group_norm(x: Tensor, lengths: Tensor, conv: StridedConv, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
+    """Base norms each channel of conv(x) over time. Returns the shift and scale that do it, for valid frames only.
+
+    conv(x) is huge, but its mean and variance follow from those of the ten samples in a window.
+    """
     with torch.autocast(x.device.type, enabled=False):
-        shares = (valid / valid.sum(1, keepdim=True))[:, None]
-        mean = shares @ x
-        scale = norm.weight * ((shares @ x.square() - mean.square()).clamp(min=0) + norm.eps).rsqrt()
-        return torch.addcmul(norm.bias - mean * scale, x, scale)
+        windows = conv.windows(x if x.is_mps else x.double())
+        valid, weight = valid_mask(windows, _conv_lengths([conv], lengths)), conv.weight[:, 0].T.to(windows.dtype)
+        mean = masked_mean(windows, valid)
+        centred = (windows - mean) * valid[..., None]
+        variance = (centred.mT @ centred @ weight * weight).sum(1, keepdim=True) / valid.sum(1)[:, None, None]
+        scale = norm.weight * (variance.float().clamp(min=0) + norm.eps).rsqrt()
+        return norm.bias - scale * F.linear(mean.float(), conv.weight[:, 0], conv.bias), scale
 
 
 class Wav2Vec2(Encoder):
@@ -398,8 +430,9 @@ class Wav2Vec2(Encoder):
         super().__init__()
         self.dim, self.conv_norm, self.standardise, self.family = dim, conv_norm, standardise, family
         self.hop = self.feature_hop = math.prod(conv_strides)
+        self.field = 1 + sum((k - 1) * math.prod(conv_strides[:i]) for i, k in enumerate(conv_kernels))  # in samples
         shapes = zip([1, *conv_dims[:-1]], conv_dims, conv_kernels, conv_strides, strict=True)
-        convs = nn.ModuleList(nn.Conv1d(*shape, bias=conv_bias) for shape in shapes)
+        convs = nn.ModuleList(StridedConv(*shape, bias=conv_bias) for shape in shapes)
         norms = nn.ModuleList(map(nn.LayerNorm, conv_dims if conv_norm == "layer" else conv_dims[:1]))
         self.front: Any = nn.ModuleDict({"convs": convs, "norms": norms})
         self.feature_norm = nn.LayerNorm(conv_dims[-1], eps) if feature_norm else nn.Identity()
@@ -417,6 +450,8 @@ class Wav2Vec2(Encoder):
                 )
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        for conv in convs[1:]:  # equal taps average: features start as loudness in bands, not as unpredictable phase
+            conv.weight.data[:] = conv.weight.data[..., :1] / conv.kernel_size[0] ** 0.5
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return _conv_lengths(self.front.convs, n_samples)
@@ -425,16 +460,22 @@ class Wav2Vec2(Encoder):
         return valid_mask(x, lengths), self.bias.between(x.shape[1]) if self.bias else None
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
-        x, norms = audio[..., None], self.front.norms
+        x, convs, norms = audio[..., None], self.front.convs, self.front.norms
         x = _standardise(x, valid_mask(x, lengths), 1e-7) if self.standardise else x
-        for i, conv in enumerate(self.front.convs):
-            x, lengths = convolve(conv, x), _conv_lengths([conv], lengths)
-            if self.conv_norm == "layer":
-                x = norms[i](x)
-            elif i == 0:
-                x = _group_norm(x.float(), valid_mask(x, lengths), norms[0])
-            x = F.gelu(x)
-        return x, lengths
+        if self.conv_norm == "group":
+            shift, scale = _group_norm(x, lengths, convs[0], norms[0])
+            norms = [lambda x: torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype))]
+        pieces = [x]
+        if x.is_cpu and not torch.compiler.is_exporting():  # the early layers are huge: work on what fits the cache
+            step = self.hop * max(10, _PIECE // (len(x) * convs[0].out_channels))
+            pieces = [
+                x[:, at : at + step - self.hop + self.field] for at in range(0, x.shape[1] - self.field + 1, step)
+            ]
+        for n, piece in enumerate(pieces):
+            for i, conv in enumerate(convs):
+                piece = F.gelu(norms[i](conv(piece)) if i < len(norms) else conv(piece))
+            pieces[n] = piece
+        return torch.cat(pieces, 1), self.n_frames(lengths)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         x = self.dropout(self.project(self.feature_norm(x)))
@@ -553,20 +594,17 @@ def augment(encoder: Encoder, x: Tensor, lengths: Tensor, time_mask: float, chan
 
 
 # ======== Running a network ========
-# ---- Checkpoints
+# ---- Starting from a checkpoint
 
 
-def load_checkpoint(name: str | Path) -> dict[str, Any]:
-    """The `spec` and `weights` of a checkpoint file, a run folder's best, or a Hugging Face name or folder."""
-    path = Path(name).expanduser()
-    if (path / "config.json").is_file() or not path.exists() and huggingface.is_hub_name(str(name)):
-        return huggingface.read(str(path) if path.exists() else str(name))
-    if path.is_dir():
-        if not (path / "best.pt").exists() and (path / "last.pt").exists():
-            say(f"{path} has no best.pt; using last.pt")
-        path /= "last.pt" if (path / "last.pt").exists() and not (path / "best.pt").exists() else "best.pt"
-    fix = "give a run folder, a whole checkpoint from one, or a Hugging Face name"
-    return preprocess.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix)
+class uninitialised(torch.overrides.TorchFunctionMode):
+    """Build networks without drawing the random weights that a checkpoint is about to replace."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        with torch.random.fork_rng(devices=[], enabled=func.__name__.startswith("rand")):
+            return func(*args, **(kwargs or {}))
 
 
 def pretrained_encoder(name: str, preset: str | None = None) -> tuple[Encoder, dict[str, Any]]:
@@ -574,7 +612,8 @@ def pretrained_encoder(name: str, preset: str | None = None) -> tuple[Encoder, d
     if preset:
         raise InputError(f"--init {name} brings its own encoder; leave out --model {preset}")
     saved = load_checkpoint(name)
-    encoder = build_encoder(saved["spec"]["encoder"])
+    with uninitialised():
+        encoder = build_encoder(saved["spec"]["encoder"])
     weights = {key.removeprefix("encoder."): w for key, w in saved["weights"].items() if key.startswith("encoder.")}
     encoder.load_state_dict(weights)
     return encoder, saved
@@ -648,13 +687,19 @@ def pick_device(name: str = "auto", index: int = 0) -> torch.device:
     return torch.device(name)
 
 
+def autocast(device: torch.device, precision: str) -> Any:
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    return torch.autocast(device.type, dtype, enabled=precision in ("fp16", "bf16"))
+
+
 def tune_process() -> None:
     """Process-wide speed settings, for commands only."""
     torch.set_flush_denormal(True)
     if torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every length
     if platform.libc_ver()[0] == "glibc":  # keep freed blocks, or every step faults the same pages in again
-        for setting, size in (-3, 1 << 25), (-1, 1 << 28):  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
+        for setting, size in (-3, 1 << 25), (-1, 1 << 30):  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
             ctypes.CDLL(None).mallopt(setting, size)
 
 
@@ -672,22 +717,6 @@ class _Objective(nn.Module):
 # ---- One rank's run
 
 
-@dataclass
-class _State:
-    """What a checkpoint needs, beside weights and optimiser, to continue exactly."""
-
-    step: int = 0
-    best: list[float] = field(default_factory=lambda: [math.inf, math.inf])  # the score, then the loss for ties
-    stale: int = 0  # validations since the best
-    plateaus: int = 0
-    seconds: float = 0.0
-    rows: list[str] = field(default_factory=list)  # of metrics.jsonl
-    sums: dict[str, Any] = field(default_factory=dict)  # since the last row; tensors, so that no step waits for them
-    skipped: Any = 0
-    streak: Any = 0  # of skipped steps
-    tracker_id: str = field(default_factory=lambda: secrets.token_hex(4))
-
-
 class Run:
     """All that the training scripts must do alike. Each keeps its own loss, update and validation.
 
@@ -697,7 +726,7 @@ class Run:
     MAX_STREAK = 20
 
     def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
-        self.cfg, self.device, self.state, self._cleanup = cfg, device, _State(), cleanup
+        self.cfg, self.device, self.state, self._cleanup = cfg, device, State(), cleanup
         self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.data = preprocess.load(cfg.data)
         self.signal = 0
@@ -724,10 +753,10 @@ class Run:
     def plan(self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None) -> None:
         """Choose the batches, and whichever of their size and number the user left open."""
         cfg, self._max_samples = self.cfg, int(max_seconds * SAMPLE_RATE) if max_seconds else None
+        self._lengths = self.data.lengths.clip(max=self._max_samples or 2**62)
         cfg.fill(batch_seconds=float(round(min(640, max(12, 28 * self.data.hours(ids) ** 0.5)))))
-        lengths = self.data.lengths[ids].clip(max=self._max_samples or 2**62)
-        self._plan = preprocess.Plan(ids, lengths, cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
-        self._typical_seconds = float(np.percentile(lengths, 95)) / SAMPLE_RATE
+        self._plan = preprocess.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
+        self.clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
         if cfg.epochs:
             cfg.steps, cfg.epochs = math.ceil(cfg.epochs * len(self._plan)), None
         cfg.fill(steps=300 if cfg.overfit else max(min_steps, round(epochs * len(self._plan))))
@@ -752,8 +781,9 @@ class Run:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
         self._norms = [b for m in model.modules() if isinstance(m, nn.BatchNorm1d) for b in m.buffers()]
         self.optimizer = build_optimizer(model, cfg, self.device)
-        self._optimizer_name = type(getattr(self.optimizer, "optim", self.optimizer)).__name__
-        self._restore()
+        self.local_optimizer: Any = getattr(self.optimizer, "optim", self.optimizer)  # differs if it is sharded
+        self._folder = RunFolder(self, self._cleanup)
+        self._folder.restore()
         self.objective: Any = _Objective(model, loss)
         if self.world > 1:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # broadcast_buffers has a newer name
@@ -769,7 +799,7 @@ class Run:
     def steps(self) -> Iterator[int]:
         """Count the steps that remain. Between them: schedule, log, save, and stop when asked."""
         cfg, state = self.cfg, self.state
-        if self._finished():
+        if self.finished():
             self.say(
                 f"{cfg.resume or cfg.out} has finished, at step {state.step}; raise --steps or --patience to train on"
             )
@@ -781,7 +811,7 @@ class Run:
             before = signal.signal(number, lambda received, _: setattr(self, "signal", received))
             self._cleanup.callback(signal.signal, number, before)
         saved_at = clock = time.monotonic()
-        while not self._finished():
+        while not self.finished():
             self._scores, self._improved = {}, False
             self._norms_before = [buffer.clone() for buffer in self._norms]
             yield state.step
@@ -797,16 +827,16 @@ class Run:
                 dist.all_reduce(orders, dist.ReduceOp.MAX)
             stop, overdue = orders.tolist()
             if stop or overdue or self._scores:
-                trackers.draw(final=stop or self._finished())
+                trackers.draw(final=stop or self.finished())
                 self._save()
                 saved_at = time.monotonic()
-            if stop and not self._finished():
+            if stop and not self.finished():
                 self.say(f"stopped at step {state.step}; to resume, run the same command with --out {cfg.out}")
                 raise SystemExit(128 + stop)
         why = "finished" if state.step >= cfg.steps else f"stopped early, {cfg.patience} validations after the best"
         self.say(f"{why}: {cfg.out}, {state.step} steps in {state.seconds / 60:.1f} minutes")
 
-    def _finished(self) -> bool:
+    def finished(self) -> bool:
         return self.state.step >= self.cfg.steps or 0 < self.cfg.patience <= self.state.stale
 
     def batches(self) -> Iterator[Batch]:
@@ -824,8 +854,7 @@ class Run:
                     yield batch
 
     def autocast(self) -> Any:
-        dtype = torch.float16 if self.cfg.precision == "fp16" else torch.bfloat16
-        return torch.autocast(self.device.type, dtype, enabled=self.cfg.precision != "fp32")
+        return autocast(self.device, self.cfg.precision)
 
     def scaled(self, loss: Tensor, count: Any, **logged: Any) -> Tensor:
         """What to call backward() on, given a `loss` summed over `count` labels, tokens or frames.
@@ -860,9 +889,8 @@ class Run:
         self.scaler.update()
         if (self.device.type == "cpu" or state.step % self.cfg.log_every == 0) and state.streak >= self.MAX_STREAK:
             raise self._diverged()
-        optimizer: Any = getattr(self.optimizer, "optim", self.optimizer)
-        if self.device.type != "mps" and getattr(optimizer, "_step_supports_amp_scaling", False):
-            optimizer.found_inf = (~ok).float()
+        if self.device.type != "mps" and getattr(self.local_optimizer, "_step_supports_amp_scaling", False):
+            self.local_optimizer.found_inf = (~ok).float()
             return True  # a fused optimiser skips by itself, and nobody waits for the GPU
         return bool(ok)
 
@@ -886,7 +914,7 @@ class Run:
             dist.broadcast(buffer, 0)
         ids = self._plan[0] if self.cfg.overfit else ids
         budget = self.cfg.batch_seconds * SAMPLE_RATE / self.cfg.accumulate / self.world
-        groups = list(enumerate(preprocess.group(self.data.lengths[ids].clip(max=self._max_samples or 2**62), budget)))
+        groups = list(enumerate(preprocess.group(self._lengths[ids], budget)))
         results = []
         for number, members in groups[self.rank :: self.world]:
             with evaluating(self.model, seed=number), self.autocast():
@@ -916,129 +944,17 @@ class Run:
         state.sums = {}
         return row | self._scores
 
-    # -- Saving and restoring
-
     def _save(self) -> None:
         cfg, state = self.cfg, self.state
         if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise self._diverged()
         suspect = not math.isfinite(self._scores.get("val_loss", 0)) or (state.streak > 1 and cfg.precision != "fp16")
         if suspect:  # finite weights that compute NaN are poisoned too
-            if self._finished():
+            if self.finished():
                 raise self._diverged()
             self.say(f"step {state.step} is not saved: its loss is not finite")
-            return
-        for rank in self._writers:
-            if hasattr(self.optimizer, "consolidate_state_dict"):
-                self.optimizer.consolidate_state_dict(rank)
-            if rank == self.rank:
-                self._write()
-        if self.world > 1:
-            dist.all_reduce(torch.zeros(1))  # nobody leaves before it is written
-
-    def _write(self) -> None:
-        cfg, out = self.cfg, Path(self.cfg.out)
-        model = {"spec": self.model.spec, "weights": self.model.state_dict(), "clip_seconds": self._typical_seconds}
-        training = {
-            "state": vars(self.state), "settings": self._settings(), "data": self.data.fingerprint,
-            "optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict(),
-        }  # fmt: skip
-        files: dict[str, Any] = {"best.pt": {}} if self._improved else {}
-        files |= {f"step-{self.state.step:08}.pt": training} if cfg.keep else {}
-        for name, extra in (files | {"last.pt": training}).items():  # last.pt last: a resume redoes what it lacks
-            preprocess.save_tensors(out / name, "checkpoint", CHECKPOINT_VERSION, model | extra)
-        for old in sorted(out.glob("step-????????.pt"), key=os.path.getmtime)[: -cfg.keep or 0]:
-            old.unlink()
-
-    def _settings(self) -> dict[str, Any]:
-        return asdict(self.cfg) | {"ranks": self.world, "optimizer": self._optimizer_name}
-
-    def _claim_folder(self) -> None:
-        """Rank 0 writes. So does one rank of each machine that does not see its folder, to be able to resume."""
-        cfg, unnamed = self.cfg, not self.cfg.out
-        if unnamed:
-            name = f"runs/{self.model.spec['task']}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-            cfg.out = self.gather([name])[0]
-            self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
-        cfg.out, writes = os.path.expanduser(cfg.out), self.rank == 0
-        if writes:
-            self._cleanup.enter_context(preprocess.locked(Path(cfg.out)))
-        self.gather([])
-        if self.rank and os.environ.get("LOCAL_RANK") == "0":
-            with suppress(InputError):
-                self._cleanup.enter_context(preprocess.locked(Path(cfg.out)))
-                writes = True
-        self._writers = self.gather([self.rank] * writes)
-        if len(set(self.gather([self.data.fingerprint]))) > 1:
-            raise InputError(f"{cfg.data} differs between machines; copy one blob to all of them")
-
-    def _restore(self) -> None:
-        self._claim_folder()
-        cfg, path, saved = self.cfg, Path(self.cfg.out) / "last.pt", None
-        if self.rank in self._writers:
-            fix = "use --resume with an earlier checkpoint, --init with best.pt, or another --out"
-            with suppress(InputError) if cfg.resume else nullcontext():  # --resume is the way out of a damaged one
-                saved = preprocess.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix) if path.exists() else None
-            if saved and "state" in saved:
-                self._check(saved, path)
-            if cfg.resume and (not saved or saved.get("settings", {}).get("resume") != cfg.resume):
-                path = Path(cfg.resume) / "last.pt" if os.path.isdir(cfg.resume) else Path(cfg.resume)
-                saved = load_checkpoint(path)
-            if saved:
-                self._check(saved, path)
-                if path.parent.resolve() != Path(cfg.out).resolve():  # a branch has a best and a wandb run of its own
-                    saved["state"] |= {key: vars(self.state)[key] for key in ("best", "stale", "tracker_id")}
-        step, source = max(self.gather([(saved["state"]["step"] if saved else -1, -self.rank)]))
-        if step < 0:
-            return
-        shared: list[Any] = [copy.deepcopy(saved)]  # off the mapped file, which is about to be replaced
-        if self.world > 1:
-            dist.broadcast_object_list(shared, -source)
-        saved, now = shared[0], self._settings()
-        self.model.load_state_dict(saved["weights"])
-        self.state = _State(**saved["state"])
-        if saved["scaler"]:
-            self.scaler.load_state_dict(saved["scaler"])
-        groups = saved["optimizer"]["param_groups"]
-        same_parameters = [len(g["params"]) for g in groups] == [len(g["params"]) for g in self.optimizer.param_groups]
-        if same_optimizer := same_parameters and saved["settings"]["optimizer"] == now["optimizer"]:
-            for group, fresh in zip(groups, self.optimizer.param_groups, strict=True):
-                group.update({key: value for key, value in fresh.items() if key != "params"}, initial_lr=cfg.lr)
-            self.optimizer.load_state_dict(saved["optimizer"])
-            if inner := getattr(self.optimizer, "optim", None):  # sharded: it leaves step counts on the CPU, and a copy
-                inner.load_state_dict(inner.state_dict())
-                self.optimizer.state.clear()
-        if not self._finished():
-            self.say(f"resuming {cfg.out} from step {step}")
-            changes = _differences(saved["settings"], now, ignored=cfg.HARMLESS)
-            if changes:
-                moments = "" if same_optimizer else " The optimiser starts afresh."
-                self.say(f"no longer exact: {changes}. The schedule is rebuilt from the new settings.{moments}")
-
-    def _check(self, saved: dict[str, Any], path: Path) -> None:
-        if "state" not in saved:
-            raise InputError(f"{path} holds weights only; start from it with --init, in another --out")
-        if saved["data"] != self.data.fingerprint:
-            raise InputError(
-                f"{path} was trained on other data ({saved['settings']['data']}, fingerprint {saved['data']}) than "
-                f"{self.cfg.data} now holds ({self.data.fingerprint}); choose another --out, and --init from this one"
-            )
-        frozen = {key: value for key, value in self._settings().items() if key in self.cfg.FIXED}
-        changes = _differences(saved["spec"], self.model.spec)
-        if changes := changes or _differences(saved["settings"], saved["settings"] | frozen):
-            raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any], ignored: Sequence[str] = ()) -> str:
-    """Say how two nested dictionaries differ."""
-    found = []
-    for key in new | old:
-        before, after = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(after, dict) and before != after:
-            found.append(f"{key} {_differences(before, after)}")
-        elif before != after and key not in ignored:
-            found.append(f"{key} {before!s:.40} -> {after!s:.40}")
-    return ", ".join(found[:6])
+        else:
+            self._folder.save(best=self._improved)
 
 
 # ---- Processes

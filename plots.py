@@ -29,6 +29,8 @@ def overview(
     file: IO[bytes], seconds: np.ndarray, n_characters: Sequence[int], clips: list[tuple[np.ndarray, str]]
 ) -> None:
     figure = _figure(11, 2.2 * (1 + len(clips)))
+    figure.set_layout_engine(None)  # finding a layout would double the time
+    figure.subplots_adjust(0.06, 0.04, 0.98, 0.98, hspace=0.5)
     panels = figure.subplot_mosaic([["seconds", "characters a second"], *([str(i)] * 2 for i in range(len(clips)))])
     for name, values in ("seconds", seconds), ("characters a second", np.array(n_characters) / seconds):
         panels[name].stairs(*np.histogram(values, 40, (0, values.max() + 0.1)), fill=True)

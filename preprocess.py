@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -30,13 +31,13 @@ from torch import Tensor
 if TYPE_CHECKING or not __package__:
     import plots
     from alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
-    from audiofiles import SAMPLE_RATE, read_audio
+    from audiofiles import SAMPLE_RATE, decode, read_audio
     from console import InputError, command, progress, say
     from corpora import MISSING, Clip, Corpus
 else:
     from . import plots
     from .alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
-    from .audiofiles import SAMPLE_RATE, read_audio
+    from .audiofiles import SAMPLE_RATE, decode, read_audio
     from .console import InputError, command, progress, say
     from .corpora import MISSING, Clip, Corpus
 
@@ -163,7 +164,7 @@ class _Stored:
 def _decode(rows: list[tuple[int, Clip]], max_seconds: float) -> list[tuple[_Stored, np.ndarray] | tuple[Clip, str]]:
     """Decode one recording, once. Each of its clips comes back with its samples, or with why it is skipped."""
     try:
-        recording = read_audio(rows[0][1].audio)
+        recording = decode(Path(rows[0][1].audio), allow_int16=True)
     except InputError as error:
         return [(clip, str(error)) for _, clip in rows]
     results: list[Any] = []
@@ -177,48 +178,49 @@ def _decode(rows: list[tuple[int, Clip]], max_seconds: float) -> list[tuple[_Sto
         start = clip.start
         for piece in np.array_split(audio, n_pieces):
             seconds = len(piece) / SAMPLE_RATE
+            samples = piece if piece.dtype == np.int16 else (piece * 32768).round().clip(-32768, 32767).astype(np.int16)
             part = replace(clip, start=start, end=(start := start + seconds)) if n_pieces > 1 else clip
             if seconds < MIN_SECONDS:
                 results.append((part, f"only {seconds:.3f} s long; clips need {MIN_SECONDS} s"))
             elif seconds > max_seconds:
                 results.append((part, f"{seconds:.0f} s long; cut it with infer.py --align, or raise --max-seconds"))
-            elif np.ptp(piece) < 2 * SILENCE:
+            elif int(samples.max()) - int(samples.min()) < 2 * SILENCE * 32768:
                 results.append((part, "silent; check the recording"))
             else:
-                samples = (piece * 32768).round().clip(-32768, 32767).astype(np.int16)
                 results.append((_Stored(part, order, len(samples), hashlib.sha1(samples.data).hexdigest()), samples))
     return results
 
 
 def _store_audio(corpus: Corpus, out: Path, tag: str, args: argparse.Namespace) -> tuple[list[_Stored], list[str]]:
-    """Write the clips' samples to shards, holding one shard in memory at a time."""
+    """Write the clips' samples to shards, holding a few of those in memory at a time."""
     recordings = defaultdict(list)
     for order, clip in enumerate(corpus.clips):
         recordings[clip.audio].append((order, clip))
     stored: list[_Stored] = []
-    shards: list[str] = []
-    buffer = bytearray()
-
-    def flush() -> None:
-        shards.append(f"audio-{tag}-{len(shards):05}.pt")
-        audio = torch.from_numpy(np.frombuffer(buffer, np.int16))
-        save_tensors(out / shards[-1], "blob shard", BLOB_VERSION, {"audio": audio})
-
     max_seconds = args.max_seconds or (1800 if corpus.captions else 60)
     decoded = in_threads(lambda rows: _decode(rows, max_seconds), recordings.values(), args.workers)
-    for results in progress(decoded, "decoding", len(recordings)):
-        for item, samples in results:
+
+    def filled() -> Iterator[tuple[int, bytearray]]:
+        number, buffer = 0, bytearray()
+        for item, samples in chain.from_iterable(progress(decoded, "decoding", len(recordings))):
             if isinstance(samples, str):
                 corpus.skip(item.source, samples)
                 continue
             if len(buffer) >= 2 * _SHARD_SAMPLES:
-                flush()
-                buffer = bytearray()
-            item.shard, item.offset = len(shards), len(buffer) // 2
+                yield number, buffer
+                number, buffer = number + 1, bytearray()
+            item.shard, item.offset = number, len(buffer) // 2
             buffer += samples.data
             stored.append(item)
-    if buffer:
-        flush()
+        if buffer:
+            yield number, buffer
+
+    def write(shard: tuple[int, bytearray]) -> str:
+        name, audio = f"audio-{tag}-{shard[0]:05}.pt", torch.frombuffer(shard[1], dtype=torch.int16)
+        save_tensors(out / name, "blob shard", BLOB_VERSION, {"audio": audio})
+        return name
+
+    shards = list(in_threads(write, filled(), 1))  # decoding goes on while the disk is busy
     return sorted(stored, key=lambda item: item.order), shards
 
 

@@ -35,8 +35,10 @@ class Config(models.RunConfig):
     codes: int = option(None, "entries in each codebook", low=2)
     groups: int = option(None, "codebooks", low=1)
     negatives: int = option(100, "wav2vec2: distractors for each masked frame", low=1)
-    diversity: float = option(0.1, "wav2vec2: the weight of the term that keeps all codes in use")
-    feature_penalty: float = option(10.0, "wav2vec2: the weight of the convolutions' mean square")
+    diversity: float = option(
+        None, "wav2vec2: the weight of the term that keeps all codes in use (1 if small, else 0.1)"
+    )
+    feature_penalty: float = option(None, "wav2vec2: the weight of the convolutions' mean square (10 for base, else 0)")
     feature_gradient: float = option(0.1, "wav2vec2: the scale of the gradient into the convolutions", high=1)
     temperature: float = option(2.0, "wav2vec2: the Gumbel temperature at the start", low=1e-3)
     min_temperature: float = option(0.5, "wav2vec2: its floor", low=1e-3)
@@ -78,7 +80,7 @@ class Contrastive(nn.Module):
         self.choose = nn.Linear(encoder.project.in_features, groups * codes)
         nn.init.normal_(self.choose.weight)
         nn.init.zeros_(self.choose.bias)
-        self.codebook = nn.Parameter(torch.rand(1, groups * codes, code_dim // groups))
+        self.codebook = nn.Parameter(torch.randn(1, groups * codes, code_dim // groups))  # U(0, 1) makes all alike
         self.project_codes, self.project_context = nn.Linear(code_dim, final_dim), nn.Linear(encoder.dim, final_dim)
         sizes = {"groups": groups, "codes": codes, "code_dim": code_dim, "final_dim": final_dim}
         self.spec = {"task": "ssl", "objective": "wav2vec2", "encoder": encoder.config, "quantiser": sizes}
@@ -207,8 +209,11 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model: Contrastive | BestRq
     if isinstance(encoder, models.Wav2Vec2):
-        cfg.fill(mask_prob=0.65, mask_length=10, groups=2, codes=64 if small else 320)
-        cfg.fill(lr=cfg.rate(1e-3 if small else 5e-5 if cfg.init else 5e-4))
+        if small:  # in small batches the paper's weight for diversity lets the codes collapse
+            cfg.fill(mask_prob=0.5, mask_length=5, codes=64, diversity=1.0)
+        cfg.fill(mask_prob=0.65, mask_length=10, groups=2, codes=320, diversity=0.1)
+        cfg.fill(feature_penalty=10.0 * (encoder.conv_norm == "group"))
+        cfg.fill(lr=cfg.rate(2e-3 if small else 5e-5 if cfg.init else 5e-4))
         width = 768 if encoder.dim >= 1024 else min(256, encoder.dim)
         code_dim = sizes.get("code_dim", width) // cfg.groups * cfg.groups
         model = Contrastive(encoder, cfg.groups, cfg.codes, code_dim, sizes.get("final_dim", width))
@@ -228,7 +233,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
 def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg)
     val_ids = run.validation_ids()
-    run.plan(run.data.split("train"), epochs=15, min_steps=700, max_seconds=cfg.crop_seconds)
+    run.plan(run.data.split("train"), epochs=10, min_steps=700, max_seconds=cfg.crop_seconds)
     objective, optimizer = run.prepare(model, ssl_loss, unused=cfg.layer_drop > 0)
 
     for step in run.steps():

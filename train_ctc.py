@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
@@ -34,6 +35,7 @@ class Config(models.RunConfig):
     channel_mask: float = option(None, "the share of each clip's channels to hide", high=1)
     join: float = option(None, "the share of batches whose short clips are joined in pairs", high=1)
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
+    consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
     freeze_convs: bool = option(None, "freeze the waveform convolutions (with --init)")
     freeze_layers: int = option(None, "freeze this many blocks and all below them (half of a large --init on a CPU)")
     freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
@@ -89,13 +91,19 @@ def ctc_loss(model: CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ram
     needed = torch.tensor([models.frames_needed(row) for row in labels])
     per_frame = 1 if encoder.frozen_layers else encoder.hop // encoder.feature_hop
     x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest=needed * per_frame)
+    views = 2 if cfg.consistency else 1
+    x, lengths, needed = x.repeat(views, 1, 1), lengths.repeat(views), needed.repeat(views)
     x, masked = models.augment(encoder, x, lengths, cfg.time_mask * ramp, cfg.channel_mask * ramp)
     states, lengths = encoder.upper(x, lengths, masked)
-    loss = models.summed_ctc(model.emit(states[-1]), lengths, labels)
+    log_probs = model.emit(states[-1])
+    loss = models.summed_ctc(log_probs, lengths, views * labels)
     if cfg.intermediate:
-        middle = models.summed_ctc(model.emit(states[len(states) // 2]), lengths, labels)
+        middle = models.summed_ctc(model.emit(states[len(states) // 2]), lengths, views * labels)
         loss = loss.lerp(middle, cfg.intermediate)
-    return loss, sum(map(len, labels)), int((lengths < needed).sum())
+    if cfg.consistency:  # each view learns from the other
+        divergence = F.kl_div(log_probs, log_probs.detach().roll(len(labels), 0), reduction="none", log_target=True)
+        loss = loss + cfg.consistency * ramp * (divergence.sum(2) * models.valid_mask(log_probs, lengths)).sum()
+    return loss / views, sum(map(len, labels)), int((lengths < needed).sum()) // views
 
 
 def greedy(log_probs: Tensor, lengths: Tensor, vocab: preprocess.Vocab) -> list[str]:

@@ -19,6 +19,8 @@ from hypothesis import strategies as st
 import analysis
 import export
 import infer
+import int8
+import models
 import preprocess
 import timing
 from beam import BeamSearch, Emissions
@@ -212,3 +214,27 @@ def test_onnx_runs_at_other_shapes(preset, blobs, tmp_path):
     expected = network(torch.tensor(audio), torch.full([5], audio.shape[1]))[0]
     np.testing.assert_allclose(session.run(None, {"audio": audio})[0], expected, atol=2e-3)
     assert json.loads((tmp_path / "m.vocab.json").read_text())["symbols"] == network.vocab.symbols
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys):
+    outputs = []
+    for name in "fp32", precision:
+        infer.main([str(ctc_run), *(str(corpus / f"{i}.wav") for i in range(3)), "--format=jsonl", "--precision", name])
+        outputs.append([json.loads(line) for line in capsys.readouterr().out.splitlines()])
+    assert [row["text"] for row in outputs[0]] == [row["text"] for row in outputs[1]]
+    assert outputs[0] != outputs[1]  # the confidences move a little
+
+
+@torch.no_grad()
+def test_int8_stays_close_in_any_batch():
+    torch.manual_seed(0)
+    encoder = models.build_encoder("wav2vec2-small", layers=1).eval()
+    clips = [torch.randn(8_000), 30 * torch.randn(12_000)]
+    exact = encoder(*preprocess.pad(clips[:1]))[0][0]
+    int8.quantise(encoder)
+    assert encoder.front.convs[1].weight.numel() == encoder.blocks[0].mlp[0].weight.numel() == 0
+    for batch in clips[:1], clips:
+        assert (encoder(*preprocess.pad(batch))[0][0, : len(exact)] - exact).norm() < 0.1 * exact.norm()
+    with pytest.raises(preprocess.InputError, match="for a CPU"):
+        infer.load("runs/any", "cuda", precision="int8")

@@ -4,6 +4,7 @@ import torch
 from helpers import metrics, train, weights
 
 import models
+import optimisers
 import preprocess
 import train_ctc
 from settings import parse
@@ -66,6 +67,7 @@ def test_learns_and_logs(ctc_run):
         ("--optimizer sgd --schedule exponential --lr-decay 0.01", (0.01, 0.04)),
         ("--optimizer adadelta --schedule plateau --precision bf16", (1, 1)),
         ("--optimizer adam --schedule linear --recompute --subwords 12", (0.05, 0.15)),
+        ("--optimizer muon --consistency 0.2", (0.05, 0.15)),
         ("--warmup 0.0834", (0.05, 0.15)),  # OneCycleLR by itself divides by zero on a one-step warm-up
     ],
 )
@@ -74,6 +76,53 @@ def test_optimisers_and_schedules(flags, last_over_peak, blobs, tmp_path):
     rates = [row["lr"] for row in rows]
     assert rates[0] < rates[1] and last_over_peak[0] <= rates[-1] / max(rates) <= last_over_peak[1]
     assert rows[-1]["loss"] < rows[0]["loss"]
+
+
+@pytest.mark.parametrize("shape", [(32, 96), (96, 32), (32, 32, 3)])
+def test_muon_moves_a_hidden_matrix_equally_in_every_direction(shape):
+    torch.manual_seed(0)
+    hidden, bias = torch.zeros(shape, requires_grad=True), torch.zeros(3, requires_grad=True)
+    hidden.grad, bias.grad = (
+        torch.randn(shape) * torch.logspace(0, 1, shape[0]).view(-1, *[1] * len(shape[1:])),
+        bias + 5,
+    )
+    gradient = hidden.grad
+    optimisers.Muon([{"params": [hidden], "hidden": True}, {"params": [bias]}], lr=1).step()
+    singular = torch.linalg.svdvals(hidden.detach().flatten(1))
+    assert singular.max() < 2 * singular.min() and (hidden * gradient).sum() < 0
+    assert 0.15 < hidden.square().mean().sqrt() < 0.25 and bias.tolist() == pytest.approx([-1] * 3)
+
+
+def test_consistency_charges_only_for_disagreement(blobs):
+    data = preprocess.load(blobs / "speech")
+    model = models.CTC(models.build_encoder("conformer-tiny"), preprocess.Vocab.build(["abcd "], data.rules))
+
+    def loss(consistency, mask):
+        torch.manual_seed(0)
+        cfg = train_ctc.Config(speed=0, warp=0, time_mask=mask, channel_mask=mask, join=0, consistency=consistency)
+        lower = lambda batch: model.encoder.lower(batch.audio, batch.lengths)  # noqa: E731
+        return train_ctc.ctc_loss(model, data.batch(range(4)), lower, cfg, 1)[0].item()
+
+    assert loss(5, 0) == pytest.approx(loss(0, 0), rel=1e-5)
+    assert loss(5, 0.3) > loss(1, 0.3) + 1
+
+
+@pytest.mark.parametrize("kernel, n_frames", [(32, 1), (33, 33), (32, 100)])
+def test_convolving_by_fft_changes_nothing(kernel, n_frames):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv1d(8, 8, kernel, padding=kernel // 2, groups=2), torch.randn(2, n_frames, 8)
+    valid = models.valid_mask(x, torch.tensor([n_frames, n_frames // 2]))
+    torch.testing.assert_close(*(f(conv, x, valid)[:, :n_frames] for f in (models.convolve, models._convolve_by_fft)))
+
+
+@pytest.mark.parametrize("norm", ["group", "layer"])
+def test_waveform_pieces_change_nothing(norm, monkeypatch):
+    torch.manual_seed(0)
+    encoder = models.build_encoder("wav2vec2-tiny", conv_norm=norm)
+    batch = preprocess.pad([torch.randn(9_999), torch.randn(6_480)])
+    whole = encoder.features(*batch)
+    monkeypatch.setattr(models, "_PIECE", 1)
+    torch.testing.assert_close(encoder.features(*batch), whole, atol=1e-4, rtol=0)
 
 
 def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):

@@ -67,9 +67,9 @@ def run(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_resume_is_exact(script, blobs, tmp_path, monkeypatch):
-    flags = f"{SHORT} --schedule plateau --plateau-patience 1"
+@pytest.mark.parametrize("script, optimizer", [*((script, "adamw") for script in SCRIPTS), ("train_ctc", "muon")])
+def test_resume_is_exact(script, optimizer, blobs, tmp_path, monkeypatch):
+    flags = f"{SHORT} --schedule plateau --plateau-patience 1 --optimizer {optimizer}"
     train(script, blobs, tmp_path / "whole", flags)
     stop_at(monkeypatch, 5)
     with pytest.raises(SystemExit, match="143"):

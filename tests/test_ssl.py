@@ -86,7 +86,7 @@ def test_losses_equal_transformers(tmp_path):
     negatives, flat = pretrain_ssl.sample_negatives(masked.sum(1), 7), torch.zeros(2, 49, 7, dtype=torch.long)
     for i, row in enumerate(masked):
         flat[i, row] = row.nonzero()[:, 0][negatives[i, : row.sum()]] + 49 * i
-    ours = model(batch, masked, negatives, pretrain_ssl.Config(), 1)
+    ours = model(batch, masked, negatives, pretrain_ssl.Config(diversity=0.1, feature_penalty=10), 1)
     run = dict(input_values=batch.audio, mask_time_indices=masked, sampled_negative_indices=flat)
     torch.testing.assert_close(ours["contrastive"], peer(**run).contrastive_loss, rtol=1e-4, atol=0)
     peer.quantizer.train()  # only then does it use soft probabilities
