@@ -1,0 +1,85 @@
+"""Does pretraining help on a small budget? Fine-tune on a tenth of AN4's labels, with and without it.
+
+    python -m bench.pretraining data/an4 an4/test.csv train-speakers dev-speakers [--jobs N]
+
+Each arm takes the learning rate that is best on validation with seed 0, then runs two more seeds. Runs go to
+runs/study, and the same command resumes them.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Semaphore
+from typing import Any
+
+import infer
+import models
+import preprocess
+
+FOLDER = Path("runs/study")
+ARMS = {  # where each starts, and the learning rates that it tries
+    "bestrq": (f"--init {FOLDER}/bestrq-an4", (1e-3, 2e-3)),
+    "conformer": ("--model conformer-tiny", (3e-3, 6e-3, 12e-3)),
+    "wav2vec2": (f"--init {FOLDER}/wav2vec2-an4", (1e-3, 3e-3)),
+    "transformer": ("--model wav2vec2-tiny", (1e-3, 3e-3)),
+}
+ON_AN4_ALONE = {  # the second stage of pretraining
+    "bestrq": "--steps 2000 --batch-seconds 32 --mask-length 6 --lr 2e-3",
+    "wav2vec2": "--steps 500 --lr 1e-3",
+}
+
+
+def make_blobs(an4: str, books: str, held_out: str) -> None:
+    """The validation speakers stay as they are, and pretraining never hears them."""
+    rows = [json.loads(line) for line in Path(an4, "manifest.jsonl").read_text().splitlines()]
+    train, val = ([row for row in rows if row["split"] == split] for split in ("train", "val"))
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name, chosen, more in (
+        ("tenth", train[::10] + val, []),
+        ("audio", train, [books, "--val", held_out, "--kind", "audio"]),
+    ):
+        (FOLDER / f"{name}.jsonl").write_text("\n".join(map(json.dumps, chosen)))
+        preprocess.main([f"{FOLDER}/{name}.jsonl", *more, "--out", f"{FOLDER}/{name}"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in "an4", "test", "books", "held_out":
+        parser.add_argument(name)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; one GPU has room for many")
+    args = parser.parse_args()
+    slots = Semaphore(args.jobs)
+
+    def python(command: str, *more: str) -> str:
+        with slots:
+            return subprocess.check_output([sys.executable, *command.split(), *more], text=True)
+
+    def fine_tune(arm: str, rate: float, seed: int) -> dict[str, Any]:
+        out = f"{FOLDER}/{arm}-{rate}-{seed}"
+        python(f"train_ctc.py --config configs/an4-tenth.yaml --data {FOLDER}/tenth --out {out}",
+               *f"{ARMS[arm][0]} --lr {rate} --seed {seed}".split())  # fmt: skip
+        return {"out": out, "rate": rate, "val": models.load_checkpoint(f"{out}/last.pt")["state"]["best"]}
+
+    def study(arm: str) -> str:
+        if arm in ON_AN4_ALONE:
+            pretrain, out = f"pretrain_ssl.py --config configs/pretrain-{arm}.yaml", f"{FOLDER}/{arm}"
+            python(f"{pretrain} --data {FOLDER}/audio --out {out}")
+            python(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
+        tried = list(pool.map(lambda rate: fine_tune(arm, rate, 0), ARMS[arm][1]))
+        best = min(tried, key=lambda run: run["val"])
+        runs = [best, *pool.map(lambda seed: fine_tune(arm, best["rate"], seed), (1, 2))]
+        tests = [infer.load(run["out"]).score(args.test)["wer"] for run in runs]
+        by_rate = {run["rate"]: run["val"][0] for run in tried}
+        return json.dumps({"arm": arm, "val_by_rate": by_rate, "val": [run["val"][0] for run in runs], "test": tests})
+
+    make_blobs(args.an4, args.books, args.held_out)
+    with ThreadPoolExecutor(32) as pool:
+        for line in pool.map(study, ARMS):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
