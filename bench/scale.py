@@ -17,21 +17,26 @@ from bench.measure import python
 from corpora import Corpus
 
 
+def repeat(source: str, hours: float, folder: Path) -> Path:
+    """Fill a folder with links to the source's files, and return their table."""
+    rows, total = list[str](), 0.0
+    for clip, seconds in cycle((clip, soundfile.info(clip.audio).duration) for clip in Corpus().add(source)):
+        if (total := total + seconds) > hours * 3600:
+            break
+        (link := folder / f"{len(rows)}{Path(clip.audio).suffix}").symlink_to(clip.audio)
+        rows.append(json.dumps({"audio": link.name, "text": clip.texts[0], "speaker": clip.speaker}))
+    (folder / "table.jsonl").write_text("\n".join(rows))
+    return folder / "table.jsonl"
+
+
 def main(source: str) -> None:
-    clips = [(clip, soundfile.info(clip.audio).duration) for clip in Corpus().add(source)]
     for hours in 5, 50:
         with tempfile.TemporaryDirectory() as name:
-            folder, rows, total = Path(name), list[str](), 0.0
-            for clip, seconds in cycle(clips):
-                if (total := total + seconds) > hours * 3600:
-                    break
-                (link := folder / f"{len(rows)}{Path(clip.audio).suffix}").symlink_to(clip.audio)
-                rows.append(json.dumps({"audio": link.name, "text": clip.texts[0], "speaker": clip.speaker}))
-            (folder / "table.jsonl").write_text("\n".join(rows))
-            prepared = python("preprocess.py", folder / "table.jsonl", "--out", folder / "blob")
+            folder = Path(name)
+            prepared = python("preprocess.py", repeat(source, hours, folder), "--out", folder / "blob")
             flags = "--steps 1 --overfit --model conformer-tiny --batch-seconds 30".split()
             trained = python("train_ctc.py", "--data", folder / "blob", "--out", folder / "run", *flags)
-            print(json.dumps({"hours": hours, "clips": len(rows), "preprocess": prepared, "one_step": trained}))
+            print(json.dumps({"hours": hours, "preprocess": prepared, "one_step": trained}))
 
 
 if __name__ == "__main__":
