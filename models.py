@@ -99,11 +99,13 @@ def convolve(conv: Any, x: Tensor, valid: Tensor | None = None) -> Tensor:
 
 def _convolve_by_fft(conv: Any, x: Tensor, valid: Tensor) -> Tensor:
     """`convolve` for a wide kernel with stride 1, by overlap-save: three times as fast on a CPU. It may run long."""
-    size, groups = conv.kernel_size[0], (conv.groups, -1)
-    x = F.pad(x.float() * valid[..., None], (0, 0, conv.padding[0], size - conv.padding[0] + -x.shape[1] % size))
-    blocks = torch.fft.rfft(x.unfold(1, 2 * size, size)).flatten(0, 1).unflatten(1, groups)  # (blocks, G, D / G, F)
-    taps = torch.fft.rfft(conv.weight.float(), 2 * size).conj().unflatten(0, groups)
-    y = torch.fft.irfft((blocks.permute(3, 1, 0, 2) @ taps.permute(3, 0, 2, 1)).permute(2, 1, 3, 0))[..., :size]
+    size, groups, left = conv.kernel_size[0], (conv.groups, -1), conv.padding[0]
+    hop = size // 2
+    x = F.pad(x.float() * valid[..., None], (0, 0, left, size - left + -x.shape[1] % hop))
+    blocks = torch.fft.rfft(x.unfold(1, size + hop, hop)).flatten(0, 1).unflatten(1, groups)  # (blocks, G, D / G, F)
+    taps = torch.fft.rfft(conv.weight.float(), size + hop).unflatten(0, groups).permute(3, 0, 2, 1)
+    spectra = (blocks.conj().permute(3, 1, 0, 2) @ taps).conj()  # conjugating the taps instead would copy far more
+    y = torch.fft.irfft(spectra.permute(2, 1, 3, 0), size + hop)[..., :hop]
     return y.flatten(1, 2).mT.reshape(len(x), -1, x.shape[2]) + conv.bias
 
 
@@ -451,7 +453,8 @@ class Wav2Vec2(Encoder):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
         for conv in convs[1:]:  # equal taps average: features start as loudness in bands, not as unpredictable phase
-            conv.weight.data[:] = conv.weight.data[..., :1] / conv.kernel_size[0] ** 0.5
+            weight: Any = conv.weight
+            weight.data[:] = weight.data[..., :1] / weight.shape[2] ** 0.5
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return _conv_lengths(self.front.convs, n_samples)

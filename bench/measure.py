@@ -7,9 +7,9 @@ import time
 from typing import Any
 
 
-def python(*arguments: Any, **streams: Any) -> dict[str, float]:
+def python(*arguments: Any, stdout: Any = subprocess.DEVNULL, stderr: Any = None) -> dict[str, float]:
     start = time.monotonic()
-    job = subprocess.Popen([sys.executable, *map(str, arguments)], **{"stdout": subprocess.DEVNULL} | streams)
+    job = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=stdout, stderr=stderr)
     _, status, usage = os.wait4(job.pid, 0)
     if status:
         raise ChildProcessError(f"python {' '.join(map(str, arguments))} failed")

@@ -2,8 +2,8 @@
 
     python -m bench.pretraining data/an4 an4/test.csv train-speakers dev-speakers [--jobs N]
 
-Each arm takes the learning rate that is best on validation with seed 0, then runs two more seeds. Runs go to
-runs/study, and the same command resumes them.
+Each arm is tested at the learning rate whose three seeds are best on validation. Runs go to runs/study, and the same
+command resumes them.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
-from typing import Any
 
 import infer
 import models
@@ -21,10 +20,10 @@ import preprocess
 
 FOLDER = Path("runs/study")
 ARMS = {  # where each starts, and the learning rates that it tries
-    "bestrq": (f"--init {FOLDER}/bestrq-an4", (1e-3, 2e-3)),
+    "bestrq": (f"--init {FOLDER}/bestrq-an4", (2e-3, 4e-3)),
     "conformer": ("--model conformer-tiny", (3e-3, 6e-3, 12e-3)),
-    "wav2vec2": (f"--init {FOLDER}/wav2vec2-an4", (1e-3, 3e-3)),
-    "transformer": ("--model wav2vec2-tiny", (1e-3, 3e-3)),
+    "wav2vec2": (f"--init {FOLDER}/wav2vec2-an4", (1e-3,)),
+    "transformer": ("--model wav2vec2-tiny", (3e-3,)),
 }
 ON_AN4_ALONE = {  # the second stage of pretraining
     "bestrq": "--steps 2000 --batch-seconds 32 --mask-length 6 --lr 2e-3",
@@ -57,23 +56,25 @@ def main() -> None:
         with slots:
             return subprocess.check_output([sys.executable, *command.split(), *more], text=True)
 
-    def fine_tune(arm: str, rate: float, seed: int) -> dict[str, Any]:
+    def fine_tune(arm: str, rate: float, seed: int) -> str:
         out = f"{FOLDER}/{arm}-{rate}-{seed}"
         python(f"train_ctc.py --config configs/an4-tenth.yaml --data {FOLDER}/tenth --out {out}",
                *f"{ARMS[arm][0]} --lr {rate} --seed {seed}".split())  # fmt: skip
-        return {"out": out, "rate": rate, "val": models.load_checkpoint(f"{out}/last.pt")["state"]["best"]}
+        return out
 
     def study(arm: str) -> str:
         if arm in ON_AN4_ALONE:
             pretrain, out = f"pretrain_ssl.py --config configs/pretrain-{arm}.yaml", f"{FOLDER}/{arm}"
             python(f"{pretrain} --data {FOLDER}/audio --out {out}")
             python(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
-        tried = list(pool.map(lambda rate: fine_tune(arm, rate, 0), ARMS[arm][1]))
-        best = min(tried, key=lambda run: run["val"])
-        runs = [best, *pool.map(lambda seed: fine_tune(arm, best["rate"], seed), (1, 2))]
-        tests = [infer.load(run["out"]).score(args.test)["wer"] for run in runs]
-        by_rate = {run["rate"]: run["val"][0] for run in tried}
-        return json.dumps({"arm": arm, "val_by_rate": by_rate, "val": [run["val"][0] for run in runs], "test": tests})
+        started = {rate: [pool.submit(fine_tune, arm, rate, seed) for seed in range(3)] for rate in ARMS[arm][1]}
+        runs = {rate: [job.result() for job in jobs] for rate, jobs in started.items()}
+        val = {
+            rate: [models.load_checkpoint(f"{out}/last.pt")["state"]["best"][0] for out in runs[rate]] for rate in runs
+        }
+        best = min(val, key=lambda rate: sum(val[rate]))
+        test = [infer.load(out).score(args.test)["wer"] for out in runs[best]]
+        return json.dumps({"arm": arm, "val": val, "rate": best, "test": test})
 
     make_blobs(args.an4, args.books, args.held_out)
     with ThreadPoolExecutor(32) as pool:

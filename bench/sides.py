@@ -1,7 +1,7 @@
 """The sides that speed.py compares: python -m bench.sides NAME JOB_AS_JSON prints a side's audio-seconds a second.
 
 A side imports only what it needs, because its whole process is timed too. Its rate leaves out imports, loading and
-the first training step. Peers get a fused Adam and, on a GPU, bf16 for training, as we do.
+the first training step. Peers get a fused Adam and, on a GPU, bf16 for training, as we do. Linux only.
 """
 
 import json

@@ -135,7 +135,7 @@ def main() -> None:
     models.tune_process()
     peak = matmul_rate(torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     print(f"{DEVICE}, {torch.get_num_threads()} threads; matrix products run at {peak / 1e9:.0f} GFLOP/s")
-    print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | Share of that rate | Words |")
+    print("| Work | Side | Audio-s/s | The first over it | Process | Peak memory | Share of that rate | Words |")
     print("|---" * 8 + "|")
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory() as folder:
@@ -147,7 +147,7 @@ def main() -> None:
                     ours, rate = ours or result, result["rate"]
                     row = [title * (result is ours), side, f"{rate:.1f}", f"{ours['rate'] / rate:.2f}x"]
                     row += [f"{result['seconds']} s", f"{result['peak_mb']} MB"]
-                    row += [f"{rate * cost / peak:.0%}" if cost else "", ""]
+                    row += [f"{rate * cost / peak:.0%}" if cost and "int8" not in side else "", ""]
                     if texts := [preprocess.normalise(text) for text in result.get("texts", [])]:
                         wer = preprocess.error_rates(list(map(preprocess.normalise, job["references"])), texts)["wer"]
                         differing = sum(a != preprocess.normalise(b) for a, b in zip(texts, ours["texts"], strict=True))

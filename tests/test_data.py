@@ -411,7 +411,7 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
     rows = "".join(f"\n{i % 3}.wav,{i % 2},{i % 2 + 0.4},caption {i}" for i in range(12))
     lay_out(tmp_path, {"t.csv": "audio,start,end,caption" + rows} | dict.fromkeys(["0.wav", "1.wav", "2.wav"]))
     reads = []
-    monkeypatch.setattr(preprocess, "read_audio", lambda path: reads.append(path) or read_audio(path))
+    monkeypatch.setattr(preprocess, "decode", lambda path, **_: reads.append(path) or read_audio(path))
     monkeypatch.setattr(preprocess, "_SHARD_SAMPLES", 10_000)
     rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
     assert len(reads) == 3 and [len(row["captions"]) for row in rows] == [2] * 6
@@ -464,3 +464,13 @@ def test_an_epoch_has_each_clip_once_within_budget(lengths, budget, seed):
     assert preprocess.Plan(ids, lengths, budget, seed)[2 * len(plan) - 1] == second[-1]
     costs = [len(batch) * lengths[batch].max() ** 1.2 for batch in first]
     assert costs[0] == max(costs)
+
+
+def test_16_bit_files_are_stored_unchanged(tmp_path):
+    samples = np.random.default_rng(0).integers(-32768, 32768, 600_000, dtype=np.int16)
+    for name, audio in {"loud": samples, "silent": np.full(8_000, 900, np.int16), "other": samples[:8_000]}.items():
+        soundfile.write(tmp_path / f"{name}.flac", audio, 16_000)
+    (tmp_path / "t.csv").write_text("audio,text\nloud.flac,a\nsilent.flac,b\nother.flac,c")
+    preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "out")])
+    blob = preprocess.load(tmp_path / "out")
+    assert len(blob) == 2 and np.array_equal(blob.audio(0), read_audio(tmp_path / "loud.flac"))

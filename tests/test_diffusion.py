@@ -71,7 +71,7 @@ def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
 def run(request, blobs, ctc_run, tmp_path_factory):
-    flags = f"--init {ctc_run} --noise {request.param} --steps 200 --val-every 200"
+    flags = f"--init {ctc_run} --noise {request.param} --steps 280 --val-every 280"
     flags += " --layers 3-4 --variants 1 --cross-entropy 1" + " --sample-steps 1" * (request.param == "uniform")
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 

@@ -69,7 +69,7 @@ def run(finished, tmp_path):
 
 @pytest.mark.parametrize("script, optimizer", [*((script, "adamw") for script in SCRIPTS), ("train_ctc", "muon")])
 def test_resume_is_exact(script, optimizer, blobs, tmp_path, monkeypatch):
-    flags = f"{SHORT} --schedule plateau --plateau-patience 1 --optimizer {optimizer}"
+    flags = f"{SHORT} --schedule plateau --plateau-patience 1 --lr 1e-4 --optimizer {optimizer}"
     train(script, blobs, tmp_path / "whole", flags)
     stop_at(monkeypatch, 5)
     with pytest.raises(SystemExit, match="143"):

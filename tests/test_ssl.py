@@ -109,6 +109,11 @@ def test_about_half_is_masked():
     assert pretrain_ssl.span_mask(torch.full([50], 700), 700, 0.65, 10).float().mean() == pytest.approx(0.49, abs=0.01)
 
 
+def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
+    last = metrics(train("pretrain_ssl", blobs, tmp_path, "--steps 150 --val-every 150"))[-1]
+    assert last["val_perplexity"] > 12 and last["val_accuracy"] > 1.5 * last["val_chance"]
+
+
 def test_bestrq_learns_and_fine_tunes(blobs, tmp_path, capsys):
     last = metrics(train("pretrain_ssl", blobs, tmp_path / "a", "--objective bestrq --steps 60 --overfit"))[-1]
     assert last["val_accuracy"] > 1.5 * last["val_chance"] and not last["val_collapsed"]
