@@ -111,7 +111,7 @@ def test_about_half_is_masked():
 
 def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
     last = metrics(train("pretrain_ssl", blobs, tmp_path, "--steps 150 --val-every 150"))[-1]
-    assert last["val_perplexity"] > 12 and last["val_accuracy"] > 1.5 * last["val_chance"]
+    assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
 
 
 def test_bestrq_learns_and_fine_tunes(blobs, tmp_path, capsys):
