@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import soundfile
@@ -40,6 +40,23 @@ def _truncated(found: float, declared: float) -> InputError:
     return InputError(f"truncated: it holds {found / declared:.0%} of what its header declares; copy it again")
 
 
+def _short_flac(path: Path, n_samples: int) -> np.ndarray | None:
+    """A mono 16-bit clip, as one packet for FFmpeg's decoder, which is the faster. None if anything is amiss."""
+    import av
+
+    if n_samples > 600 * SAMPLE_RATE or path.stat().st_size > 4 * n_samples + 65_536:
+        return None
+    codec: Any = av.CodecContext.create("flac", "r")
+    codec.thread_count, codec.options = 1, {"err_detect": "crccheck+explode"}
+    try:
+        frames = codec.decode(av.Packet(path.read_bytes()))
+    except av.FFmpegError:
+        return None
+    if sum(frame.samples for frame in frames) != n_samples or codec.format.name != "s16" or codec.channels != 1:
+        return None
+    return np.concatenate([np.frombuffer(frame.planes[0], np.int16, frame.samples) for frame in frames])
+
+
 def _soundfile_blocks(path: Path, head: bytes, allow_int16: bool) -> _Blocks:
     with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
         if not 0 < file.frames < 2**62:
@@ -55,6 +72,9 @@ def _soundfile_blocks(path: Path, head: bytes, allow_int16: bool) -> _Blocks:
         ):
             raise _truncated(file.frames, int(sphere[1]))
         ready = allow_int16 and (file.subtype, file.channels, file.samplerate) == ("PCM_16", 1, SAMPLE_RATE)
+        if ready and head.startswith(b"fLaC") and (samples := _short_flac(path, file.frames)) is not None:
+            yield samples[:, None], SAMPLE_RATE
+            return
         while len(block := file.read(1 << 19, dtype="int16" if ready else "float32", always_2d=True)):
             yield block, file.samplerate
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 if TYPE_CHECKING or not __package__:
@@ -24,19 +25,18 @@ class _Product:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / 63
         levels = (weight / self.scales[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+        self.packed = torch.ops.onednn.qlinear_prepack(F.pad(levels, (0, 8)).to(torch.int8), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
         self.offsets = torch.stack([levels.sum(1) * self.scales, torch.zeros(len(weight)) if bias is None else bias])
 
     def __call__(self, x: Tensor) -> Tensor:
-        shape, x = x.shape[:-1], x.flatten(0, -2)
-        low = x.amin(-1, keepdim=True)
-        step = (x.amax(-1, keepdim=True) - low).clamp(min=1e-12) / 255
-        levels = torch.addcmul(0.5 - low / step, x, 1 / step).short().byte()  # directly to bytes is 7 times slower
+        # One pass gives each row's bytes, then its step and its minimum as 8 more, which meet the weights' padding.
+        levels = torch.ops.quantized.embedding_bag_byte_prepack(x.flatten(0, -2).contiguous())
+        step, low = levels[:, -8:].flatten().clone().view(torch.float32).view(-1, 2).split(1, 1)
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return y.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], 1), self.offsets).unflatten(0, shape)
+        return y.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], 1), self.offsets).unflatten(0, x.shape[:-1])
 
 
 def quantise(encoder: nn.Module) -> None:
@@ -44,7 +44,7 @@ def quantise(encoder: nn.Module) -> None:
     try:
         _Product(torch.ones(8, 8), None)(torch.ones(1, 8))
     except (AttributeError, RuntimeError) as error:
-        raise InputError("--precision int8 needs oneDNN, which this build of torch lacks; leave it out") from error
+        raise InputError("--precision int8 needs kernels that this build of torch lacks; leave it out") from error
     for layer in encoder.modules():
         if isinstance(layer, (nn.Linear, StridedConv)) and min(len(layer.weight), layer.weight[0].numel()) >= 128:
             layer.forward = _forward(layer)  # type: ignore[method-assign, assignment]

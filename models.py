@@ -478,7 +478,7 @@ class Wav2Vec2(Encoder):
             for i, conv in enumerate(convs):
                 piece = F.gelu(norms[i](conv(piece)) if i < len(norms) else conv(piece))
             pieces[n] = piece
-        return torch.cat(pieces, 1), self.n_frames(lengths)
+        return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0], self.n_frames(lengths)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         x = self.dropout(self.project(self.feature_norm(x)))

@@ -8,15 +8,15 @@ from typing import IO, Any
 import numpy as np
 
 
-def _figure(width: float, height: float) -> Any:
+def _figure(width: float, height: float, layout: Any = "constrained") -> Any:
     from matplotlib.figure import Figure  # not pyplot, which would look for a display
 
-    return Figure((width, height), dpi=80, layout="constrained")
+    return Figure((width, height), dpi=80, layout=layout)
 
 
 def _save(figure: Any, file: IO[bytes]) -> None:
     with warnings.catch_warnings(action="ignore"):  # the font lacks many scripts
-        figure.savefig(file, format="png")
+        figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})
 
 
 def _spectrogram(axes: Any, audio: np.ndarray) -> None:
@@ -28,8 +28,7 @@ def _spectrogram(axes: Any, audio: np.ndarray) -> None:
 def overview(
     file: IO[bytes], seconds: np.ndarray, n_characters: Sequence[int], clips: list[tuple[np.ndarray, str]]
 ) -> None:
-    figure = _figure(11, 2.2 * (1 + len(clips)))
-    figure.set_layout_engine(None)  # finding a layout would double the time
+    figure = _figure(11, 2.2 * (1 + len(clips)), layout=None)  # finding a layout would double the time
     figure.subplots_adjust(0.06, 0.04, 0.98, 0.98, hspace=0.5)
     panels = figure.subplot_mosaic([["seconds", "characters a second"], *([str(i)] * 2 for i in range(len(clips)))])
     for name, values in ("seconds", seconds), ("characters a second", np.array(n_characters) / seconds):

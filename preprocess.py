@@ -200,23 +200,24 @@ def _store_audio(corpus: Corpus, out: Path, tag: str, args: argparse.Namespace) 
     max_seconds = args.max_seconds or (1800 if corpus.captions else 60)
     decoded = in_threads(lambda rows: _decode(rows, max_seconds), recordings.values(), args.workers)
 
-    def filled() -> Iterator[tuple[int, bytearray]]:
-        number, buffer = 0, bytearray()
+    def filled() -> Iterator[tuple[int, np.ndarray]]:
+        number, used, buffer = -1, 0, np.empty(0, np.int16)
         for item, samples in chain.from_iterable(progress(decoded, "decoding", len(recordings))):
             if isinstance(samples, str):
                 corpus.skip(item.source, samples)
                 continue
-            if len(buffer) >= 2 * _SHARD_SAMPLES:
-                yield number, buffer
-                number, buffer = number + 1, bytearray()
-            item.shard, item.offset = number, len(buffer) // 2
-            buffer += samples.data
+            if used + item.length > len(buffer):
+                if used:
+                    yield number, buffer[:used]
+                number, used, buffer = number + 1, 0, np.empty(max(_SHARD_SAMPLES, item.length), np.int16)
+            item.shard, item.offset, used = number, used, used + item.length
+            buffer[item.offset : used] = samples
             stored.append(item)
-        if buffer:
-            yield number, buffer
+        if used:
+            yield number, buffer[:used]
 
-    def write(shard: tuple[int, bytearray]) -> str:
-        name, audio = f"audio-{tag}-{shard[0]:05}.pt", torch.frombuffer(shard[1], dtype=torch.int16)
+    def write(shard: tuple[int, np.ndarray]) -> str:
+        name, audio = f"audio-{tag}-{shard[0]:05}.pt", torch.from_numpy(shard[1])
         save_tensors(out / name, "blob shard", BLOB_VERSION, {"audio": audio})
         return name
 

@@ -8,8 +8,6 @@ command resumes them.
 
 import argparse
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
@@ -17,6 +15,7 @@ from threading import Semaphore
 import infer
 import models
 import preprocess
+from bench.measure import python
 
 FOLDER = Path("runs/study")
 ARMS = {  # where each starts, and the learning rates that it tries
@@ -52,21 +51,21 @@ def main() -> None:
     args = parser.parse_args()
     slots = Semaphore(args.jobs)
 
-    def python(command: str, *more: str) -> str:
+    def train(command: str, *more: str) -> None:
         with slots:
-            return subprocess.check_output([sys.executable, *command.split(), *more], text=True)
+            python(*command.split(), *more)
 
     def fine_tune(arm: str, rate: float, seed: int) -> str:
         out = f"{FOLDER}/{arm}-{rate}-{seed}"
-        python(f"train_ctc.py --config configs/an4-tenth.yaml --data {FOLDER}/tenth --out {out}",
-               *f"{ARMS[arm][0]} --lr {rate} --seed {seed}".split())  # fmt: skip
+        train(f"train_ctc.py --config configs/an4-tenth.yaml --data {FOLDER}/tenth --out {out}",
+              *f"{ARMS[arm][0]} --lr {rate} --seed {seed}".split())  # fmt: skip
         return out
 
     def study(arm: str) -> str:
         if arm in ON_AN4_ALONE:
             pretrain, out = f"pretrain_ssl.py --config configs/pretrain-{arm}.yaml", f"{FOLDER}/{arm}"
-            python(f"{pretrain} --data {FOLDER}/audio --out {out}")
-            python(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
+            train(f"{pretrain} --data {FOLDER}/audio --out {out}")
+            train(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
         started = {rate: [pool.submit(fine_tune, arm, rate, seed) for seed in range(3)] for rate in ARMS[arm][1]}
         runs = {rate: [job.result() for job in jobs] for rate, jobs in started.items()}
         val = {

@@ -21,17 +21,8 @@ Result = dict[str, Any]
 
 
 def _our_training(main: Callable[[list[str]], None], job: Job, flags: str, *more: str) -> Result:
-    main(
-        [
-            "--data",
-            job.data,
-            "--out",
-            job.out,
-            *"--log-every 1 --val-every 99999 --nprocs 1".split(),
-            *flags.split(),
-            *more,
-        ]
-    )
+    flags += " --log-every 1 --val-every 99999 --nprocs 1"
+    main(["--data", job.data, "--out", job.out, *flags.split(), *more])
     rows = [json.loads(line) for line in Path(job.out, "metrics.jsonl").read_text().splitlines()]
     rows.pop()  # the last step's time holds a validation
     pairs = zip(rows, rows[1:], strict=False)
@@ -79,6 +70,7 @@ def our_transcribe(job: Job, precision: str = "fp32") -> Result:
 
 
 def our_preprocess(job: Job) -> Result:
+    import av  # noqa: F401
     import matplotlib.backends.backend_agg  # noqa: F401
     import matplotlib.figure  # noqa: F401
 

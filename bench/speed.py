@@ -1,7 +1,7 @@
 """Run nanoaudio and its peers in turn on the same work, and print how they compare.
 
     pip install -e ".[bench]"
-    python -m bench.speed an4/train.csv test-other-50 [--only ctc,finetune]
+    python -m bench.speed an4/train.csv test-other-50 [--only ctc,finetune] [--rounds 3]
 
 The first source gives short clips to train on. The second, in FLAC, is transcribed, pretrained on and preprocessed.
 Each side has a process of its own: see sides.py. A GPU is used if there is one, with larger batches and more steps.
@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ import preprocess
 from bench.measure import python
 from bench.scale import repeat
 from corpora import Clip, Corpus
+from preprocess import SAMPLE_RATE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH, LENGTH = (8, 10) if DEVICE == "cuda" else (1, 1)  # factors on the size and the number of batches
@@ -47,7 +49,7 @@ def matmul_rate(dtype: torch.dtype) -> float:
 
 def operations(preset: str, seconds: float) -> tuple[float, float]:
     """What a forward pass over an unpadded clip costs for each second: in the features, and in the rest."""
-    encoder, n_samples = models.build_encoder(preset), round(seconds * 16_000)
+    encoder, n_samples = models.build_encoder(preset), round(seconds * SAMPLE_RATE)
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         lower = encoder.lower(torch.randn(1, n_samples), torch.tensor([n_samples]))
         features = counter.get_total_flops()
@@ -62,7 +64,7 @@ def blob(folder: Path, clips: list[Clip]) -> tuple[str, float]:
     folder.with_suffix(".jsonl").write_text("\n".join(map(json.dumps, rows)))
     with redirect_stdout(sys.stderr):
         preprocess.main([str(folder.with_suffix(".jsonl")), "--out", str(folder)])
-    return str(folder), float(preprocess.load(folder).lengths[:-1].mean()) / 16_000
+    return str(folder), float(preprocess.load(folder).lengths[:-1].mean()) / SAMPLE_RATE
 
 
 def ctc(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
@@ -76,7 +78,7 @@ def pretrain(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
     audio = np.concatenate([preprocess.read_audio(clip.audio) for clip in Corpus().add(args.long)])
     clips = []
     for i, crop in enumerate(audio[: len(audio) // 96_000 * 96_000].reshape(-1, 96_000)):  # so neither side pads
-        soundfile.write(path := str(folder / f"{i}.wav"), crop, 16_000)
+        soundfile.write(path := str(folder / f"{i}.wav"), crop, SAMPLE_RATE)
         clips.append(Clip(path, path, ["unused"]))
     data, _ = blob(folder / "blob", clips[: 48 + 1])
     for preset, steps in ("wav2vec2-base", 5), ("wav2vec2-small", 12):
@@ -99,7 +101,7 @@ def transcribe(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
     job = {"files": [clip.audio for clip in clips], "references": [clip.texts[0] for clip in clips], "audio": seconds}
     sides = ["our_transcribe", "transformers_transcribe"]
     if DEVICE == "cpu":
-        python("-m", "bench.sides", "onnx_prepare", json.dumps({"weights": args.weights, "folder": str(folder)}))
+        run_side("onnx_prepare", {"weights": args.weights, "folder": str(folder), "out": f"{folder}/out"})
         sides += ["our_transcribe_int8", "onnxruntime_transcribe_int8"]
     yield "Transcribing with base", job, sum(operations("wav2vec2-base", seconds / len(clips))), sides
 
@@ -122,6 +124,24 @@ def run_side(side: str, job: dict[str, Any]) -> dict[str, Any]:
         return process | dict(json.loads(out.readlines()[-1]))
 
 
+def rows(rounds: list[dict[str, Any]], share: float, references: list[str]) -> Iterator[list[str]]:
+    """Medians over the rounds. Ratios are taken within a round, of each of our sides over this one."""
+    ours = [side for side in rounds[0] if side.startswith("our_")]
+    for side, first in rounds[0].items():
+        rate, seconds, memory = (median(r[side][key] for r in rounds) for key in ("rate", "seconds", "peak_mb"))
+        ratios = [sorted(r[our]["rate"] / r[side]["rate"] for r in rounds) for our in ours if side not in ours]
+        ratio = ", ".join(f"{median(x):.2f}x" + f" ({x[0]:.2f} to {x[-1]:.2f})" * (len(x) > 1) for x in ratios)
+        row = [side, f"{rate:.1f}", ratio, f"{seconds:.1f} s", f"{memory:.0f} MB"]
+        row += [f"{rate * share:.0%}" if share and "int8" not in side else "", ""]
+        if texts := list(map(preprocess.normalise, first.get("texts", []))):
+            wer = preprocess.error_rates(list(map(preprocess.normalise, references)), texts)["wer"]
+            differing = sum(
+                a != preprocess.normalise(b) for a, b in zip(texts, rounds[0][ours[0]]["texts"], strict=True)
+            )
+            row[-1] = f"{wer:.1%} WER" + f", {differing} clips differ" * (side != ours[0])
+        yield row
+
+
 def main() -> None:
     works = {work.__name__: work for work in (ctc, pretrain, finetune, transcribe, prepare)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -129,30 +149,23 @@ def main() -> None:
     parser.add_argument("long")
     parser.add_argument("--weights", default="facebook/wav2vec2-base-960h", help="a name or folder of base's size")
     parser.add_argument("--only", default=",".join(works), help="(%(default)s)")
+    parser.add_argument("--rounds", type=int, default=1, help="turns for each side, on a noisy machine (1)")
     args = parser.parse_args()
     if unknown := set(args.only.split(",")) - set(works):
         parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(works)}")
     models.tune_process()
     peak = matmul_rate(torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     print(f"{DEVICE}, {torch.get_num_threads()} threads; matrix products run at {peak / 1e9:.0f} GFLOP/s")
-    print("| Work | Side | Audio-s/s | The first over it | Process | Peak memory | Share of that rate | Words |")
+    print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | Share of that rate | Words |")
     print("|---" * 8 + "|")
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory() as folder:
             for title, job, cost, sides in works[name](Path(folder), args):
                 job |= {"device": DEVICE, "weights": args.weights, "folder": folder, "out": f"{folder}/out"}
-                ours: dict[str, Any] = {}
-                for side in sides:
-                    result = run_side(side, job)
-                    ours, rate = ours or result, result["rate"]
-                    row = [title * (result is ours), side, f"{rate:.1f}", f"{ours['rate'] / rate:.2f}x"]
-                    row += [f"{result['seconds']} s", f"{result['peak_mb']} MB"]
-                    row += [f"{rate * cost / peak:.0%}" if cost and "int8" not in side else "", ""]
-                    if texts := [preprocess.normalise(text) for text in result.get("texts", [])]:
-                        wer = preprocess.error_rates(list(map(preprocess.normalise, job["references"])), texts)["wer"]
-                        differing = sum(a != preprocess.normalise(b) for a, b in zip(texts, ours["texts"], strict=True))
-                        row[-1] = f"{wer:.1%} WER" + f", {differing} clips differ" * (result is not ours)
-                    print(f"| {' | '.join(row)} |", flush=True)
+                rounds = [{side: run_side(side, job) for side in sides} for _ in range(max(1, args.rounds))]
+                for row in rows(rounds, cost / peak, job.get("references", [])):
+                    print(f"| {title} | {' | '.join(row)} |", flush=True)
+                    title = ""
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from helpers import ROOT, SCRIPTS, beeps
 from hypothesis import given
 from hypothesis import strategies as st
 
+import audiofiles
 import preprocess
 import train_ctc
 from alphabet import Vocab, error_rates, is_unspaced, normalise
@@ -464,6 +465,25 @@ def test_an_epoch_has_each_clip_once_within_budget(lengths, budget, seed):
     assert preprocess.Plan(ids, lengths, budget, seed)[2 * len(plan) - 1] == second[-1]
     costs = [len(batch) * lengths[batch].max() ** 1.2 for batch in first]
     assert costs[0] == max(costs)
+
+
+@given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from(["whole", "cut", "flipped", "tagged"]))
+def test_the_quick_flac_reader_agrees_with_the_careful_one(tmp_path_factory, n_samples, where, damage):
+    path = tmp_path_factory.mktemp("flac") / "a.flac"
+    soundfile.write(path, np.random.default_rng(0).integers(-999, 999, n_samples, dtype=np.int16), 16_000)
+    data = bytearray(path.read_bytes())
+    at = int(where * (len(data) - 1))
+    data[at] ^= 16 * (damage == "flipped")
+    path.write_bytes(data[:at] if damage == "cut" else data + b"TAG".ljust(128) * (damage == "tagged"))
+    outcomes = []
+    for quick in True, False:
+        try:
+            audio = audiofiles.decode(path, allow_int16=quick)
+            outcomes.append((audio / 32768 if audio.dtype == np.int16 else audio).tolist())
+        except preprocess.InputError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
+    assert damage != "whole" or len(audiofiles._short_flac(path, n_samples)) == n_samples
 
 
 def test_16_bit_files_are_stored_unchanged(tmp_path):
