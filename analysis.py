@@ -17,10 +17,8 @@ def _pairs(reference: list[str], hypothesis: list[str], chunks: Sequence[Any]) -
     """Each reference word beside what became of it; * stands for nothing."""
     pairs: list[tuple[str, str]] = []
     for chunk in chunks:
-        said, heard = (
-            reference[chunk.ref_start_idx : chunk.ref_end_idx],
-            hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx],
-        )
+        said = reference[chunk.ref_start_idx : chunk.ref_end_idx]
+        heard = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
         pairs += zip(said or ["*"] * len(heard), heard or ["*"] * len(said), strict=True)
     return pairs
 
@@ -31,10 +29,8 @@ def report(
     """Rates, edits and a 95% bootstrap interval over clips. `details` adds speakers, and that many of the worst."""
     out = jiwer.process_words(references, hypotheses)
     aligned = list(map(_pairs, out.references, out.hypotheses, out.alignments))
-    errors, sizes = (
-        np.array([sum(a != b for a, b in pairs) for pairs in aligned]),
-        np.array(list(map(len, out.references))),
-    )
+    errors = np.array([sum(a != b for a, b in pairs) for pairs in aligned])
+    sizes = np.array(list(map(len, out.references)))
 
     def rate(chosen: np.ndarray) -> float:
         return float(errors[chosen].sum() / max(1, sizes[chosen].sum()))

@@ -67,9 +67,8 @@ def _soundfile_blocks(path: Path, head: bytes, allow_int16: bool) -> _Blocks:
         sizes = re.search(r"(?:data|SSND|riff|Riff size|Data Size) +: (\d+) \(should be (\d+)\)", file.extra_info)
         if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) and int(sizes[1]) < 0x7FFF0000:  # above: "unknown"
             raise _truncated(int(sizes[2]), int(sizes[1]))
-        if (sphere := re.search(rb"sample_count -i (\d+)", head)) and file.frames * file.channels < 0.99 * int(
-            sphere[1]
-        ):
+        sphere = re.search(rb"sample_count -i (\d+)", head)
+        if sphere and file.frames * file.channels < 0.99 * int(sphere[1]):
             raise _truncated(file.frames, int(sphere[1]))
         ready = allow_int16 and (file.subtype, file.channels, file.samplerate) == ("PCM_16", 1, SAMPLE_RATE)
         if ready and head.startswith(b"fLaC") and (samples := _short_flac(path, file.frames)) is not None:

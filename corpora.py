@@ -96,6 +96,7 @@ class Corpus:
     def __init__(self, columns: dict[str, str | None] | None = None, encoding: str | None = None) -> None:
         self.clips: list[Clip] = []
         self.skipped: list[dict[str, str]] = []
+        self.skipped_splits: list[str] = []  # of those rows; empty where it is not known
         self.captions = False  # whether a table had caption columns
         self.tables: list[Path] = []
         self._named = {role: [textfiles.column_name(name)] for role, name in (columns or {}).items() if name}
@@ -126,8 +127,9 @@ class Corpus:
             raise InputError(f"{path}: found no clips in it; give a table with rows, or a folder with audio")
         return self.clips[first:]
 
-    def skip(self, source: str, reason: str) -> None:
+    def skip(self, source: str, reason: str, split: str = "") -> None:
         self.skipped.append({"source": source, "reason": reason})
+        self.skipped_splits.append(split)
 
     def _lines(self, path: Path) -> Iterator[tuple[str, str]]:
         lines = textfiles.read_lines(path, self.encoding)
@@ -184,7 +186,7 @@ class Corpus:
         try:
             self.clips.append(Clip(source, os.path.abspath(self._find(name, *folders)), **fields))
         except InputError as error:
-            self.skip(source, str(error))
+            self.skip(source, str(error), fields.get("split", ""))
 
     # ---- Tables
 
@@ -242,12 +244,14 @@ class Corpus:
         self.captions |= any(map(_CAPTION.fullmatch, texts))
         self.tables.append(path)
         for number, row in rows:
+            if isinstance(row, str):
+                self.skip(f"{path}:{number}", row, split)
+                continue
+            own = _split_of(str(next(filter(None, map(row.get, COLUMNS["split"])), ""))) or split
             try:
-                if isinstance(row, str):
-                    raise InputError(row)
-                self.clips.append(self._row(f"{path}:{number}", row, bool(texts), folders, split))
+                self.clips.append(self._row(f"{path}:{number}", row, bool(texts), folders, own))
             except InputError as error:
-                self.skip(f"{path}:{number}", str(error))
+                self.skip(f"{path}:{number}", str(error), own)
         return True
 
     def _row(self, source: str, row: dict[str, Any], labelled: bool, folders: list[Path], split: str) -> Clip:
@@ -280,7 +284,6 @@ class Corpus:
             audio = self._find(name, *folders)
         if end is not None and end <= (start or 0):
             raise InputError(f"it ends at {end:g} s, not after its start; mend the times")
-        split = _split_of(str(row.get(column["split"], "") if column["split"] else "")) or split
         speaker = str(row[column["speaker"]]) if column["speaker"] else ""
         return Clip(source, os.path.abspath(audio), list(map(_text, cells)), start or 0, end, speaker, split, video)
 
@@ -345,7 +348,9 @@ class Corpus:
                 subtitles[""] = [name for name in self._listings[audio.parent] if name.endswith(_SIDECARS[:2])]
             found = [self._listings[audio.parent][name][0] for name in subtitles[""] if tagged.fullmatch(name)]
             if len(found) > 1:
-                return self.skip(str(audio), f"it has subtitles {' and '.join(found)}; keep the spoken language's")
+                return self.skip(
+                    str(audio), f"it has subtitles {' and '.join(found)}; keep the spoken language's", split
+                )
         if not found:
             return self.clips.append(Clip(str(audio), os.path.abspath(audio), split=split))
         sidecar = audio.parent / found[0]
@@ -356,7 +361,7 @@ class Corpus:
                 return self._subtitles(sidecar, audio, split)
             lines = dict(self._lines(sidecar))
         except InputError as error:
-            return self.skip(str(sidecar), str(error))
+            return self.skip(str(sidecar), str(error), split)
         lines = {source: line for source, line in lines.items() if not line.startswith("\\\t")}  # frequency ranges
         timed = {source: re.fullmatch(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)\s*(.*)", line) for source, line in lines.items()}
         if 2 * sum(map(bool, timed.values())) > len(lines):  # Audacity's labels: start, end, text
@@ -365,9 +370,9 @@ class Corpus:
                     start, end = _seconds(cue[1], "start"), _seconds(cue[2], "end")
                     self.clips.append(Clip(source, os.path.abspath(audio), [cue[3]], start, end, split=split))
                 else:
-                    self.skip(source, "expected a start, an end and a label; mend the line")
+                    self.skip(source, "expected a start, an end and a label; mend the line", split)
         elif lines and all(re.match(r"\d+\s+\d{4,}\s+\D", line) for line in lines.values()):  # HTK, TIMIT
-            self.skip(str(sidecar), "its lines start with times in unknown units; remove them, or write seconds")
+            self.skip(str(sidecar), "its lines start with times in unknown units; remove them, or write seconds", split)
         else:
             self.clips.append(Clip(str(audio), os.path.abspath(audio), [" ".join(lines.values())], split=split))
         return None
@@ -390,7 +395,7 @@ class Corpus:
                 times = _seconds(start.strip(), "start"), _seconds("".join(end.split()[:1]), "end")
                 self.clips.append(Clip(f"{path}:{index + 1}", os.path.abspath(audio), [text], *times, split=split))
             except InputError as error:
-                self.skip(f"{path}:{index + 1}", str(error))
+                self.skip(f"{path}:{index + 1}", str(error), split)
 
     def _kaldi(self, folder: Path, split: str) -> None:
         def table(name: str) -> dict[str, tuple[str, str]]:
@@ -404,7 +409,7 @@ class Corpus:
 
         recordings, texts, speakers, segments = map(table, ("wav.scp", "text", "utt2spk", "segments"))
         for key in sorted(texts.keys() - (segments or recordings).keys()):
-            self.skip(texts[key][0], f"{key} is not in {'segments' if segments else 'wav.scp'}; add it")
+            self.skip(texts[key][0], f"{key} is not in {'segments' if segments else 'wav.scp'}; add it", split)
         for key, (source, rest) in (segments or recordings).items():
             try:
                 recording, *times = rest.split() if segments and rest else [key, "0", "-1"]
@@ -414,7 +419,7 @@ class Corpus:
                     raise InputError("wav.scp gives a command, and commands are never run; list the file's path")
                 start, end = _seconds(times[0], "start"), None if times[1] == "-1" else _seconds(times[1], "end")
             except InputError as error:
-                self.skip(source, str(error))
+                self.skip(source, str(error), split)
                 continue
             text, speaker = [texts.get(key, ("", ""))[1]] if texts else [], speakers.get(key, ("", ""))[1]
             folders = [folder, *folder.absolute().parents[:2]]  # recipes write paths from two levels up

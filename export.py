@@ -85,10 +85,8 @@ def _to_onnx(saved: dict[str, Any], out: Path) -> None:
         theirs, n_frames = session.run(None, {"audio": audio.numpy(), "lengths": lengths.numpy()})
         ours, expected = model(audio, lengths)
         same_shape = theirs.shape == ours.shape and n_frames.tolist() == expected.tolist()
-        if (
-            not same_shape
-            or not (ours.exp() - torch.tensor(theirs).exp())[models.valid_mask(ours, expected)].abs().max() < 0.01
-        ):
+        valid = models.valid_mask(ours, expected)
+        if not (same_shape and (ours.exp() - torch.tensor(theirs).exp())[valid].abs().max() < 0.01):
             raise InputError(f"{out}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
     about = {"symbols": vocab.symbols, "blank": 0, "sample_rate": preprocess.SAMPLE_RATE, "hop": model.encoder.hop}
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -124,12 +122,8 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None)
         out = out / "model.onnx" if out.is_dir() else out
         _to_onnx(saved, out)
         return out
-    if (
-        to != "hf"
-        or kind != "wav2vec2"
-        or task not in ("ctc", "ssl")
-        or saved["spec"].get("vocab", {}).get("sentencepiece")
-    ):
+    subwords = saved["spec"].get("vocab", {}).get("sentencepiece")
+    if to != "hf" or kind != "wav2vec2" or task not in ("ctc", "ssl") or subwords:
         raise InputError(
             f"{model}: --to hf takes a wav2vec 2.0-family encoder or character CTC model, and this is a {kind} {task} "
             "one; any CTC model exports with --to onnx"

@@ -11,6 +11,7 @@ MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is 
 import argparse
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -39,20 +40,8 @@ if TYPE_CHECKING or not __package__:
     from console import InputError, command, progress, say
     from corpora import Clip, Corpus
 else:
-    from . import (
-        analysis,
-        audiofiles,
-        beam,
-        int8,
-        models,
-        ngram,
-        plots,
-        preprocess,
-        textfiles,
-        timing,
-        train_caption,
-        train_diffusion,
-    )
+    from . import analysis, audiofiles, beam, int8, models, ngram, plots, preprocess, textfiles, timing  # isort: skip
+    from . import train_caption, train_diffusion  # isort: skip
     from .console import InputError, command, progress, say
     from .corpora import Clip, Corpus
 
@@ -115,7 +104,9 @@ class Model:
         if not scored:
             raise InputError(f"{source}: none of its audio could be read; mend the faults above")
         scores = self._scores([clip for clip, _ in scored], [result["text"] for _, result in scored], details)
-        return scores | {"clips": len(scored), "skipped": len(clips) - len(scored) + len(corpus.skipped)}
+        splits = {"", *(clip.split for clip in clips)}  # a fault in another split takes nothing from this score
+        unlisted = sum(split == "all" or name in splits for name in corpus.skipped_splits)
+        return scores | {"clips": len(scored), "skipped": len(clips) - len(scored) + unlisted}
 
     def _scores(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         normalise = self.network.vocab.normalise
@@ -212,15 +203,11 @@ class _Ctc(Model):
     def _results(self, recordings: list[np.ndarray]) -> list[Result]:
         vocab, frame, results = self.network.vocab, self.network.encoder.hop / _RATE, []
         for audio, emissions in zip(recordings, self._emissions(recordings), strict=True):
-            tokens = (
-                list(timing.align(emissions, self.search(emissions)).values())
-                if self.search
-                else timing.greedy(emissions)
-            )
+            search = self.search
+            tokens = list(timing.align(emissions, search(emissions)).values()) if search else timing.greedy(emissions)
             text, seconds = vocab.decode(token.label for token in tokens), len(audio) / _RATE
-            results.append(
-                {"text": text, "seconds": seconds, "words": timing.words(tokens, vocab.symbols, frame, seconds)}
-            )
+            words = timing.words(tokens, vocab.symbols, frame, seconds)
+            results.append({"text": text, "seconds": seconds, "words": words})
         return results
 
 
@@ -412,10 +399,11 @@ def _language_model(path: Path, vocab: preprocess.Vocab, order: int, corpus: Cor
         if respelt:
             say(f"{path}: changed the case or form of {len(respelt)} words to the model's, such as {respelt[0]}")
     else:
-        if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json"):
+        is_source = path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+        lines = [] if is_source else textfiles.read_lines(path, corpus.encoding)
+        naming_audio = [bool(audiofiles.SUFFIXES & set(re.findall(r"\.\w+", line.lower()))) for line in lines[:20]]
+        if is_source or 2 * sum(naming_audio) > len(naming_audio):
             lines = [clip.texts[0] for clip in _labelled(path, "train", corpus, False, True)[0]]
-        else:
-            lines = textfiles.read_lines(path, corpus.encoding)
         sentences = [words for line in lines if (words := train_caption.split(vocab.normalise(line)))]
         if not sentences:
             raise InputError(f"{path}: it has no words; give an ARPA file, or text with a sentence on each line")

@@ -41,17 +41,8 @@ else:
     from .console import InputError, command, progress, say
     from .corpora import MISSING, Clip, Corpus
 
-__all__ = [
-    "SAMPLE_RATE",
-    "UNSPACED",
-    "InputError",
-    "Vocab",
-    "error_rates",
-    "is_unspaced",
-    "load",
-    "normalise",
-    "read_audio",
-]
+__all__ = ["SAMPLE_RATE", "InputError", "load", "read_audio"]
+__all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise"]
 
 BLOB_VERSION = 1
 DEMOS = {"data/demo": "speech", "data/demo-music": "music"}

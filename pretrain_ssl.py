@@ -35,9 +35,7 @@ class Config(models.RunConfig):
     codes: int = option(None, "entries in each codebook", low=2)
     groups: int = option(None, "codebooks", low=1)
     negatives: int = option(100, "wav2vec2: distractors for each masked frame", low=1)
-    diversity: float = option(
-        None, "wav2vec2: the weight of the term that keeps all codes in use (1 if small, else 0.1)"
-    )
+    diversity: float = option(None, "wav2vec2: the weight on keeping all codes in use (1 if small, else 0.1)")
     feature_penalty: float = option(None, "wav2vec2: the weight of the convolutions' mean square (10 for base, else 0)")
     feature_gradient: float = option(0.1, "wav2vec2: the scale of the gradient into the convolutions", high=1)
     temperature: float = option(2.0, "wav2vec2: the Gumbel temperature at the start", low=1e-3)
@@ -218,9 +216,8 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
         code_dim = sizes.get("code_dim", width) // cfg.groups * cfg.groups
         model = Contrastive(encoder, cfg.groups, cfg.codes, code_dim, sizes.get("final_dim", width))
     else:
-        cfg.fill(
-            mask_prob=0.5, mask_length=4, groups=2 if small else 1, codes=512 if small else 8192, lr=cfg.rate(2e-3)
-        )
+        cfg.fill(mask_prob=0.5, mask_length=4, groups=2 if small else 1, codes=512 if small else 8192)
+        cfg.fill(lr=cfg.rate(2e-3))
         model = BestRq(encoder, cfg.groups, cfg.codes)
     if cfg.init:
         fresh = model.state_dict()

@@ -105,11 +105,9 @@ def delimited_rows(
     Otherwise a quoted cell may span lines, unless `is_row` says that one of them is a row in its own right:
     then the quote was never closed, and is text.
     """
-    end, widths = (
-        start,
-        Counter(line.count(delimiter) + 1 for line in lines[start:] if '"' not in line and line.strip()),
-    )
+    widths = Counter(line.count(delimiter) + 1 for line in lines[start:] if '"' not in line and line.strip())
     widest = max(len(names), max(widths, key=widths.__getitem__, default=0))  # some tools end every row with a comma
+    end = start
     while (index := end) < len(lines):
         cells, end = lines[index].split(delimiter), index + 1
         if is_row and '"' in lines[index]:

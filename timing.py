@@ -123,12 +123,8 @@ def sentences(
 
     A sentence that was not found has no start and end.
     """
-    units = _SENTENCE_END.split(transcript)
-    units = (
-        units
-        if len(regex.findall("[.!?…؟।。！？]", transcript)) * 10 > transcript.count("\n") + 1
-        else transcript.split("\n")
-    )
+    punctuated = len(regex.findall("[.!?…؟।。！？]", transcript)) * 10 > transcript.count("\n") + 1
+    units = _SENTENCE_END.split(transcript) if punctuated else transcript.split("\n")
     labels: list[int] = []
     breaks, spelt = [], []  # for each sentence: its first label, and each word with the range of its labels
     for unit in filter(str.strip, units):
@@ -144,10 +140,8 @@ def sentences(
     tokens = align(emissions, labels, [*breaks, len(labels)])
 
     def clips(sentence: list[tuple[str, range]]) -> list[dict[str, Any]]:
-        text, wanted = (
-            " ".join("".join(word for word, _ in sentence).split()),
-            [i for _, span in sentence for i in span],
-        )
+        text = " ".join("".join(word for word, _ in sentence).split())
+        wanted = [i for _, span in sentence for i in span]
         if not wanted or any(i not in tokens for i in wanted):
             return [{"text": text}]
         start, end = tokens[wanted[0]].start * frame_seconds, tokens[wanted[-1]].end * frame_seconds

@@ -192,9 +192,8 @@ def caption_loss(
     logits = model(tokens[:, :-1], [part[owners] for part in state], audio[owners], valid[owners])[0]
     loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD, reduction="sum")
     if tagging:  # which words does the caption hold? This teaches the encoder long before the decoder asks
-        evidence = (
-            model.tag(audio).float().masked_fill(~valid[..., None], -math.inf).logsumexp(1) - valid.sum(1, True).log()
-        )
+        evidence = model.tag(audio).float().masked_fill(~valid[..., None], -math.inf)
+        evidence = evidence.logsumexp(1) - valid.sum(1, True).log()
         present = evidence.new_zeros(len(tokens), len(model.words)).scatter(1, tokens, 1)
         loss = loss + tagging * F.binary_cross_entropy_with_logits(evidence[owners], present, reduction="sum")
     return loss, int((sizes - 1).sum())
@@ -218,10 +217,8 @@ def describe(
     n_clips, n_words, device, n = len(frames), len(model.words), frames.device, model.options["no_repeat"]
     state, audio, valid = model.listen(frames, lengths)
     *state, audio, valid = (part.repeat_interleave(beam, 0) for part in (*state, audio, valid))
-    tokens, looks = (
-        torch.full((n_clips * beam, 1), START, device=device),
-        audio.new_zeros(len(audio), 0, audio.shape[1]),
-    )
+    tokens = torch.full((n_clips * beam, 1), START, device=device)
+    looks = audio.new_zeros(len(audio), 0, audio.shape[1])
     totals = F.pad(torch.zeros(n_clips, 1, device=device), (0, beam - 1), value=-math.inf).flatten()
     sizes, done = torch.zeros_like(totals), torch.zeros_like(totals, dtype=torch.bool)
     for step in range(model.options["max_words"]):

@@ -56,7 +56,8 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> tuple[CTC, bool]:
             run.say("this text is dense, so the model makes 50 frames a second and not 25")
             encoder = models.build_encoder(cfg.model, stride=2)
         small = sum(p.numel() for p in encoder.parameters()) < 3e6
-        cfg.fill(lr=cfg.rate((3e-3 if small else 1.5e-3) if conformer else 1e-3 if small else 3e-4))
+        rate = (3e-3 if small else 1.5e-3) if conformer else 1e-3 if small else 3e-4
+        cfg.fill(lr=2 * rate if conformer and cfg.optimizer == "muon" else cfg.rate(rate))
         cfg.fill(freeze_convs=False, freeze_layers=0, intermediate=0.3 * conformer)
         model, new_head = CTC(encoder, vocab), False
     else:
@@ -118,10 +119,8 @@ def validate(run: models.Run, model: CTC, ids: list[int], lower: Lower) -> dict[
         for i, hypothesis in enumerate(greedy(log_probs, lengths, model.vocab)):
             clip, labels = log_probs[i : i + 1, : lengths[i]], model.vocab.encode(batch.texts[i])
             fits = bool(lengths[i] >= models.frames_needed(labels))
-            loss, blanks = (
-                float(models.summed_ctc(clip, lengths[i : i + 1], [labels])),
-                int((clip.argmax(2) == 0).sum()),
-            )
+            loss = float(models.summed_ctc(clip, lengths[i : i + 1], [labels]))
+            blanks = int((clip.argmax(2) == 0).sum())
             rows.append((batch.texts[i], hypothesis, loss, fits * len(labels), blanks, int(lengths[i]), not fits))
         return rows
 
@@ -143,9 +142,8 @@ def train(run: models.Run, cfg: Config) -> None:
     model, new_head = build(run, cfg, train_ids)
     if short := too_short(model, data, train_ids):
         examples = ", ".join(str(i + 1) for i in short[:10])
-        notice = (
-            f"{len(short)} of {len(train_ids)} clips are too short for their text (manifest.jsonl lines {examples})"
-        )
+        notice = f"{len(short)} of {len(train_ids)} clips are too short for their text"
+        notice += f" (manifest.jsonl lines {examples})"
         if len(short) == len(train_ids):
             raise preprocess.InputError(f"{cfg.data}: {notice}; check the transcripts, or use --subwords")
         run.say(f"warning: {notice} and are left out")

@@ -195,13 +195,26 @@ def test_score_with_a_tuned_language_model(ctc_run, blobs, capsys):
     assert json.loads(out)["wer"] == 0 and "train split" in err and "tuned on" in err
 
 
+@pytest.mark.parametrize(("lost", "split", "skipped"), [("train", None, 0), ("test", None, 1), ("train", "all", 1)])
+def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, corpus, tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_text(f"audio,text,split\n{corpus}/0.wav,ab,train\n{corpus}/1.wav,ab,test\ngone.wav,ab,{lost}")
+    assert infer.load(ctc_run).score(table, split)["skipped"] == skipped
+
+
+def test_a_table_named_txt_gives_a_language_model_of_its_transcripts(ctc_run, corpus, tmp_path):
+    (tmp_path / "list.txt").write_text(f"{corpus}/0.wav|ab cd\n{corpus}/1.wav|bad\n")
+    model = infer.load(ctc_run)
+    model.use_search(tmp_path / "list.txt")
+    assert model.search.lm.words == {"ab", "cd", "bad"}
+
+
 def test_error_analysis():
     report = analysis.report(["a b c", "", "d e"], ["a x c", "oh", "d"], list("123"), ["p", "p", "q"], details=5)
     assert [report[key] for key in ("substitutions", "deletions", "insertions", "wer")] == [1, 1, 1, 0.6]
     assert report["speakers"] == {"p": 2 / 3, "q": 0.5} and report["wer_interval"][0] < 0.6 < report["wer_interval"][1]
-    assert {"reference": "b", "hypothesis": "x", "count": 1} in report["confusions"] and report["worst"][2][
-        "hyp"
-    ] == "d *"
+    assert {"reference": "b", "hypothesis": "x", "count": 1} in report["confusions"]
+    assert report["worst"][2]["hyp"] == "d *"
 
 
 @pytest.mark.parametrize("preset", ["conformer-tiny", "wav2letter-tiny", "wav2vec2-tiny"])
