@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 if TYPE_CHECKING or not __package__:
@@ -25,18 +24,19 @@ class _Product:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / 63
         levels = (weight / self.scales[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(F.pad(levels, (0, 8)).to(torch.int8), None)
+        self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        self.offsets = torch.stack([levels.sum(1) * self.scales, torch.zeros(len(weight)) if bias is None else bias])
+        self.sums, self.bias = levels.sum(1) * self.scales, torch.zeros(len(weight)) if bias is None else bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        # One pass gives each row's bytes, then its step and its minimum as 8 more, which meet the weights' padding.
-        levels = torch.ops.quantized.embedding_bag_byte_prepack(x.flatten(0, -2).contiguous())
-        step, low = levels[:, -8:].flatten().clone().view(torch.float32).view(-1, 2).split(1, 1)
+        # In one pass: a byte for each value of a row, then the row's step and minimum as two floats.
+        rows = torch.ops.quantized.embedding_bag_byte_prepack(x.flatten(0, -2).contiguous())
+        step, low = rows[:, -8:].flatten().clone().view(torch.float32).view(-1, 2).split(1, 1)
+        levels = rows[:, :-8].contiguous()
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return y.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], 1), self.offsets).unflatten(0, x.shape[:-1])
+        return torch.addcmul(self.bias, y, step, out=y).addcmul_(low, self.sums).unflatten(0, x.shape[:-1])
 
 
 def quantise(encoder: nn.Module) -> None:
