@@ -348,9 +348,8 @@ class Corpus:
                 subtitles[""] = [name for name in self._listings[audio.parent] if name.endswith(_SIDECARS[:2])]
             found = [self._listings[audio.parent][name][0] for name in subtitles[""] if tagged.fullmatch(name)]
             if len(found) > 1:
-                return self.skip(
-                    str(audio), f"it has subtitles {' and '.join(found)}; keep the spoken language's", split
-                )
+                reason = f"it has subtitles {' and '.join(found)}; keep the spoken language's"
+                return self.skip(str(audio), reason, split)
         if not found:
             return self.clips.append(Clip(str(audio), os.path.abspath(audio), split=split))
         sidecar = audio.parent / found[0]

@@ -135,9 +135,8 @@ def rows(rounds: list[dict[str, Any]], share: float, references: list[str]) -> I
         row += [f"{rate * share:.0%}" if share and "int8" not in side else "", ""]
         if texts := list(map(preprocess.normalise, first.get("texts", []))):
             wer = preprocess.error_rates(list(map(preprocess.normalise, references)), texts)["wer"]
-            differing = sum(
-                a != preprocess.normalise(b) for a, b in zip(texts, rounds[0][ours[0]]["texts"], strict=True)
-            )
+            in_fp32 = map(preprocess.normalise, rounds[0][ours[0]]["texts"])
+            differing = sum(a != b for a, b in zip(texts, in_fp32, strict=True))
             row[-1] = f"{wer:.1%} WER" + f", {differing} clips differ" * (side != ours[0])
         yield row
 

@@ -1,4 +1,4 @@
-# Five hours of read books from scratch, in about 25 minutes on two cores.
+# Five hours of read books from scratch, in about 23 minutes on two cores.
 # python preprocess.py train-speakers --val dev-speakers --out data/libri
 # python train_ctc.py --config configs/librispeech-5h.yaml --data data/libri --out runs/libri
 model: conformer-tiny
