@@ -41,7 +41,7 @@ _SPLITS = {
     "val": "val|valid|validation|dev",
     "test": "test|testing|eval|evaluation",
 }
-_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 _SIDECARS = (".srt", ".vtt", ".lab", ".txt")
 MISSING = "no such audio file; check the path"
 
@@ -204,7 +204,7 @@ class Corpus:
 
         lines = textfiles.read_lines(path, self.encoding)
         first = next((line for line in lines if line.strip()), "")
-        if path.suffix.lower() in _TABLES[2:] or first.lstrip().startswith("{"):
+        if path.suffix.lower() in TABLES[2:] or first.lstrip().startswith("{"):
             return textfiles.json_rows(lines, path)
         header = textfiles.find_header(lines, self._rate_header)
         if header and (self._text_columns(header[2]) or not any(map(_is_audio, first.split(header[1])))):
@@ -314,7 +314,7 @@ class Corpus:
 
     def _tables_in(self, folder: Path, entries: list[Path], split: str) -> bool:
         """Read the tables that list a folder's audio, if it has any."""
-        tables = [entry for entry in entries if entry.suffix.lower() in _TABLES and entry.is_file()]
+        tables = [entry for entry in entries if entry.suffix.lower() in TABLES and entry.is_file()]
         loose = [e for e in entries if e.suffix == ".txt" and e.is_file() and not self._lookalikes(folder, e.stem)]
         validated = [table for table in tables if table.name == "validated.tsv"]  # Common Voice
         own_splits = [table for table in tables if _split_of(table.stem)]
@@ -333,7 +333,7 @@ class Corpus:
                 say(f"{folder}: read {', '.join(read)}" + f"; not {unread}" * bool(unread))
                 return True
         for table in tables:
-            if table.suffix.lower() in _TABLES[:3]:
+            if table.suffix.lower() in TABLES[:3]:
                 say(f"warning: {table}: no audio and text columns; to use it, give --audio-column and --text-column")
         return False
 

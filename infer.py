@@ -38,12 +38,12 @@ if TYPE_CHECKING or not __package__:
     import train_caption
     import train_diffusion
     from console import InputError, command, progress, say
-    from corpora import Clip, Corpus
+    from corpora import TABLES, Clip, Corpus
 else:
     from . import analysis, audiofiles, beam, int8, models, ngram, plots, preprocess, textfiles, timing  # isort: skip
     from . import train_caption, train_diffusion  # isort: skip
     from .console import InputError, command, progress, say
-    from .corpora import Clip, Corpus
+    from .corpora import TABLES, Clip, Corpus
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or 16 kHz mono samples in [-1, 1]
 Result = dict[str, Any]
@@ -399,7 +399,7 @@ def _language_model(path: Path, vocab: preprocess.Vocab, order: int, corpus: Cor
         if respelt:
             say(f"{path}: changed the case or form of {len(respelt)} words to the model's, such as {respelt[0]}")
     else:
-        is_source = path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+        is_source = path.is_dir() or path.suffix.lower() in TABLES
         lines = [] if is_source else textfiles.read_lines(path, corpus.encoding)
         naming_audio = [bool(audiofiles.SUFFIXES & set(re.findall(r"\.\w+", line.lower()))) for line in lines[:20]]
         if is_source or 2 * sum(naming_audio) > len(naming_audio):

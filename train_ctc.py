@@ -92,7 +92,8 @@ def ctc_loss(model: CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ram
     needed = torch.tensor([models.frames_needed(row) for row in labels])
     per_frame = 1 if encoder.frozen_layers else encoder.hop // encoder.feature_hop
     x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest=needed * per_frame)
-    if (views := 2 if cfg.consistency else 1) > 1:
+    views = 2 if cfg.consistency else 1
+    if cfg.consistency:
         x, lengths, needed = x.repeat(views, 1, 1), lengths.repeat(views), needed.repeat(views)
     x, masked = models.augment(encoder, x, lengths, cfg.time_mask * ramp, cfg.channel_mask * ramp)
     states, lengths = encoder.upper(x, lengths, masked)

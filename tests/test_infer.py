@@ -231,8 +231,8 @@ def test_onnx_runs_at_other_shapes(preset, blobs, tmp_path):
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
 def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys, monkeypatch):
-    outputs, log_ps, greedy = [], [], infer.timing.greedy
-    monkeypatch.setattr(infer.timing, "greedy", lambda emissions: log_ps.append(emissions.log_p) or greedy(emissions))
+    outputs, log_ps, greedy = [], [], timing.greedy
+    monkeypatch.setattr(timing, "greedy", lambda emissions: log_ps.append(emissions.log_p) or greedy(emissions))
     for name in "fp32", precision:
         infer.main([str(ctc_run), *(str(corpus / f"{i}.wav") for i in range(3)), "--format=jsonl", "--precision", name])
         outputs.append([json.loads(line) for line in capsys.readouterr().out.splitlines()])
