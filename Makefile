@@ -1,24 +1,40 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+NEWEST_PYTHON ?= python3.14
+OLDEST_PYTHON ?= python3.11
 
-.PHONY: demo test
+.PHONY: demo test test-newest test-oldest
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/python preprocess.py
 	$(BIN)/python train_ctc.py --out runs/demo
 	$(BIN)/python infer.py runs/demo data/embedded/speech/*.ogg
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-.venv/installed: requirements.txt
-	$(PYTHON) -m venv .venv
+# The tests on the newest Python that torch supports, with the newest packages.
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install -q --upgrade -e ".[dev]"
+	.venv-newest/bin/pytest -q -n 2
+
+# The tests on the oldest Python, with the lowest version of each package that requirements.txt allows.
+test-oldest:
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	sed 's/>=/==/' requirements.txt > .venv-oldest/lowest.txt
+	.venv-oldest/bin/pip install -q -r .venv-oldest/lowest.txt -e ".[dev]"
+	.venv-oldest/bin/pytest -q -n 2
+
+$(VENV)/installed: requirements.txt
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -r requirements.txt
 	touch $@
 
-.venv/installed-dev: .venv/installed pyproject.toml
+$(VENV)/installed-dev: $(VENV)/installed pyproject.toml
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@

@@ -82,8 +82,10 @@ def _av_blocks(path: Path, head: bytes) -> _Blocks:
     import av
 
     options = {"format_whitelist": _CONTAINERS}
+    # Before 19, PyAV fails on tags that are not UTF-8 unless told to ignore them. From 19 on it has no such argument.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(f"file:{path.absolute()}", options=options, metadata_errors="ignore") as container:
+        with av.open(f"file:{path.absolute()}", options=options, **lenient) as container:
             if not container.streams.audio:
                 raise InputError("it has no audio track; export it with sound")
             stream, seconds = container.streams.audio[0], 0.0

@@ -365,6 +365,13 @@ def test_formats_are_read_whole_whatever_their_name(container, codec, rate, opti
             read_audio(path)
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    mp3 = encode(tmp_path / "a.mp3", beeps("abcd"), "mp3", "mp3", 44_100, {"id3v2_version": "0"}).read_bytes()
+    title = b"TIT2" + (5).to_bytes(4) + b"\0\0" + b"\3caf\xe9"  # it claims UTF-8, and is Latin-1
+    (tmp_path / "b.mp3").write_bytes(b"ID3\4\0\0" + len(title).to_bytes(4) + title + mp3)
+    assert np.array_equal(read_audio(tmp_path / "b.mp3"), read_audio(tmp_path / "a.mp3"))
+
+
 @pytest.mark.parametrize("container", ["NIST", "AU", "W64", "RF64", "AIFF"])
 def test_truncated_pcm_is_noticed(container, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", beeps("abcd"), 16_000, format=container)
