@@ -93,8 +93,8 @@ def convolve(conv: Any, x: Tensor, valid: Tensor | None = None) -> Tensor:
     """Apply a Conv1d to (B, T, D), zeroing the padding first. Channels-last 2-D is the fast layout, with no copies."""
     x = x if valid is None else x * valid[..., None]
     x = F.pad(x, (0, 0, conv.padding[0], conv.padding[0])) if conv.padding[0] else x
-    x = x[:, :, None].permute(0, 3, 1, 2)  # (B, D, T, 1)
-    return F.conv2d(x, conv.weight[..., None], conv.bias, (conv.stride[0], 1), groups=conv.groups)[..., 0].mT
+    x = x[:, None].permute(0, 3, 1, 2)  # (B, D, 1, T); with time on the other axis, oneDNN is wrong on some Xeons
+    return F.conv2d(x, conv.weight[:, :, None], conv.bias, (1, conv.stride[0]), groups=conv.groups)[:, :, 0].mT
 
 
 def _convolve_by_fft(conv: Any, x: Tensor, valid: Tensor) -> Tensor:

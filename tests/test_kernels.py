@@ -1,0 +1,79 @@
+"""Each fast kernel against plain float64 torch, forward and backward, on every shape that a preset uses."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import models
+import train_diffusion
+
+
+def convolutions_of_every_preset():
+    """The distinct shapes: in, out, kernel, stride, padding and groups, by the class that holds them."""
+    with models.uninitialised():
+        networks = [models.build_encoder(name) for name in models.PRESETS]
+        for size in train_diffusion.DENOISERS.values():
+            networks.append(models.PositionalConv(size["dim"], size["kernel"], size["groups"]))
+    shapes = {"plain": set(), "strided": set(), "positional": set()}
+    for conv in (module for network in networks for module in network.modules() if isinstance(module, nn.Conv1d)):
+        kind = "plain"
+        if isinstance(conv, models.StridedConv):
+            kind = "strided"
+        elif nn.utils.parametrize.is_parametrized(conv):
+            kind = "positional"
+        shape = conv.in_channels, conv.out_channels, *conv.kernel_size, *conv.stride, *conv.padding, 1, conv.groups
+        shapes[kind].add(shape)
+    return {kind: sorted(found) for kind, found in shapes.items()}
+
+
+SHAPES = convolutions_of_every_preset()
+
+
+def assert_agrees(fast, plain, module, x):
+    """Compare the output, and the gradients of the input and of every parameter."""
+    results = []
+    for function, dtype in (plain, torch.float64), (fast, torch.float32):
+        copied, leaf = copy.deepcopy(module).to(dtype), x.to(dtype).clone().requires_grad_()
+        y = function(copied, leaf)
+        upstream = torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+        results.append([y, *torch.autograd.grad(y, [leaf, *copied.parameters()], upstream)])
+    for exact, got in zip(*results, strict=True):
+        assert got.shape == exact.shape
+        assert (got - exact).abs().max() <= 1e-4 * exact.abs().max()
+
+
+def plain_convolution(conv, x):
+    return nn.Conv1d.forward(conv, x.mT).mT
+
+
+def input_for(conv, n_clips, n_outputs):
+    torch.manual_seed(0)
+    n_frames = max(1, (n_outputs - 1) * conv.stride[0] + conv.kernel_size[0] - 2 * conv.padding[0])
+    return torch.randn(n_clips, n_frames, conv.in_channels)
+
+
+@pytest.mark.parametrize("shape", SHAPES["plain"] + SHAPES["positional"][:2] + [(250, 500, 32, 1, 16)], ids=str)
+def test_convolve(shape):
+    conv = nn.Conv1d(*shape)
+    for n_clips, n_outputs in (1, 6), (3, 29):
+        assert_agrees(models.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
+
+
+@pytest.mark.parametrize("shape", SHAPES["strided"], ids=str)
+def test_strided_convolution(shape):
+    conv = models.StridedConv(*shape)
+    assert_agrees(lambda conv, x: conv(x), plain_convolution, conv, input_for(conv, 2, 17))
+
+
+@pytest.mark.parametrize("shape", SHAPES["positional"], ids=str)
+def test_convolving_by_fft(shape):
+    conv = nn.Conv1d(*shape)
+    x = input_for(conv, 1, conv.kernel_size[0] // 2 + 3)
+    valid = torch.ones(x.shape[:2], dtype=torch.bool)
+
+    def fast(conv, x):
+        return models._convolve_by_fft(conv, x, valid)[:, : x.shape[1]]
+
+    assert_agrees(fast, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
