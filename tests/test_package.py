@@ -36,6 +36,8 @@ def test_installed_wheel_runs_the_demo(tmp_path):
     assert metrics(work / "run")[-1]["step"] == 2
     clip = next(site.glob("nanoaudio/data/embedded/speech/*.ogg"))
     assert json.loads(run(site / "bin/nanoaudio-infer", "run", clip, "--format", "jsonl"))["seconds"] > 1
+    released = shutil.copytree(ROOT / "tests/released/v1", tmp_path / "v1")
+    assert run(sys.executable, ROOT / "tests/released/program.py", released, "nanoaudio").endswith("kept\n")
 
     rows = list(map(json.loads, (work / "data/demo/manifest.jsonl").open()))
     for key in "speaker", "text":  # held-out voices and word sequences are in one split only
