@@ -592,7 +592,8 @@ def augment(encoder: Encoder, x: Tensor, lengths: Tensor, time_mask: float, chan
     """Zero spans of channels, and choose spans of frames: returns the features and `masked`, for encoder.upper."""
     n_frames, n_channels = x.shape[1:]
     channels = preprocess.random_spans(torch.full_like(lengths, n_channels), n_channels, channel_mask, n_channels / 6)
-    masked = preprocess.random_spans(lengths, n_frames, time_mask, 0.16 * SAMPLE_RATE / encoder.feature_hop)
+    hop = encoder.hop if encoder.frozen_layers else encoder.feature_hop
+    masked = preprocess.random_spans(lengths, n_frames, time_mask, 0.16 * SAMPLE_RATE / hop)
     return x * ~send(channels, x.device)[:, None], send(masked, x.device)
 
 

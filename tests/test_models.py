@@ -172,3 +172,13 @@ def test_augmentation_differs_by_clip_and_respects_lengths():
     x, new = preprocess.change_speed(ramp, lengths, 0.2, 0, shortest=torch.tensor([198] + [0] * 30))
     assert new[0] >= 198 and len(set(new.tolist())) > 3 and ((new / lengths - 1).abs() <= 0.21).all()
     np.testing.assert_allclose(x[torch.arange(31), new - 1, 0], lengths - 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("frozen_layers, frame_seconds", [(0, 0.01), (2, 0.04)])
+def test_time_masks_have_one_width_in_seconds(frozen_layers, frame_seconds):
+    torch.manual_seed(0)
+    encoder = models.build_encoder("conformer-tiny")
+    encoder.freeze(frozen_layers)
+    masked = models.augment(encoder, torch.zeros(50, 2000, 6), torch.full([50], 2000), 0.02, 0)[1]
+    n_spans = (masked[:, 1:] & ~masked[:, :-1]).sum()
+    assert masked.sum() / n_spans * frame_seconds == pytest.approx(0.085, abs=0.02)
