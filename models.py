@@ -271,12 +271,15 @@ class Encoder(nn.Module):
         states, lengths = self.upper(*self.lower(audio, lengths))
         return states[-1], lengths
 
+    def first_convolutions(self) -> nn.Module:
+        return getattr(self, "front", nn.Identity())
+
     def freeze(self, layers: int) -> None:
-        """Stop `lower` from learning: the features, and with `layers` > 0 the stem and that many blocks."""
+        """Stop the first convolutions from learning, and with `layers` > 0 the stem and that many blocks."""
         if layers > len(self.blocks):
             raise InputError(f"--freeze-layers {layers}: this encoder has {len(self.blocks)} layers; give fewer")
         self.frozen_layers = layers
-        getattr(self, "front", nn.Identity()).requires_grad_(False)
+        self.first_convolutions().requires_grad_(False)
         if layers:
             self.requires_grad_(False)
             self.blocks[layers:].requires_grad_(True)
@@ -315,6 +318,9 @@ class _Conformer(Encoder):
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return _conv_lengths(self.convs, n_samples // 160 + 1)
+
+    def first_convolutions(self) -> nn.Module:
+        return self.convs
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         x, lengths = self.log_mel(audio, lengths)

@@ -36,7 +36,7 @@ class Config(models.RunConfig):
     join: float = option(None, "the share of batches whose short clips are joined in pairs", high=1)
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
     consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
-    freeze_convs: bool = option(None, "freeze the waveform convolutions (with --init)")
+    freeze_convs: bool = option(None, "freeze the convolutions that read the waveform, or a Conformer's log-mels")
     freeze_layers: int = option(None, "freeze this many blocks and all below them (half of a large --init on a CPU)")
     freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
     cache_gb: float = option(4.0, "each rank's memory for the output of what is frozen")

@@ -182,3 +182,10 @@ def test_time_masks_have_one_width_in_seconds(frozen_layers, frame_seconds):
     masked = models.augment(encoder, torch.zeros(50, 2000, 6), torch.full([50], 2000), 0.02, 0)[1]
     n_spans = (masked[:, 1:] & ~masked[:, :-1]).sum()
     assert masked.sum() / n_spans * frame_seconds == pytest.approx(0.085, abs=0.02)
+
+
+def test_freeze_convs_freezes_a_conformers_convolutions_and_nothing_else(ctc_run, blobs, tmp_path):
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-convs")
+    before = weights(ctc_run, "best.pt")
+    unchanged = {key.split(".")[1] for key, w in weights(tmp_path).items() if w.equal(before[key])}
+    assert unchanged == {"convs", "log_mel"}
