@@ -54,7 +54,8 @@ class Muon(torch.optim.AdamW):
 
 
 def build_optimizer(model: nn.Module, cfg: RunConfig, device: torch.device) -> torch.optim.Optimizer:
-    layers = [m for name, m in model.named_modules() if "." in name and isinstance(m, (nn.Linear, nn.Conv1d))]
+    inner = [m for name, m in model.named_modules() if "." in name and not name.startswith("out.")]
+    layers = [m for m in inner if isinstance(m, (nn.Linear, nn.Conv1d))]
     hidden = {m.weight for m in layers if cfg.optimizer == "muon" and min(m.weight.shape[:2]) >= 32}  # and no head
     learning = [p for p in model.parameters() if p.requires_grad]
     groups = [

@@ -6,6 +6,9 @@ import torch
 from helpers import beeps, metrics, train, weights
 
 import infer
+import models
+import optimisers
+import preprocess
 import train_diffusion
 from train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior
 
@@ -97,3 +100,11 @@ def test_a_seed_gives_the_same_text_in_any_batch_and_a_full_canvas_grows(blobs, 
     assert all(together) and together == [model.transcribe(clip) for clip in clips]
     model.network.out[1].bias[2] = 100  # it never ends its text
     assert len(model.transcribe(clips[0])) > 11 + 3 * train_diffusion.SPARE
+
+
+def test_muon_leaves_the_output_layer_to_adamw():
+    options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": True}
+    model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab([""] * 40), options)
+    cfg = train_diffusion.Config(optimizer="muon", lr=1)
+    hidden = set(optimisers.build_optimizer(model, cfg, torch.device("cpu")).param_groups[-1]["params"])
+    assert model.layers[0].qkv.weight in hidden and not {model.out[1].weight, model.head.weight} & hidden
