@@ -688,7 +688,11 @@ def evaluating(network: nn.Module, seed: int = 0) -> Iterator[None]:
 
 def pick_device(name: str = "auto", index: int = 0) -> torch.device:
     found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    name, _, number = str(name).partition(":")
     name = next(kind for kind in found if found[kind]) if name == "auto" else name
+    if name not in found or number and not number.isdecimal():
+        raise InputError(f"the device {name}{':' * bool(number)}{number} is unknown; give cpu, mps, cuda or cuda:N")
+    index = int(number or index)
     if not found[name] or name == "cuda" and index >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
     if name == "cuda":

@@ -252,3 +252,10 @@ def test_int8_stays_close_in_any_batch():
         assert (encoder(*preprocess.pad(batch))[0][0, : len(exact)] - exact).norm() < 0.1 * exact.norm()
     with pytest.raises(preprocess.InputError, match="for a CPU"):
         infer.load("runs/any", "cuda", precision="int8")
+
+
+def test_devices_may_have_a_number(ctc_run):
+    assert infer.load(ctc_run, torch.device("cpu", 0)).transcribe(beeps("ab")) == "ab"
+    for device, message in ("cuda:7", "no such device number 7"), ("gpu", "unknown"), ("cuda:x", "unknown"):
+        with pytest.raises(InputError, match=message):
+            infer.load(ctc_run, device)
