@@ -142,6 +142,7 @@ class _Ctc(Model):
     ) -> None:
         """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus."""
         vocab = self.network.vocab
+        hotwords = hotwords.split(",") if isinstance(hotwords, str) else hotwords
         words = [" ".join(train_caption.split(vocab.normalise(phrase))) for phrase in hotwords]
         if foreign := set("".join(words)) - set(" ".join(vocab.symbols)):
             raise InputError(f"--hotwords: the model cannot write {' '.join(sorted(foreign))}; respell the words")

@@ -259,3 +259,9 @@ def test_devices_may_have_a_number(ctc_run):
     for device, message in ("cuda:7", "no such device number 7"), ("gpu", "unknown"), ("cuda:x", "unknown"):
         with pytest.raises(InputError, match=message):
             infer.load(ctc_run, device)
+
+
+def test_one_string_of_hotwords_is_words_and_not_letters(ctc_run):
+    model = infer.load(ctc_run)
+    model.use_search(hotwords="bad,ab cd")
+    assert list(model.search.hotwords) == ["bad", "ab cd"]
