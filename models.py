@@ -840,7 +840,7 @@ class Run:
             if self.world > 1:
                 dist.all_reduce(orders, dist.ReduceOp.MAX)
             stop, overdue = orders.tolist()
-            if stop or overdue or self._scores:
+            if stop or overdue or self._scores or self.finished():
                 trackers.draw(final=stop or self.finished())
                 self._save()
                 saved_at = time.monotonic()

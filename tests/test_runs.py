@@ -289,3 +289,8 @@ def test_wandb_failure_only_warns(blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("wandb.init", lambda **_: 1 / 0)
     assert metrics(train("train_ctc", blobs, tmp_path, "--steps 2"))[-1]["step"] == 2
     assert "wandb failed" in capsys.readouterr().err
+
+
+def test_a_script_that_never_validates_saves_at_its_end(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr(models.Run, "validation_due", lambda _: False)
+    assert models.load_checkpoint(train("train_ctc", blobs, tmp_path, "--steps 3"))["state"]["step"] == 3
