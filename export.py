@@ -10,7 +10,7 @@ import json
 import logging
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,14 +18,8 @@ import torch.nn.functional as F
 import torchaudio
 from torch import Tensor, nn
 
-if TYPE_CHECKING or not __package__:
-    import huggingface
-    import models
-    import preprocess
-    from console import InputError, command, needs, say
-else:
-    from . import huggingface, models, preprocess
-    from .console import InputError, command, needs, say
+from nanoaudio import huggingface, models, preprocess, storage
+from nanoaudio.console import InputError, command, needs, say
 
 
 class _ConvSpectrogram(nn.Module):
@@ -90,7 +84,7 @@ def _to_onnx(saved: dict[str, Any], out: Path) -> None:
             raise InputError(f"{out}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
     about = {"symbols": vocab.symbols, "blank": 0, "sample_rate": preprocess.SAMPLE_RATE, "hop": model.encoder.hop}
     out.parent.mkdir(parents=True, exist_ok=True)
-    with preprocess.replacing(out) as file, preprocess.replacing(out.with_suffix(".vocab.json")) as beside:
+    with storage.replacing(out) as file, storage.replacing(out.with_suffix(".vocab.json")) as beside:
         file.write(content)
         beside.write(json.dumps(about, ensure_ascii=False).encode())
 

@@ -18,32 +18,30 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING or not __package__:
-    import analysis
-    import audiofiles
-    import beam
-    import int8
-    import models
-    import ngram
-    import plots
-    import preprocess
-    import textfiles
-    import timing
-    import train_caption
-    import train_diffusion
-    from console import InputError, command, progress, say
-    from corpora import TABLES, Clip, Corpus
-else:
-    from . import analysis, audiofiles, beam, int8, models, ngram, plots, preprocess, textfiles, timing  # isort: skip
-    from . import train_caption, train_diffusion  # isort: skip
-    from .console import InputError, command, progress, say
-    from .corpora import TABLES, Clip, Corpus
+from nanoaudio import (
+    analysis,
+    audiofiles,
+    beam,
+    devices,
+    int8,
+    models,
+    ngram,
+    plots,
+    preprocess,
+    storage,
+    textfiles,
+    timing,
+    train_caption,
+    train_diffusion,
+)
+from nanoaudio.console import InputError, command, progress, say
+from nanoaudio.corpora import TABLES, Clip, Corpus
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or 16 kHz mono samples in [-1, 1]
 Result = dict[str, Any]
@@ -72,7 +70,7 @@ class Model:
 
     def __init__(self, network: Any, saved: Result, device: str, batch_seconds: float | None, precision: str) -> None:
         network.load_state_dict(saved.pop("weights"))
-        self.device, self._precision = models.pick_device(device), precision
+        self.device, self._precision = devices.pick_device(device), precision
         self.network = network.to(self.device).eval().requires_grad_(False)
         if precision == "int8":
             int8.quantise(network.encoder)
@@ -122,7 +120,7 @@ class Model:
         sounding = np.array([i for i, piece in enumerate(pieces) if not _is_silent(piece)], int)
         groups = preprocess.group(np.array([len(pieces[i]) for i in sounding]), self._budget)
         for members in progress(groups, "batches", len(groups)) if len(groups) > 30 else groups:
-            with torch.inference_mode(), models.autocast(self.device, self._precision):
+            with torch.inference_mode(), devices.autocast(self.device, self._precision):
                 batch = preprocess.pad([torch.tensor(pieces[i]) for i in sounding[members]], self.device)
                 for i, result in zip(sounding[members], compute(*batch), strict=True):
                     results[i] = result
@@ -272,7 +270,7 @@ class _Captioner(Model):
         samples = _samples(audio)
         if not (described := self._batched([samples], self._describe)[0]):
             raise InputError(f"{audio}: silent, so there is no caption to draw; check the recording")
-        with preprocess.replacing(Path(path)) as file:
+        with storage.replacing(Path(path)) as file:
             plots.attention(file, samples, described[0], described[1].numpy())
 
     def _results(self, recordings: list[np.ndarray]) -> list[Result]:
@@ -502,7 +500,7 @@ def _configure(model: Model, args: argparse.Namespace) -> None:
         if args.tune:
             model.tune(args.tune, preprocess.open_corpus(args))
         if args.save_lm and model.search and model.search.lm:
-            with preprocess.replacing(Path(args.save_lm)) as file:
+            with storage.replacing(Path(args.save_lm)) as file:
                 file.write(model.search.lm.arpa().encode())
     elif isinstance(model, _Diffusion):
         model.use_sampler(**given(**{name: name for name in vars(model.sampler)}))
@@ -542,7 +540,7 @@ def _print_results(model: Model, clips: list[Clip], args: argparse.Namespace) ->
         elif args.format == "text":
             print(f"{clip.audio}\t" * (len(clips) > 1) + result["text"], flush=True)
         elif args.out:
-            with preprocess.replacing(_subtitle_path(clip, args)) as file:
+            with storage.replacing(_subtitle_path(clip, args)) as file:
                 file.write(subtitles(result["words"], result["seconds"], args.format == "vtt").encode())
         else:
             print(subtitles(result["words"], result["seconds"], args.format == "vtt"), end="")
@@ -570,7 +568,7 @@ def main(argv: list[str] | None = None) -> None:
         if len(set(outputs)) < len(clips):
             raise InputError(f"{args.out}: two recordings have the same name; give them in separate runs")
         Path(args.out).mkdir(parents=True, exist_ok=True)
-    models.tune_process()
+    devices.tune_process()
     model = load(args.model, args.device, args.batch_seconds, args.precision)
     _configure(model, args)
     if args.score:

@@ -4,11 +4,9 @@ Shapes: B clips, T frames, D channels, V symbols. Sequences are (B, T, D) and tr
 on the CPU. In a `valid` mask True marks a real frame. Padding never changes a clip's result.
 """
 
-import ctypes
 import json
 import math
 import os
-import platform
 import re
 import signal
 import time
@@ -18,34 +16,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 import torchaudio
+from nanoaudio.preprocess import SAMPLE_RATE, Batch, Vocab, send
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-if TYPE_CHECKING or not __package__:
-    import preprocess
-    from checkpoints import RunFolder, State, load_checkpoint
-    from console import InputError, command, say
-    from optimisers import build_optimizer, build_schedule
-    from preprocess import SAMPLE_RATE, Batch, Vocab, send
-    from ranks import spawn
-    from settings import RunConfig, option, parse
-    from trackers import Trackers
-else:
-    from . import preprocess
-    from .checkpoints import RunFolder, State, load_checkpoint
-    from .console import InputError, command, say
-    from .optimisers import build_optimizer, build_schedule
-    from .preprocess import SAMPLE_RATE, Batch, Vocab, send
-    from .ranks import spawn
-    from .settings import RunConfig, option, parse
-    from .trackers import Trackers
+from nanoaudio import preprocess
+from nanoaudio.checkpoints import RunFolder, State, load_checkpoint
+from nanoaudio.console import InputError, command, say
+from nanoaudio.devices import autocast, pick_device, tune_process
+from nanoaudio.optimisers import build_optimizer, build_schedule
+from nanoaudio.ranks import spawn
+from nanoaudio.settings import RunConfig, option, parse
+from nanoaudio.trackers import Trackers
 
 __all__ = ["CTC", "PRESETS", "RunConfig", "build_encoder", "command", "load_checkpoint", "option"]
 
@@ -684,37 +673,6 @@ def evaluating(network: nn.Module, seed: int = 0) -> Iterator[None]:
 
 
 # ---- Placing and optimising
-
-
-def pick_device(name: str = "auto", index: int = 0) -> torch.device:
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    name, _, number = str(name).partition(":")
-    name = next(kind for kind in found if found[kind]) if name == "auto" else name
-    if name not in found or number and not number.isdecimal():
-        raise InputError(f"the device {name}{':' * bool(number)}{number} is unknown; give cpu, mps, cuda or cuda:N")
-    index = int(number or index)
-    if not found[name] or name == "cuda" and index >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
-    if name == "cuda":
-        torch.cuda.set_device(index)
-        return torch.device(name, index)
-    return torch.device(name)
-
-
-def autocast(device: torch.device, precision: str) -> Any:
-    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=precision in ("fp16", "bf16"))
-
-
-def tune_process() -> None:
-    """Process-wide speed settings, for commands only."""
-    torch.set_flush_denormal(True)
-    if torch.cuda.is_available():
-        torch.set_float32_matmul_precision("high")
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every length
-    if platform.libc_ver()[0] == "glibc":  # keep freed blocks, or every step faults the same pages in again
-        for setting, size in (-3, 1 << 25), (-1, 1 << 30):  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
-            ctypes.CDLL(None).mallopt(setting, size)
 
 
 class _Objective(nn.Module):

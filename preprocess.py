@@ -12,34 +12,24 @@ import json
 import os
 import secrets
 import unicodedata
-import warnings
-import zipfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING or not __package__:
-    import plots
-    from alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
-    from audiofiles import SAMPLE_RATE, decode, read_audio
-    from console import InputError, command, progress, say
-    from corpora import MISSING, Clip, Corpus
-else:
-    from . import plots
-    from .alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
-    from .audiofiles import SAMPLE_RATE, decode, read_audio
-    from .console import InputError, command, progress, say
-    from .corpora import MISSING, Clip, Corpus
+from nanoaudio import plots
+from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
+from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
+from nanoaudio.console import InputError, command, progress, say
+from nanoaudio.corpora import MISSING, Clip, Corpus
+from nanoaudio.storage import load_tensors, locked, replacing, save_tensors
 
 __all__ = ["SAMPLE_RATE", "InputError", "load", "read_audio"]
 __all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise"]
@@ -51,70 +41,6 @@ SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _PIECE_SECONDS = 30  # audio with no text is cut into pieces no longer than this
 _SHARD_SAMPLES = 1 << 25  # 64 MB, 35 minutes
 _FAST_TEXT = 25  # characters a second: the default model's frame rate, and faster than people speak
-
-
-# ---- Files that are never half written and never run code
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path`, sync, then rename: a reader sees the old file or the new one, whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with open(partial, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-        cause = getattr(error, "strerror", None) or "the disk may be full"
-        raise InputError(
-            f"{path}: could not be written ({cause}); what was there is intact: make room, rerun"
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Be the only writer of a folder. The lock dies with its process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=-1 if wait else 0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder}: another job is writing here; wait for it, or choose another --out") from None
-    try:
-        for partial in folder.glob(".*.partial"):
-            partial.unlink()
-        yield
-    finally:
-        lock.release()
-
-
-def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        torch.save({"format": f"nanoaudio {kind}", "version": version, **content}, file)
-
-
-def load_tensors(path: Path, kind: str, version: int, fix: str, verify: bool = True) -> dict[str, Any]:
-    """Map what save_tensors wrote. `verify` reads it all once to compare checksums, which torch does not."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file; {fix}")
-    try:
-        with zipfile.ZipFile(path) as archive, warnings.catch_warnings(action="ignore"):
-            if verify and archive.testzip():
-                raise ValueError("wrong checksum")
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except PermissionError:
-        raise
-    except Exception as error:  # a damaged archive can fail in any way
-        raise InputError(f"{path}: damaged, or not a nanoaudio {kind}; {fix}") from error
-    if not isinstance(content, dict) or content.get("format") != f"nanoaudio {kind}" or "version" not in content:
-        raise InputError(f"{path}: not a nanoaudio {kind}; {fix}")
-    if content["version"] not in range(1, version + 1):
-        raise InputError(f"{path}: format {content['version']} is newer than this code's {version}; upgrade nanoaudio")
-    return content
 
 
 # ---- Sources to a blob

@@ -7,21 +7,15 @@ python train_ctc.py --data data/transcribed --init runs/encoder             # th
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from nanoaudio.models import option
+from nanoaudio.preprocess import send
 from torch import Tensor, nn
 
-if TYPE_CHECKING or not __package__:
-    import models
-    import preprocess
-    from models import option
-    from preprocess import send
-else:
-    from . import models, preprocess
-    from .models import option
-    from .preprocess import send
+from nanoaudio import models, preprocess
 
 Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accuracy, chance, usage (groups, codes), ...
 

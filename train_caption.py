@@ -10,23 +10,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from nanoaudio.models import option
+from nanoaudio.preprocess import send
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-if TYPE_CHECKING or not __package__:
-    import caption_scores
-    import models
-    import preprocess
-    from models import option
-    from preprocess import send
-else:
-    from . import caption_scores, models, preprocess
-    from .models import option
-    from .preprocess import send
+from nanoaudio import caption_scores, models, preprocess
 
 PAD, UNKNOWN, START, END = range(4)
 SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]

@@ -8,20 +8,15 @@ WAN=1 python train_ctc.py --config configs/an4.yaml --data data/an4  # also logs
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from nanoaudio.models import CTC, option
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
-if TYPE_CHECKING or not __package__:
-    import models
-    import preprocess
-    from models import CTC, option
-else:
-    from . import models, preprocess
-    from .models import CTC, option
+from nanoaudio import models, preprocess
 
 Lower = Callable[[preprocess.Batch], models.Frames]  # a batch through encoder.lower, perhaps from a cache
 

@@ -12,22 +12,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from nanoaudio.models import option
+from nanoaudio.preprocess import send
 from torch import Tensor, nn
 
-if TYPE_CHECKING or not __package__:
-    import models
-    import preprocess
-    from models import option
-    from preprocess import send
-else:
-    from . import models, preprocess
-    from .models import option
-    from .preprocess import send
+from nanoaudio import models, preprocess
 
 LEVELS = 200  # of uniform noise
 SPARE = 6  # slots beyond the expected length of the text

@@ -15,11 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-import analysis
-import infer
-import preprocess
-import timing
-from corpora import Corpus
+from nanoaudio import analysis, infer, preprocess, timing
+from nanoaudio.corpora import Corpus
 
 PEER = """
 import json, sys, timeit, numpy, pyctcdecode

@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-import infer
+from nanoaudio import infer
 
 
 def main(model: str, facts: str) -> None:

@@ -15,10 +15,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-import infer
-import preprocess
 from bench.measure import python
-from corpora import Corpus
+from nanoaudio import infer, preprocess
+from nanoaudio.corpora import Corpus
 
 
 def main() -> None:

@@ -12,10 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
 
-import infer
-import models
-import preprocess
 from bench.measure import python
+from nanoaudio import infer, models, preprocess
 
 FOLDER = Path("runs/study")
 ARMS = {  # where each starts, and the learning rates that it tries

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-import infer
+from nanoaudio import infer
 
 STRIDED: list[dict[str, Any]] = [{"steps": steps} for steps in (1, 2, 4, 8, 16)]
 PAPER: list[dict[str, Any]] = [

@@ -14,7 +14,7 @@ from pathlib import Path
 import soundfile
 
 from bench.measure import python
-from corpora import Corpus
+from nanoaudio.corpora import Corpus
 
 
 def repeat(source: str, hours: float, folder: Path) -> Path:

@@ -31,14 +31,14 @@ def _our_training(main: Callable[[list[str]], None], job: Job, flags: str, *more
 
 
 def our_ctc(job: Job) -> Result:
-    from train_ctc import main
+    from nanoaudio.train_ctc import main
 
     flags = f"--model conformer-small --dropout 0 --steps {job.steps + 1} --batch-seconds {job.batch_seconds}"
     return _our_training(main, job, flags)
 
 
 def our_pretrain(job: Job) -> Result:
-    from pretrain_ssl import main
+    from nanoaudio.pretrain_ssl import main
 
     flags = f"--model {job.model} --steps {job.steps + 1} --batch-seconds {job.clips * 6.601} --crop-seconds 6 "
     flags += "--optimizer adamw --dropout 0.1 --layer-drop 0 --codes 320 --mask-prob 0.65 --mask-length 10"
@@ -46,7 +46,7 @@ def our_pretrain(job: Job) -> Result:
 
 
 def our_finetune(job: Job) -> Result:
-    from train_ctc import main
+    from nanoaudio.train_ctc import main
 
     flags = f"--freeze-layers 0 --optimizer adamw --epochs {job.epochs} --batch-seconds {job.batch_seconds}"
     return _our_training(main, job, flags, "--init", job.weights)
@@ -59,10 +59,9 @@ def _timed(job: Job, work: Callable[[], Any]) -> Result:
 
 
 def our_transcribe(job: Job, precision: str = "fp32") -> Result:
-    import infer
-    import models
+    from nanoaudio import devices, infer
 
-    models.tune_process()
+    devices.tune_process()
     model = infer.load(job.weights, precision=precision)
     if job.device == "cuda":
         model.transcribe(job.files[0])  # loads the kernels
@@ -73,8 +72,7 @@ def our_preprocess(job: Job) -> Result:
     import av  # noqa: F401
     import matplotlib.backends.backend_agg  # noqa: F401
     import matplotlib.figure  # noqa: F401
-
-    from preprocess import main
+    from nanoaudio.preprocess import main
 
     return _timed(job, lambda: main([job.table, "--out", job.out]))
 
@@ -86,7 +84,7 @@ def _batches(job: Job, ours: bool) -> Iterator[tuple[list[Any], list[str]]]:
     """Waveforms and texts: shuffled, or grouped by length as we do it."""
     import numpy as np
 
-    import preprocess
+    from nanoaudio import preprocess
 
     data, rng = preprocess.load(job.data), np.random.default_rng(0)
     ids = data.split("train")
@@ -147,10 +145,9 @@ _LIKE_OURS = {"layerdrop": 0.0, "attention_dropout": 0.0, "activation_dropout": 
 
 def transformers_pretrain(job: Job) -> Result:
     import torch
+    from nanoaudio.models import PRESETS
     from transformers import Wav2Vec2Config, Wav2Vec2ForPreTraining
     from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices, _sample_negative_indices
-
-    from models import PRESETS
 
     preset = PRESETS[job.model]
     config = Wav2Vec2Config(

@@ -22,15 +22,14 @@ from typing import Any
 import numpy as np
 import soundfile
 import torch
+from nanoaudio.preprocess import SAMPLE_RATE
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-import models
-import preprocess
 from bench.measure import python
 from bench.scale import repeat
-from corpora import Clip, Corpus
-from preprocess import SAMPLE_RATE
+from nanoaudio import devices, models, preprocess
+from nanoaudio.corpora import Clip, Corpus
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH, LENGTH = (8, 10) if DEVICE == "cuda" else (1, 1)  # factors on the size and the number of batches
@@ -152,7 +151,7 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.only.split(",")) - set(works):
         parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(works)}")
-    models.tune_process()
+    devices.tune_process()
     peak = matmul_rate(torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     print(f"{DEVICE}, {torch.get_num_threads()} threads; matrix products run at {peak / 1e9:.0f} GFLOP/s")
     print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | Share of that rate | Words |")

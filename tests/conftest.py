@@ -10,7 +10,7 @@ import soundfile  # noqa: E402
 from helpers import WORDS, beeps, train  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-import preprocess  # noqa: E402
+from nanoaudio import preprocess  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

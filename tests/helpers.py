@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import torch
 
-import models
+from nanoaudio import models, preprocess
 
 ROOT = Path(__file__).parent.parent
 WORDS = ["ab", "cd", "bad", "dac"]
@@ -50,3 +51,20 @@ def weights(out, name="last.pt"):
 def assert_same_run(a, b):
     torch.testing.assert_close(weights(a), weights(b), rtol=0, atol=0)
     assert metrics(a) == metrics(b)
+
+
+def lay_out(folder, files):
+    """Write files; None stands for audio."""
+    for i, (name, content) in enumerate(files.items()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            soundfile.write(folder / name, beeps("ab cd bad dac", i), 16_000, format="WAV")
+        else:
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def prepare(*arguments, out):
+    preprocess.main([*map(str, arguments), "--out", str(out)])
+    rows = [json.loads(line) for line in (out / "manifest.jsonl").read_bytes().splitlines()]
+    return rows, json.loads((out / "report.json").read_text())

@@ -5,14 +5,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import beeps, metrics, train, weights
+from nanoaudio.train_caption import END, START
 
-import caption_scores
-import infer
-import models
-import preprocess
-import train_caption
-from corpora import Corpus
-from train_caption import END, START
+from nanoaudio import caption_scores, infer, models, preprocess, train_caption
+from nanoaudio.corpora import Corpus
 
 DECODERS = ["transformer", "attention", "early", "late"]
 

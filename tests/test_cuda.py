@@ -4,9 +4,7 @@ import pytest
 import torch
 from helpers import SCRIPTS, beeps, metrics, train
 
-import infer
-import models
-import preprocess
+from nanoaudio import infer, models, preprocess
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import beeps, metrics, train, weights
+from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior
 
-import infer
-import models
-import optimisers
-import preprocess
-import train_diffusion
-from train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior
+from nanoaudio import infer, models, optimisers, preprocess, train_diffusion
 
 K = 3
 

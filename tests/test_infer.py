@@ -16,17 +16,11 @@ from helpers import WORDS, beeps, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import analysis
-import export
-import infer
-import int8
-import models
-import preprocess
-import timing
-from beam import BeamSearch, Emissions
-from console import InputError
-from corpora import Corpus
-from ngram import END, START, UNKNOWN, NGram
+from nanoaudio import analysis, export, infer, int8, models, preprocess, timing
+from nanoaudio.beam import BeamSearch, Emissions
+from nanoaudio.console import InputError
+from nanoaudio.corpora import Corpus
+from nanoaudio.ngram import END, START, UNKNOWN, NGram
 
 SYMBOLS = ["", " ", "a", "b"]
 LM = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])

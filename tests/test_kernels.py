@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-import models
-import train_diffusion
+from nanoaudio import models, train_diffusion
 
 
 def convolutions_of_every_preset():

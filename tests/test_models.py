@@ -3,11 +3,8 @@ import pytest
 import torch
 from helpers import metrics, train, weights
 
-import models
-import optimisers
-import preprocess
-import train_ctc
-from settings import parse
+from nanoaudio import models, optimisers, preprocess, train_ctc
+from nanoaudio.settings import parse
 
 
 @pytest.mark.parametrize("preset", models.PRESETS)

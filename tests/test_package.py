@@ -11,6 +11,7 @@ from helpers import ROOT, metrics
 def test_installed_wheel_runs_the_demo(tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     shutil.copytree(ROOT / "data/embedded", source / "data/embedded")
+    shutil.copytree(ROOT / "nanoaudio", source / "nanoaudio")
     for file in [
         *ROOT.glob("*.py"),
         *(ROOT / name for name in ("pyproject.toml", "requirements.txt", "README.md", "LICENSE")),

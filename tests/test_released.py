@@ -12,9 +12,7 @@ import torch
 from helpers import ROOT
 from released import write
 
-import models
-import preprocess
-import train_diffusion
+from nanoaudio import models, preprocess, train_diffusion
 
 RELEASED = ROOT / "tests/released"
 EXPECTED = json.loads((RELEASED / "v1/expected.json").read_text())["runs"]

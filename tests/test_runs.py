@@ -15,9 +15,7 @@ import pytest
 import torch
 from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, train, weights
 
-import models
-import preprocess
-import train_ctc
+from nanoaudio import models, preprocess, train_ctc
 
 SHORT = "--steps 12 --val-every 4 --log-every 3 --batch-seconds 2.5"
 STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"

@@ -11,12 +11,8 @@ from helpers import beeps, metrics, train
 from hypothesis import given
 from hypothesis import strategies as st
 
-import export
-import infer
-import models
-import preprocess
-import pretrain_ssl
-from console import InputError
+from nanoaudio import export, infer, models, preprocess, pretrain_ssl
+from nanoaudio.console import InputError
 
 TINY = dict(
     hidden_size=32,

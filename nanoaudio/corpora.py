@@ -8,16 +8,11 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING or not __package__:
-    import textfiles
-    from audiofiles import SUFFIXES
-    from console import InputError, say
-else:
-    from . import textfiles
-    from .audiofiles import SUFFIXES
-    from .console import InputError, say
+from nanoaudio import textfiles
+from nanoaudio.audiofiles import SUFFIXES
+from nanoaudio.console import InputError, say
 
 
 def _with_units(names: str) -> list[str]:

@@ -6,14 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, get_args
+from typing import Any, ClassVar, get_args
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError, suggest
-    from textfiles import read_settings
-else:
-    from .console import InputError, suggest
-    from .textfiles import read_settings
+from nanoaudio.console import InputError, suggest
+from nanoaudio.textfiles import read_settings
 
 _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 

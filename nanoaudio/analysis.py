@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jiwer
 import numpy as np
 
-if TYPE_CHECKING or not __package__:
-    from alphabet import error_rates
-else:
-    from .alphabet import error_rates
+from nanoaudio.alphabet import error_rates
 
 
 def _pairs(reference: list[str], hypothesis: list[str], chunks: Sequence[Any]) -> list[tuple[str, str]]:

@@ -3,17 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
-if TYPE_CHECKING or not __package__:
-    from settings import RunConfig
-else:
-    from .settings import RunConfig
+from nanoaudio.settings import RunConfig
 
 
 def orthogonalise(x: Tensor) -> Tensor:

@@ -3,17 +3,13 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING or not __package__:
-    from alphabet import normalise
-    from console import InputError
-else:
-    from .alphabet import normalise
-    from .console import InputError
+from nanoaudio.alphabet import normalise
+from nanoaudio.console import InputError
 
 _FAMILIES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
 _CONFIG = {  # our name: their name, and their default

@@ -4,16 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING or not __package__:
-    from alphabet import UNSPACED
-    from ngram import END, START, UNKNOWN, Gram, NGram
-else:
-    from .alphabet import UNSPACED
-    from .ngram import END, START, UNKNOWN, Gram, NGram
+from nanoaudio.alphabet import UNSPACED
+from nanoaudio.ngram import END, START, UNKNOWN, Gram, NGram
 
 
 def _spelling(word: str) -> float:

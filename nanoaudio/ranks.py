@@ -10,15 +10,12 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.multiprocessing as mp
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError
-else:
-    from .console import InputError
+from nanoaudio.console import InputError
 
 
 def _spawned(rank: int, work: Callable[..., None], world: int, folder: str, threads: int) -> None:

@@ -14,15 +14,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-if TYPE_CHECKING or not __package__:
-    import huggingface
-    import preprocess
-    from console import InputError, say
-else:
-    from . import huggingface, preprocess
-    from .console import InputError, say
+from nanoaudio import huggingface, storage
+from nanoaudio.alphabet import Vocab
+from nanoaudio.console import InputError, say
+
 if TYPE_CHECKING:
-    from models import Run
+    from nanoaudio.models import Run
 
 CHECKPOINT_VERSION = 1
 
@@ -37,7 +34,7 @@ def load_checkpoint(name: str | Path) -> dict[str, Any]:
             say(f"{path} has no best.pt; using last.pt")
         path /= "last.pt" if (path / "last.pt").exists() and not (path / "best.pt").exists() else "best.pt"
     fix = "give a run folder, a whole checkpoint from one, or a Hugging Face name"
-    return preprocess.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix)
+    return storage.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix)
 
 
 @dataclass
@@ -83,7 +80,7 @@ class RunFolder:
         files: dict[str, Any] = {"best.pt": {}} if best else {}
         files |= {f"step-{run.state.step:08}.pt": training} if cfg.keep else {}
         for name, extra in (files | {"last.pt": training}).items():  # last.pt last: a resume redoes what it lacks
-            preprocess.save_tensors(out / name, "checkpoint", CHECKPOINT_VERSION, model | extra)
+            storage.save_tensors(out / name, "checkpoint", CHECKPOINT_VERSION, model | extra)
         for old in sorted(out.glob("step-????????.pt"), key=os.path.getmtime)[: -cfg.keep or 0]:
             old.unlink()
 
@@ -100,11 +97,11 @@ class RunFolder:
             run.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
         cfg.out, writes = os.path.expanduser(cfg.out), run.rank == 0
         if writes:
-            cleanup.enter_context(preprocess.locked(Path(cfg.out)))
+            cleanup.enter_context(storage.locked(Path(cfg.out)))
         run.gather([])
         if run.rank and os.environ.get("LOCAL_RANK") == "0":
             with suppress(InputError):
-                cleanup.enter_context(preprocess.locked(Path(cfg.out)))
+                cleanup.enter_context(storage.locked(Path(cfg.out)))
                 writes = True
         self._writers = run.gather([run.rank] * writes)
         if len(set(run.gather([run.data.fingerprint]))) > 1:
@@ -115,7 +112,7 @@ class RunFolder:
         if run.rank in self._writers:
             fix = "use --resume with an earlier checkpoint, --init with best.pt, or another --out"
             with suppress(InputError) if cfg.resume else nullcontext():  # --resume is the way out of a damaged one
-                saved = preprocess.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix) if path.exists() else None
+                saved = storage.load_tensors(path, "checkpoint", CHECKPOINT_VERSION, fix) if path.exists() else None
             if saved and "state" in saved:
                 self._check(saved, path)
             if cfg.resume and (not saved or saved.get("settings", {}).get("resume") != cfg.resume):
@@ -162,6 +159,8 @@ class RunFolder:
                 f"{run.cfg.data} now holds ({run.data.fingerprint}); choose another --out, and --init from this one"
             )
         frozen = {key: value for key, value in self._settings().items() if key in run.cfg.FIXED}
+        if "vocab" in saved["spec"]:  # fields added since have their defaults
+            saved["spec"]["vocab"] = asdict(Vocab(**saved["spec"]["vocab"]))
         changes = _differences(saved["spec"], run.model.spec)
         if changes := changes or _differences(saved["settings"], saved["settings"] | frozen):
             raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")

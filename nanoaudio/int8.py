@@ -5,17 +5,12 @@ depend on its batch.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError
-    from models import StridedConv
-else:
-    from .console import InputError
-    from .models import StridedConv
+from nanoaudio.console import InputError
+from nanoaudio.models import StridedConv
 
 
 class _Product:

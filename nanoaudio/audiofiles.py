@@ -4,16 +4,13 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError
-else:
-    from .console import InputError
+from nanoaudio.console import InputError
 
 SAMPLE_RATE = 16_000
 MAX_HOURS, MAX_CHANNELS, MIN_RATE, MAX_RATE = 24, 64, 1_000, 768_000

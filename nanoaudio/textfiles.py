@@ -7,14 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError, say
-else:
-    from .console import InputError, say
+from nanoaudio.console import InputError, say
 
 MAX_LINE = 1_000_000  # characters
 DELIMITERS = "\t,;|"

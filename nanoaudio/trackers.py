@@ -8,19 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import yaml
 
-if TYPE_CHECKING or not __package__:
-    import plots
-    from console import needs, say
-    from preprocess import replacing
-else:
-    from . import plots
-    from .console import needs, say
-    from .preprocess import replacing
+from nanoaudio import plots
+from nanoaudio.console import needs, say
+from nanoaudio.storage import replacing
 
 
 def peak_memory_mb() -> float:

@@ -6,14 +6,11 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import regex
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError
-else:
-    from .console import InputError
+from nanoaudio.console import InputError
 
 _ONE_FORM = str.maketrans(dict.fromkeys("’‘‛´`′＇", "'") | dict.fromkeys("“”„", '"') | {"\u200b": " "})
 _INVISIBLE = regex.compile(r"(?![\s\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Variation_Selector}\u0640]")

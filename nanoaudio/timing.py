@@ -4,17 +4,13 @@ import html
 import textwrap
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
-if TYPE_CHECKING or not __package__:
-    from alphabet import UNSPACED, Vocab
-    from beam import Emissions
-else:
-    from .alphabet import UNSPACED, Vocab
-    from .beam import Emissions
+from nanoaudio.alphabet import UNSPACED, Vocab
+from nanoaudio.beam import Emissions
 
 _BAND = 2048  # states kept at each frame: about 500 characters either side of the best
 _UNWRITTEN, _UNSPOKEN = 2.5, 15.0  # costs of a frame of speech between sentences, and of skipping a sentence

@@ -7,12 +7,9 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-if TYPE_CHECKING or not __package__:
-    from console import InputError
-else:
-    from .console import InputError
+from nanoaudio.console import InputError
 
 Gram = tuple[str, ...]
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"

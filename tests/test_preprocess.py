@@ -1,0 +1,111 @@
+"""Blobs and batches."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from helpers import lay_out, prepare
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nanoaudio import audiofiles, preprocess
+from nanoaudio.audiofiles import read_audio
+from nanoaudio.console import InputError
+
+
+def test_blob_holds_the_audio_and_splits_by_speaker(blobs, corpus):
+    blob, rows = preprocess.load(blobs / "speech"), list(map(json.loads, (blobs / "speech/manifest.jsonl").open()))
+    assert all(np.array_equal(blob.audio(i), read_audio(corpus / f"{i}.wav")) for i in range(40))
+    train, val = ({row["speaker"] for row in rows if row["split"] == split} for split in ("train", "val"))
+    assert val and not train & val and (blobs / "speech/overview.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, monkeypatch):
+    rows = "".join(f"\n{i % 3}.wav,{i % 2},{i % 2 + 0.4},caption {i}" for i in range(12))
+    lay_out(tmp_path, {"t.csv": "audio,start,end,caption" + rows} | dict.fromkeys(["0.wav", "1.wav", "2.wav"]))
+    reads = []
+    monkeypatch.setattr(preprocess, "decode", lambda path, **_: reads.append(path) or read_audio(path))
+    monkeypatch.setattr(preprocess, "_SHARD_SAMPLES", 10_000)
+    rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
+    assert len(reads) == 3 and [len(row["captions"]) for row in rows] == [2] * 6
+    assert sorted(split for _, split in {(row["audio"], row["split"]) for row in rows}) == ["train", "train", "val"]
+    assert np.array_equal(preprocess.load(tmp_path / "out").audio(5), read_audio(tmp_path / "2.wav")[16_000:22_400])
+
+
+def test_copies_stay_on_one_side_and_leave_most_for_training(corpus, tmp_path):
+    for i in range(100):
+        shutil.copy(corpus / f"{i % 10}.wav", tmp_path / f"{i}.wav")
+    splits = [row["split"] for row in prepare(tmp_path, out=tmp_path / "out")[0]]
+    assert splits.count("val") in (10, 20) and "both splits" not in (tmp_path / "out/report.json").read_text()
+
+
+def test_warnings(tmp_path):
+    lay_out(
+        tmp_path, {"a.wav": None, "t.csv": f"audio,text,split\na,room 7,train\na,room 7,train\na,ø{'x' * 9000},val"}
+    )
+    warnings = " ".join(prepare(tmp_path / "t.csv", out=tmp_path / "out")[1]["warnings"])
+    assert all(word in warnings for word in ("digits", "duplicates", "both splits", "too long", "ø"))
+
+
+def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
+    out = shutil.copytree(blobs / "speech", tmp_path / "out")
+    before, reader = {file.name: file.read_bytes() for file in out.glob("[!.]*")}, preprocess.load(out)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
+        patch.setattr(preprocess.plots, "overview", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        prepare(corpus / "1.wav", out=out)
+    assert before == {file.name: file.read_bytes() for file in out.glob("[!.]*")}
+    with pytest.raises(SystemExit, match="would be overwritten"):
+        prepare(out / "manifest.jsonl", out=out)
+    prepare(corpus / "1.wav", out=out)
+    assert len(preprocess.load(out)) == 1 and np.array_equal(reader.audio(39), read_audio(corpus / "39.wav"))
+    (shard,) = out.glob("audio-*")
+    shard.write_bytes(shard.read_bytes()[:-200])
+    with pytest.raises(InputError, match="damaged"):
+        preprocess.load(out)
+    torch.save({"format": "nanoaudio blob", "version": 2}, out / "index.pt")
+    with pytest.raises(InputError, match="newer"):
+        preprocess.load(out)
+
+
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 2000), st.integers(0, 9))
+def test_an_epoch_has_each_clip_once_within_budget(lengths, budget, seed):
+    lengths, ids = np.array(lengths), range(len(lengths))
+    plan = preprocess.Plan(ids, lengths, budget, seed)
+    first, second = ([plan[epoch * len(plan) + step] for step in range(len(plan))] for epoch in (0, 1))
+    assert sorted(sum(first, [])) == sorted(sum(second, [])) == list(ids)
+    assert all(len(batch) == 1 or len(batch) * lengths[batch].max() <= budget for batch in first + second)
+    assert preprocess.Plan(ids, lengths, budget, seed)[2 * len(plan) - 1] == second[-1]
+    costs = [len(batch) * lengths[batch].max() ** 1.2 for batch in first]
+    assert costs[0] == max(costs)
+
+
+@given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from(["whole", "cut", "flipped", "tagged"]))
+def test_the_quick_flac_reader_agrees_with_the_careful_one(tmp_path_factory, n_samples, where, damage):
+    path = tmp_path_factory.mktemp("flac") / "a.flac"
+    soundfile.write(path, np.random.default_rng(0).integers(-999, 999, n_samples, dtype=np.int16), 16_000)
+    data = bytearray(path.read_bytes())
+    at = int(where * (len(data) - 1))
+    data[at] ^= 16 * (damage == "flipped")
+    path.write_bytes(data[:at] if damage == "cut" else data + b"TAG".ljust(128) * (damage == "tagged"))
+    outcomes = []
+    for quick in True, False:
+        try:
+            audio = audiofiles.decode(path, allow_int16=quick)
+            outcomes.append((audio / 32768 if audio.dtype == np.int16 else audio).tolist())
+        except preprocess.InputError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
+    assert damage != "whole" or len(audiofiles._short_flac(path, n_samples)) == n_samples
+
+
+def test_16_bit_files_are_stored_unchanged(tmp_path):
+    samples = np.random.default_rng(0).integers(-32768, 32768, 600_000, dtype=np.int16)
+    for name, audio in {"loud": samples, "silent": np.full(8_000, 900, np.int16), "other": samples[:8_000]}.items():
+        soundfile.write(tmp_path / f"{name}.flac", audio, 16_000)
+    (tmp_path / "t.csv").write_text("audio,text\nloud.flac,a\nsilent.flac,b\nother.flac,c")
+    preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "out")])
+    blob = preprocess.load(tmp_path / "out")
+    assert len(blob) == 2 and np.array_equal(blob.audio(0), read_audio(tmp_path / "loud.flac"))
