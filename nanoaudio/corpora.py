@@ -1,11 +1,12 @@
 """Recognise a table, a folder or a known corpus, and list its clips. No audio is decoded here."""
 
+import argparse
 import html
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ COLUMNS = {  # the usual names of each column, in order of preference
     "end": _with_units("end end_time stop stop_time finish tmax"),
     "duration": _with_units("duration"),
     "split": "split subset set partition".split(),
+    "model_labelled": ["model_labelled"],
 }
 _CAPTION = re.compile(r"captions?_?\d*")
 _SPLITS = {
@@ -51,6 +53,9 @@ class Clip:
     speaker: str = ""
     split: str = ""
     maybe_cut: bool = False  # start and end count in a video, of which the file may hold just that part
+    channel: int | None = None  # the one to decode, counted from 0; None mixes them all
+    model_labelled: bool = False  # its text is a model's guess, so it must not be validated on
+    embedded: Callable[[], bytes] | None = None  # fetches audio held inside a table; `audio` is then only a unique name
 
 
 def _fold(name: str) -> str:
@@ -280,7 +285,9 @@ class Corpus:
         if end is not None and end <= (start or 0):
             raise InputError(f"it ends at {end:g} s, not after its start; mend the times")
         speaker = str(row[column["speaker"]]) if column["speaker"] else ""
-        return Clip(source, os.path.abspath(audio), list(map(_text, cells)), start or 0, end, speaker, split, video)
+        clip = Clip(source, os.path.abspath(audio), list(map(_text, cells)), start or 0, end, speaker, split, video)
+        clip.model_labelled = str(row.get("model_labelled")).lower() in ("true", "1", "yes")
+        return clip
 
     # ---- Folders
 
@@ -428,3 +435,17 @@ class Corpus:
             for source, name in self._lines(fileids):
                 text, speaker, split = texts.get(Path(name).name, ""), Path(name).parent.name, _split_of(fileids.stem)
                 self._list(source, name, [folder / "wav"], texts=[text], speaker=speaker, split=split)
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that say how to read a source, for every command that takes one."""
+    group = parser.add_argument_group("reading sources")
+    for role in ("audio", "text", "speaker"):
+        group.add_argument(f"--{role}-column", metavar="NAME", help=f"the {role} column, if its name is unusual")
+    group.add_argument("--encoding", help="of text files that are not Unicode, such as cp1251")
+
+
+def open_corpus(args: argparse.Namespace) -> Corpus:
+    """An empty corpus that reads its sources as the flags say."""
+    columns = {role: getattr(args, f"{role}_column") for role in ("audio", "text", "speaker")}
+    return Corpus(columns, args.encoding)
