@@ -1,27 +1,87 @@
 """How every command speaks to its user: messages on standard error, and mistakes without a traceback."""
 
+import errno
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from functools import wraps
-from typing import Any
+from typing import Any, NoReturn
 
 from tqdm import tqdm
+
+_STATUS_INTERRUPTED = 130  # as a shell reports SIGINT
+_STATUS_BROKEN_PIPE = 141  # and SIGPIPE
+_TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
+MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
 
 
 class InputError(Exception):
     """A mistake the user can mend. The message names the file, the cause and the fix."""
 
 
+class OutOfMemory(InputError):
+    """The input may be sound, and there is no room for it."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Python, the system and torch each have their own way to say it."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, RuntimeError):
+        return any(words in str(error) for words in _TORCH_OUT_OF_MEMORY)
+    return isinstance(error, (MemoryError, OutOfMemory))
+
+
+class _Messages:
+    """Standard error, for as long as it lasts. Work goes on when the terminal, or a `tee`, has gone."""
+
+    def __eq__(self, other: object) -> bool:
+        """tqdm clears the bars of a stream that equals the one it writes to."""
+        return other is self or other is sys.stderr
+
+    @property
+    def encoding(self) -> str | None:
+        return getattr(sys.stderr, "encoding", None)
+
+    def fileno(self) -> int:
+        return sys.stderr.fileno()
+
+    @property
+    def closed(self) -> bool:
+        return sys.stderr is None or sys.stderr.closed
+
+    def write(self, text: str) -> None:
+        if self.closed:
+            return
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:  # send the rest nowhere, so that libraries and the last flush do not fail either
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+
+    def flush(self) -> None:
+        """Each write is flushed."""
+
+
+_messages: Any = _Messages()
+
+
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    """Print a line on standard error, above any progress bar."""
+    tqdm.write(message, file=_messages)
 
 
 def progress(items: Iterable[Any], what: str, total: int) -> Iterable[Any]:
     """A progress bar that does not flood a log file."""
-    return tqdm(items, what, total, leave=False, mininterval=0.1 if sys.stderr.isatty() else 30)
+    if _messages.closed:
+        return items
+    on_screen = sys.stderr.isatty()
+    seconds_between = 0.1 if on_screen else 30
+    return tqdm(items, what, total, leave=False, file=_messages, mininterval=seconds_between, dynamic_ncols=on_screen)
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -38,6 +98,10 @@ def needs(package: str, purpose: str) -> Iterator[None]:
         raise InputError(f"{purpose} needs an optional package: pip install {package}") from error
 
 
+def _fail(message: object) -> NoReturn:
+    sys.exit(f"error: {message}")
+
+
 def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
     """Make `main(argv)` an entry point that ends a user's mistake with one message and status 1."""
 
@@ -48,13 +112,17 @@ def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
         try:
             main(argv)
         except InputError as error:
-            sys.exit(f"error: {error}")
+            _fail(error)
         except BrokenPipeError:  # piped into `head`
-            sys.exit(141)
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            sys.exit(f"error: {where}{error.strerror or error}; check the path, its permissions and the free space")
+            sys.exit(_STATUS_BROKEN_PIPE)
         except KeyboardInterrupt:
-            sys.exit(130)
+            sys.exit(_STATUS_INTERRUPTED)
+        except Exception as error:
+            if is_out_of_memory(error):
+                _fail(f"out of memory; {MEMORY_FIX}")
+            if isinstance(error, OSError):
+                where = f"{error.filename}: " if error.filename else ""
+                _fail(f"{where}{error.strerror or error}; check the path, its permissions and the free space")
+            raise
 
     return guarded

@@ -1,41 +1,118 @@
-"""Files that are never half written and never run code."""
+"""Files that are never half written, never run code, and never replace the user's own."""
 
+import hashlib
 import os
+import secrets
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
 import torch
 
-from nanoaudio.console import InputError
+from nanoaudio.console import MEMORY_FIX, InputError, OutOfMemory, is_out_of_memory
+
+LEDGER = ".nanoaudio-outputs"  # in each folder that we write to: a signature a line, only ever appended
+_PARTIAL = ".nanoaudio.partial"
+_SIGNED_BLOCK_BYTES = 1 << 20
+_SIGNED_BLOCKS = 32  # a larger file is known by its size and this many blocks, from its first to its last
+
+
+# ---- Whose file is it?
+
+
+def _signature(name: str, content: Path) -> str:
+    """A hash of a file's name and content. Dates are left out, so that a copied folder is still ours."""
+    size = content.stat().st_size
+    digest = hashlib.sha1(os.fsencode(f"{name}/{size}/"))
+    last_block = max(0, size - _SIGNED_BLOCK_BYTES)
+    stride = max(_SIGNED_BLOCK_BYTES, size // _SIGNED_BLOCKS)
+    with open(content, "rb") as file:
+        for offset in [*range(0, last_block, stride), last_block]:
+            file.seek(offset)
+            digest.update(file.read(_SIGNED_BLOCK_BYTES))
+    return digest.hexdigest()
+
+
+def _read_ledger(folder: Path) -> str:
+    ledger = folder / LEDGER
+    return ledger.read_text("ascii", "ignore") if ledger.is_file() else ""
+
+
+def _note(path: Path, content: Path) -> None:
+    with open(path.parent / LEDGER, "a", encoding="ascii") as ledger:
+        ledger.write(_signature(path.name, content) + "\n")
+        ledger.flush()
+        os.fsync(ledger.fileno())
+
+
+def foreign_files(paths: Iterable[Path]) -> list[Path]:
+    """Those of `paths` that exist, and that nanoaudio did not write or that have changed since."""
+    ledger_of = cache(_read_ledger)
+
+    def is_ours(path: Path) -> bool:
+        return path.is_file() and _signature(path.name, path) in ledger_of(path.parent)
+
+    return [path for path in paths if os.path.lexists(path) and not is_ours(path)]
+
+
+def guard_outputs(paths: Iterable[Path], overwrite: bool = False) -> None:
+    """The one rule for every output: replace only what we wrote and nobody has changed, unless told to."""
+    foreign = [] if overwrite else foreign_files(paths)
+    if foreign:
+        others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
+        raise InputError(
+            f"{foreign[0]}{others} would be overwritten, and it is not nanoaudio's or has been edited; "
+            "choose another --out, move it away, or give --overwrite"
+        )
+
+
+def record_outputs(paths: Iterable[Path]) -> None:
+    """Note that these files, as they are now, are ours to replace. Those that do not exist are passed over."""
+    for path in paths:
+        if path.is_file():
+            _note(path, path)
+
+
+# ---- Writing
+
+
+def write_error(path: Path, error: Exception) -> InputError:
+    if is_out_of_memory(error):
+        return OutOfMemory(f"{path}: not enough memory to write it; what was there is intact: {MEMORY_FIX}")
+    cause = getattr(error, "strerror", None) or "the disk may be full"
+    return InputError(f"{path}: could not be written ({cause}); what was there is intact: make room, rerun")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path`, sync, then rename: a reader sees the old file or the new one, whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def replacing(path: Path, record: bool = False) -> Iterator[IO[bytes]]:
+    """Write beside `path`, sync, then rename: a reader sees the old file or the new one, whole.
+
+    `record` does what record_outputs does, but before the rename, so that no crash leaves our file unrecorded.
+    """
+    partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}{_PARTIAL}")
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb") as file:  # unlike a tempfile's, its permissions follow the umask
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if record:
+            _note(path, partial)
         os.replace(partial, path)
     except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-        cause = getattr(error, "strerror", None) or "the disk may be full"
-        raise InputError(
-            f"{path}: could not be written ({cause}); what was there is intact: make room, rerun"
-        ) from error
+        raise write_error(path, error) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Be the only writer of a folder. The lock dies with its process."""
+    """Be the only writer of a folder, and clear what a killed one left half written. The lock dies with its process."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=-1 if wait else 0)
     try:
@@ -43,15 +120,18 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"{folder}: another job is writing here; wait for it, or choose another --out") from None
     try:
-        for partial in folder.glob(".*.partial"):
+        for partial in folder.glob(f".*{_PARTIAL}"):
             partial.unlink()
         yield
     finally:
         lock.release()
 
 
-def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    with replacing(path) as file:
+# ---- Tensors and plain data
+
+
+def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any], record: bool = False) -> None:
+    with replacing(path, record) as file:
         torch.save({"format": f"nanoaudio {kind}", "version": version, **content}, file)
 
 
@@ -67,6 +147,8 @@ def load_tensors(path: Path, kind: str, version: int, fix: str, verify: bool = T
     except PermissionError:
         raise
     except Exception as error:  # a damaged archive can fail in any way
+        if is_out_of_memory(error):
+            raise OutOfMemory(f"{path}: not enough memory to open it; {MEMORY_FIX}") from error
         raise InputError(f"{path}: damaged, or not a nanoaudio {kind}; {fix}") from error
     if not isinstance(content, dict) or content.get("format") != f"nanoaudio {kind}" or "version" not in content:
         raise InputError(f"{path}: not a nanoaudio {kind}; {fix}")

@@ -1,0 +1,35 @@
+"""Messages, and how commands end."""
+
+import os
+import sys
+
+import pytest
+import torch
+
+from nanoaudio import console
+
+
+@pytest.mark.parametrize("fate", ["broken", "closed", "absent"])
+def test_work_goes_on_without_standard_error(fate, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as stream:  # closing it would fail if a message were still waiting in its buffer
+        if fate == "closed":
+            stream.close()
+        monkeypatch.setattr(sys, "stderr", None if fate == "absent" else stream)
+        done = []
+        for item in console.progress(range(3), "working", 3):
+            console.say("saving")
+            done.append(item)
+    assert done == [0, 1, 2]
+
+
+@pytest.mark.parametrize("allocate", [bytearray, torch.empty])
+def test_lack_of_memory_is_one_line(allocate):
+    with pytest.raises(SystemExit, match="^error: out of memory"):
+        console.command(lambda argv: allocate(2**58))()
+
+
+def test_our_own_mistakes_keep_their_traceback():
+    with pytest.raises(RuntimeError, match="size"):
+        console.command(lambda argv: torch.ones(2) + torch.ones(3))()
