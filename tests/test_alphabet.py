@@ -37,3 +37,22 @@ def test_vocabularies_and_rates():
     pieces = Vocab.build(["the cat sat", "the hat"] * 5, {}, subwords=20)
     assert pieces.decode(pieces.encode("the cat hat")) == "the cat hat" and len(pieces.encode("the cat")) < 5
     assert error_rates(["a b c d", "e", ""], ["a b c d", "x", "y"])["wer"] == 2 / 5
+
+
+@pytest.mark.parametrize("subwords", [0, 40])
+def test_hangul_is_spelt_in_letters_and_joined_again(subwords):
+    texts = ["한국 말 café", "감사합니다 안녕"]
+    vocab = Vocab.build(texts, {"version": 2}, subwords)
+    unseen = "만 한국 café"  # 만 is in no text, but its letters are
+    assert vocab.decode(vocab.encode(unseen)) == vocab.join(vocab.spell(unseen)) == unseen
+    assert "é" in vocab.symbols and "한" not in vocab.symbols
+    assert "한" in Vocab.build(texts, {}, subwords).symbols  # the rules of the first release
+
+
+def test_only_a_huge_alphabet_that_shrinks_is_decomposed():
+    def letters(first, last):
+        return "".join(filter(str.islower, map(chr, range(first, last))))
+
+    polytonic, vietnamese, russian = letters(0x1F00, 0x1FFF), letters(0xE0, 0x17F) + letters(0x1E00, 0x1EFF), "ёж мой"
+    built = [Vocab.build([text], {"version": 2}) for text in (polytonic, vietnamese, russian)]
+    assert [vocab.decomposed for vocab in built] == [True, False, False]
