@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nanoaudio import analysis, infer, preprocess, timing
+from nanoaudio import analysis, infer, preprocess
 from nanoaudio.corpora import Corpus
+from nanoaudio.timing import viterbi
 
 PEER = """
 import json, sys, timeit, numpy, pyctcdecode
@@ -34,9 +35,9 @@ def main(name: str, source: str, lm: str, peer_python: str, tune: str = "") -> N
     if tune:
         model.tune(tune)
     search, vocab = model.search, model.network.vocab
-    emissions = model._emissions([preprocess.read_audio(clip.audio) for clip in clips])
+    emissions = model.emissions([preprocess.read_audio(clip.audio) for clip in clips])
     decoders = {
-        "greedy": lambda: [vocab.decode(token.label for token in timing.greedy(frames)) for frames in emissions],
+        "greedy": lambda: [vocab.decode(token.label for token in viterbi.greedy(frames)) for frames in emissions],
         "nanoaudio": lambda: [vocab.decode(search(frames)) for frames in emissions],
     }
     results = {key: [decode(), min(timeit.repeat(decode, number=1, repeat=3))] for key, decode in decoders.items()}

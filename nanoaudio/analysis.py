@@ -2,55 +2,90 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jiwer
 import numpy as np
 
 from nanoaudio.alphabet import error_rates
 
+NOTHING = "*"  # stands opposite an insertion or a deletion
+_RESAMPLES = 1000
 
-def _pairs(reference: list[str], hypothesis: list[str], chunks: Sequence[Any]) -> list[tuple[str, str]]:
-    """Each reference word beside what became of it; * stands for nothing."""
-    pairs: list[tuple[str, str]] = []
+
+class Pair(NamedTuple):
+    """A word of the reference, and what became of it."""
+
+    said: str
+    heard: str
+
+
+def _pairs(reference: list[str], hypothesis: list[str], chunks: Sequence[Any]) -> list[Pair]:
+    pairs: list[Pair] = []
     for chunk in chunks:
         said = reference[chunk.ref_start_idx : chunk.ref_end_idx]
         heard = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
-        pairs += zip(said or ["*"] * len(heard), heard or ["*"] * len(said), strict=True)
+        pairs += map(Pair, said or [NOTHING] * len(heard), heard or [NOTHING] * len(said))
     return pairs
+
+
+def _wrong(pairs: list[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.said != pair.heard]
+
+
+def _rate(errors: np.ndarray, sizes: np.ndarray) -> float:
+    return float(errors.sum() / max(1, sizes.sum()))
+
+
+def interval(errors: np.ndarray, sizes: np.ndarray) -> list[float]:
+    """A 95% bootstrap interval, over clips, for the total of `errors` over that of `sizes`."""
+    rng = np.random.default_rng(0)
+    rates = []
+    for _ in range(_RESAMPLES):
+        chosen = rng.integers(len(errors), size=len(errors))
+        rates.append(_rate(errors[chosen], sizes[chosen]))
+    return np.percentile(rates, [2.5, 97.5]).round(4).tolist()
+
+
+def _confusions(aligned: list[list[Pair]], n: int) -> list[dict[str, Any]]:
+    counts = Counter(pair for pairs in aligned for pair in _wrong(pairs))
+    return [{"reference": said, "hypothesis": heard, "count": count} for (said, heard), count in counts.most_common(n)]
+
+
+def _side_by_side(pairs: list[Pair]) -> dict[str, str]:
+    return {
+        "ref": " ".join(said.ljust(len(heard)) for said, heard in pairs),
+        "hyp": " ".join(heard.ljust(len(said)) for said, heard in pairs),
+    }
 
 
 def report(
     references: list[str], hypotheses: list[str], names: list[str], speakers: list[str], details: int = 0
 ) -> dict[str, Any]:
     """Rates, edits and a 95% bootstrap interval over clips. `details` adds speakers, and that many of the worst."""
-    out = jiwer.process_words(references, hypotheses)
-    aligned = list(map(_pairs, out.references, out.hypotheses, out.alignments))
-    errors = np.array([sum(a != b for a, b in pairs) for pairs in aligned])
-    sizes = np.array(list(map(len, out.references)))
+    words = jiwer.process_words(references, hypotheses)
+    aligned = list(map(_pairs, words.references, words.hypotheses, words.alignments))
+    errors = np.array([len(_wrong(pairs)) for pairs in aligned])
+    sizes = np.array([len(reference) for reference in words.references])
+    result: dict[str, Any] = {
+        **error_rates(references, hypotheses),
+        "wer_interval": interval(errors, sizes),
+        "words": int(sizes.sum()),
+        "errors": int(errors.sum()),
+        "substitutions": words.substitutions,
+        "deletions": words.deletions,
+        "insertions": words.insertions,
+    }
+    if not details:
+        return result
 
-    def rate(chosen: np.ndarray) -> float:
-        return float(errors[chosen].sum() / max(1, sizes[chosen].sum()))
-
-    rng = np.random.default_rng(0)
-    resampled = [rate(rng.integers(len(errors), size=len(errors))) for _ in range(1000)]
-    result: dict[str, Any] = {**error_rates(references, hypotheses)}
-    result["wer_interval"] = np.percentile(resampled, [2.5, 97.5]).round(4).tolist()
-    result |= {"words": int(sizes.sum()), "errors": int(errors.sum())}
-    result |= {"substitutions": out.substitutions, "deletions": out.deletions, "insertions": out.insertions}
-    if details:
-        who = np.array(speakers)
-        result["speakers"] = {name: rate(who == name) for name in sorted(set(speakers) - {""})}
-        confusions = Counter(pair for pairs in aligned for pair in pairs if pair[0] != pair[1]).most_common(details)
-        result["confusions"] = [{"reference": a, "hypothesis": b, "count": count} for (a, b), count in confusions]
-        result["worst"] = [
-            {
-                "audio": names[i],
-                "errors": int(errors[i]),
-                "ref": " ".join(a.ljust(len(b)) for a, b in aligned[i]),
-                "hyp": " ".join(b.ljust(len(a)) for a, b in aligned[i]),
-            }
-            for i in np.argsort(-errors, kind="stable")[:details]
-            if errors[i]
-        ]
+    result["speakers"] = {}
+    for speaker in sorted(set(speakers) - {""}):
+        own = np.array(speakers) == speaker
+        result["speakers"][speaker] = _rate(errors[own], sizes[own])
+    result["confusions"] = _confusions(aligned, details)
+    result["worst"] = []
+    for i in np.argsort(-errors, kind="stable")[:details]:
+        if errors[i]:
+            result["worst"].append({"audio": names[i], "errors": int(errors[i]), **_side_by_side(aligned[i])})
     return result

@@ -1,4 +1,4 @@
-"""CTC prefix beam search, with a word n-gram model and hotwords."""
+"""CTC prefix beam search (Hannun et al. 2014, arxiv.org/abs/1408.2873), with a word n-gram model and hotwords."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,8 @@ import numpy as np
 
 from nanoaudio.alphabet import UNSPACED
 from nanoaudio.ngram import END, START, UNKNOWN, Gram, NGram
+
+BLANK = 0
 
 
 def _spelling(word: str) -> float:
@@ -24,15 +26,40 @@ class Emissions(NamedTuple):
     ids: np.ndarray  # (T, K)
 
 
+class _History(NamedTuple):
+    """What a prefix's finished words leave behind."""
+
+    context: Gram  # for the language model
+    phrase: str  # the words that may be the start of a hotword, each with a space after it
+    bonus: float  # all that they have earned
+
+
 @dataclass(slots=True, eq=False)
 class _Prefix:
     parent: "_Prefix | None"
     label: int
     word: str  # the unfinished one
-    context: Gram
-    phrase: str  # the finished words that may be the start of a hotword
-    bonus: float  # of the finished words
-    hope: float  # that, and a guess for the unfinished one; it only steers the pruning
+    history: _History
+    hope: float  # the history's bonus, and a guess for the unfinished word; it only steers the pruning
+
+    def labels(self) -> list[int]:
+        backwards = []
+        prefix = self
+        while prefix.parent:
+            backwards.append(prefix.label)
+            prefix = prefix.parent
+        return backwards[::-1]
+
+
+@dataclass(slots=True)
+class _Mass:
+    """The probability of a prefix's paths, by how they end."""
+
+    in_blank: float = 0.0
+    in_label: float = 0.0
+
+
+_Beam = dict[_Prefix, _Mass]
 
 
 @dataclass
@@ -51,84 +78,126 @@ class BeamSearch:
 
     def __post_init__(self) -> None:
         self._hot = set(self.hotwords)
-        self._hot_starts = {word[:n]: n / len(word) for word in sorted(self._hot) for n in range(1, len(word) + 1)}
-        self._spellings = [UNSPACED.sub(r" \g<0> ", symbol) for symbol in self.symbols]  # such a character is a word
+        self._warmth = {}  # each start of a hotword, and how much of it that is
+        for hotword in sorted(self._hot):
+            for n in range(1, len(hotword) + 1):
+                self._warmth[hotword[:n]] = n / len(hotword)
+        self._letters = [UNSPACED.sub(r" \g<0> ", symbol) for symbol in self.symbols]  # such a character is a word
 
-    @cached_property
-    def _best_completion(self) -> dict[str, float]:
-        ranked = sorted((self.lm.log_p[word,], word) for word in self.lm.words) if self.lm else []
-        return {word[:n]: log_p for log_p, word in ranked for n in range(1, len(word) + 1)}
+    def __call__(self, emissions: Emissions) -> list[int]:
+        root = _Prefix(None, BLANK, "", _History((START,), "", 0), 0)
+        beam = {root: _Mass(in_blank=1.0)}
+        n_tried = (emissions.log_p >= self.min_log_p).sum(1).clip(min=1)
+        only_blank = (n_tried == 1) & (emissions.ids[:, 0] == BLANK)
+        changes_nothing = only_blank & np.append(False, only_blank[:-1])  # a run of blanks acts as one
+        for t in np.flatnonzero(~changes_nothing):
+            labels = emissions.ids[t, : n_tried[t]].tolist()
+            log_ps = emissions.log_p[t, : n_tried[t]].tolist()
+            beam = self._prune(self._grow(beam, labels, log_ps))
 
-    def _finish(self, context: Gram, phrase: str, word: str) -> tuple[float, Gram, str]:
-        """What a finished word earns, and the context and the start of a hotword that it leaves."""
-        words = (phrase + word).split(" ")
-        endings = [" ".join(words[i:]) for i in range(len(words))] if self._hot else []
-        bonus = self.hotword_bonus * any(ending in self._hot for ending in endings)
-        phrase = next((ending + " " for ending in endings if ending + " " in self._hot_starts), "")
-        if self.lm:
-            log_p, context = self.lm.score(context, word)
-            known = word in self.lm.words or bonus or phrase
-            bonus += self.weight * (log_p + (0 if known else _spelling(word))) + self.word_bonus
-        return bonus, context, phrase
+        def final_score(prefix: _Prefix) -> float:
+            mass = beam[prefix]
+            return math.log(mass.in_blank + mass.in_label) + self._final_bonus(prefix)
 
-    def _extend(self, prefix: _Prefix, label: int) -> _Prefix:
-        *finished, word = (prefix.word + self._spellings[label]).split(" ")
-        context, phrase, bonus = prefix.context, prefix.phrase, prefix.bonus
-        for whole in filter(None, finished):
-            gain, context, phrase = self._finish(context, phrase, whole)
-            bonus += gain
-        warmth = self._hot_starts.get(phrase + word) or self._hot_starts.get(word, 0)
-        hope = bonus + self.hotword_bonus * warmth
-        if self.lm and word:
-            unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else _spelling(word))
-            hope += self.weight * self._best_completion.get(word, unknown) + self.word_bonus
-        return _Prefix(prefix, label, word, context, phrase, bonus, hope)
+        return max(beam, key=final_score).labels()
 
-    def _final_bonus(self, prefix: _Prefix) -> float:
-        gain, context, _ = (
-            self._finish(prefix.context, prefix.phrase, prefix.word) if prefix.word else (0, prefix.context, "")
-        )
-        return prefix.bonus + gain + (self.weight * self.lm.score(context, END)[0] if self.lm else 0)
+    # ---- The search
 
-    def _prune(self, beams: dict[_Prefix, list[float]]) -> dict[_Prefix, list[float]]:
+    def _grow(self, beam: _Beam, labels: list[int], log_ps: list[float]) -> _Beam:
+        """Every prefix, after one more frame that holds any of these labels."""
+        children = {(prefix.parent, prefix.label): prefix for prefix in beam}
+        grown = {prefix: _Mass() for prefix in beam}
+        for label, log_p in zip(labels, log_ps, strict=True):
+            p = math.exp(log_p)
+            for prefix, mass in beam.items():
+                moving = mass.in_blank + mass.in_label
+                if label == BLANK:
+                    grown[prefix].in_blank += p * moving
+                    continue
+                if label == prefix.label:  # a repeat is the same label, unless a blank came between
+                    grown[prefix].in_label += p * mass.in_label
+                    moving = mass.in_blank
+                if moving == 0:
+                    continue
+                child = children.get((prefix, label))
+                if child:
+                    grown[child].in_label += p * moving
+                else:
+                    grown[self._extend(prefix, label)] = _Mass(0.0, p * moving)
+        return grown
+
+    def _prune(self, beam: _Beam) -> _Beam:
         """Keep the best, and rescale their probabilities so that they never underflow."""
-        ranks = {prefix: math.log(total) + prefix.hope for prefix, (a, b) in beams.items() if (total := a + b) > 0}
+        ranks = {}
+        for prefix, mass in beam.items():
+            total = mass.in_blank + mass.in_label
+            if total > 0:
+                ranks[prefix] = math.log(total) + prefix.hope
         order = sorted(ranks, key=ranks.__getitem__, reverse=True)
-        scale, lowest, crowded = sum(beams[order[0]]), ranks[order[0]] - self.margin, len(order) > self.width
-        kept: dict[_Prefix, list[float]] = {}
+        best = order[0]
+        scale = beam[best].in_blank + beam[best].in_label
+        lowest = ranks[best] - self.margin
+        crowded = len(order) > self.width
+        kept: _Beam = {}
         futures = set()
         for prefix in order:
             if len(kept) == self.width or ranks[prefix] < lowest:
                 break
-            future = prefix.context, prefix.phrase, prefix.word, prefix.label
-            if not crowded or future not in futures:  # prefixes that differ only in the far past would fill the beam
-                futures.add(future)
-                kept[prefix] = [beams[prefix][0] / scale, beams[prefix][1] / scale]
+            future = prefix.history.context, prefix.history.phrase, prefix.word, prefix.label
+            if crowded and future in futures:
+                continue  # prefixes that differ only in the far past would fill the beam
+            futures.add(future)
+            mass = kept[prefix] = beam[prefix]
+            mass.in_blank /= scale
+            mass.in_label /= scale
         return kept
 
-    def __call__(self, emissions: Emissions) -> list[int]:
-        beams = {_Prefix(None, 0, "", (START,), "", 0, 0): [1.0, 0.0]}  # P(ending in a blank), P(ending in its label)
-        n_tried = (emissions.log_p >= self.min_log_p).sum(1).clip(min=1)
-        only_blank = (n_tried == 1) & (emissions.ids[:, 0] == 0)
-        for t in np.flatnonzero(~(only_blank & np.append(False, only_blank[:-1]))):  # a run of those acts as one
-            tried = zip(emissions.ids[t, : n_tried[t]].tolist(), emissions.log_p[t, : n_tried[t]].tolist(), strict=True)
-            known = {(prefix.parent, prefix.label): prefix for prefix in beams}
-            grown = {prefix: [0.0, 0.0] for prefix in beams}
-            for label, log_p in tried:
-                p = math.exp(log_p)
-                for prefix, (blank, voiced) in beams.items():
-                    if label == 0:
-                        grown[prefix][0] += p * (blank + voiced)
-                        continue
-                    if label == prefix.label:  # a repeat is the same label, unless a blank came between
-                        grown[prefix][1] += p * voiced
-                        voiced = 0
-                    if blank + voiced > 0:
-                        child = known.get((prefix, label)) or self._extend(prefix, label)
-                        grown.setdefault(child, [0.0, 0.0])[1] += p * (blank + voiced)
-            beams = self._prune(grown)
-        best, labels = max(beams, key=lambda prefix: math.log(sum(beams[prefix])) + self._final_bonus(prefix)), []
-        while best.parent:
-            labels.append(best.label)
-            best = best.parent
-        return labels[::-1]
+    # ---- What the words earn
+
+    def _extend(self, prefix: _Prefix, label: int) -> _Prefix:
+        *finished, word = (prefix.word + self._letters[label]).split(" ")
+        history = prefix.history
+        for whole in finished:
+            if whole:
+                history = self._finish(history, whole)
+        warmth = self._warmth.get(history.phrase + word) or self._warmth.get(word, 0)
+        hope = history.bonus + self.hotword_bonus * warmth
+        if self.lm and word:
+            unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else _spelling(word))
+            hope += self.weight * self._best_completion.get(word, unknown) + self.word_bonus
+        return _Prefix(prefix, label, word, history, hope)
+
+    def _finish(self, history: _History, word: str) -> _History:
+        context, phrase, bonus = history
+        is_hot = False
+        if self._hot:
+            words = (phrase + word).split(" ")
+            endings = [" ".join(words[i:]) for i in range(len(words))]  # longest first
+            unfinished = [ending + " " for ending in endings if ending + " " in self._warmth]
+            phrase = unfinished[0] if unfinished else ""
+            is_hot = not self._hot.isdisjoint(endings)
+        if is_hot:
+            bonus += self.hotword_bonus
+        if self.lm:
+            log_p, context = self.lm.score(context, word)
+            if not (word in self.lm.words or is_hot or phrase):
+                log_p += _spelling(word)
+            bonus += self.weight * log_p + self.word_bonus
+        return _History(context, phrase, bonus)
+
+    def _final_bonus(self, prefix: _Prefix) -> float:
+        history = self._finish(prefix.history, prefix.word) if prefix.word else prefix.history
+        if not self.lm:
+            return history.bonus
+        log_p, _ = self.lm.score(history.context, END)
+        return history.bonus + self.weight * log_p
+
+    @cached_property
+    def _best_completion(self) -> dict[str, float]:
+        """For each start of a word, the log-probability of the commonest word that has it."""
+        assert self.lm
+        best = {}
+        for log_p, word in sorted((self.lm.log_p[word,], word) for word in self.lm.words):
+            for n in range(1, len(word) + 1):
+                best[word[:n]] = log_p
+        return best

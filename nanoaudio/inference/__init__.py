@@ -1,0 +1,1 @@
+"""What infer.py does with a trained model. Start at model.py."""

@@ -1,0 +1,112 @@
+"""Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.beam import BLANK, BeamSearch, Emissions
+from nanoaudio.console import InputError
+from nanoaudio.corpora import Corpus
+from nanoaudio.inference import language, sources, windows
+from nanoaudio.inference.model import Audio, Model, Result, to_samples
+from nanoaudio.timing import viterbi
+from nanoaudio.timing.sentences import find_sentences
+from nanoaudio.timing.words import timed_words
+
+_TOP_SYMBOLS = 32  # kept of each frame
+_IMPOSSIBLE = -30  # the log-probability of a letter in silence
+_TUNING_CLIPS = 300
+
+
+class CtcModel(Model):
+    search: BeamSearch | None = None
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.network.encoder.hop / SAMPLE_RATE
+
+    def use_search(
+        self,
+        lm: str | Path | None = None,
+        hotwords: Iterable[str] = (),
+        order: int = 3,
+        corpus: Corpus | None = None,
+        **weights: Any,
+    ) -> None:
+        """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus."""
+        vocab = self.network.vocab
+        phrases = language.spell_hotwords(hotwords, vocab)
+        language_model = language.open_model(Path(lm), vocab, order, corpus or Corpus()) if lm else None
+        self.search = BeamSearch(vocab.symbols, language_model, hotwords=phrases, **weights)
+
+    def tune(self, source: str | Path, corpus: Corpus | None = None) -> dict[str, float]:
+        """Choose the language model's weights on a source's validation split, or on all of it if it has no splits."""
+        if not self.search or not self.search.lm:
+            raise InputError("--tune sets the weights of a language model; give one with --lm")
+        vocab = self.network.vocab
+        labelled = sources.labelled(source, "val", corpus or Corpus())
+        stride = math.ceil(len(labelled.clips) / _TUNING_CLIPS)
+        clips = labelled.clips[::stride]
+        emissions = self.emissions([labelled.read(clip) for clip in clips])
+        references = [vocab.normalise(clip.texts[0]) for clip in clips]
+        return language.tune(self.search, vocab, emissions, references)
+
+    def align(self, audio: Audio, transcript: str, max_seconds: float = 30) -> list[Result]:
+        """The transcript's sentences, each with `text` and, if it was found, `start`, `end` and `score`."""
+        samples = to_samples(audio)
+        seconds = len(samples) / SAMPLE_RATE
+        (emissions,) = self.emissions([samples])
+        return find_sentences(emissions, transcript, self.network.vocab, self.frame_seconds, seconds, max_seconds)
+
+    def results(self, recordings: list[np.ndarray]) -> list[Result]:
+        pairs = zip(self.emissions(recordings), recordings, strict=True)
+        return [self.decode(emissions, len(audio) / SAMPLE_RATE) for emissions, audio in pairs]
+
+    def decode(self, emissions: Emissions, seconds: float) -> Result:
+        vocab = self.network.vocab
+        if self.search:
+            labels = self.search(emissions)
+            tokens = list(viterbi.align(emissions, labels).values())
+        else:
+            tokens = viterbi.greedy(emissions)
+        return {
+            "text": vocab.decode(token.label for token in tokens),
+            "seconds": seconds,
+            "words": timed_words(tokens, vocab, self.frame_seconds, seconds),
+        }
+
+    def emissions(self, recordings: list[np.ndarray]) -> list[Emissions]:
+        """Run long recordings in overlapping windows, and join those so that each frame appears once."""
+        hop = self.network.encoder.hop
+        window_frames = self.window_samples // hop
+        plans = [windows.window_starts(len(audio) // hop, window_frames) for audio in recordings]
+        pieces = []
+        for audio, starts in zip(recordings, plans, strict=True):
+            pieces += windows.cut_windows(audio, starts, window_frames, hop)
+        outputs = self.in_batches(pieces, self._top_symbols)
+        heard = (output or self._silence(len(piece)) for output, piece in zip(outputs, pieces, strict=True))
+        return [windows.stitch([next(heard) for _ in starts], starts) for starts in plans]
+
+    def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
+        log_probs, n_frames = self.network(audio, lengths)  # (B, T, V)
+        top = log_probs.topk(min(_TOP_SYMBOLS, log_probs.shape[2]))
+        log_p = top.values.cpu().numpy()
+        ids = top.indices.int().cpu().numpy()
+        return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(n_frames.tolist())]
+
+    def _silence(self, n_samples: int) -> Emissions:
+        """What silence emits: blanks, and a space among them."""
+        vocab = self.network.vocab
+        n_frames = max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
+        blank_first = np.arange(min(_TOP_SYMBOLS, len(vocab)), dtype=np.int32)
+        ids = np.tile(blank_first, (n_frames, 1))
+        log_p = np.where(ids == BLANK, 0, _IMPOSSIBLE).astype(np.float32)
+        space = vocab.ids.get(" ", BLANK)
+        ids[n_frames // 2] = (blank_first + space) % len(vocab)
+        return Emissions(log_p, ids)

@@ -1,0 +1,137 @@
+"""The flags of infer.py: what they are, which go together, and how each kind of model takes its own."""
+
+import argparse
+import math
+from typing import Any
+
+from nanoaudio import preprocess, serving
+from nanoaudio.console import InputError, say
+from nanoaudio.inference.caption import CaptionModel
+from nanoaudio.inference.ctc import CtcModel
+from nanoaudio.inference.diffusion import DiffusionModel
+from nanoaudio.inference.model import Model
+from nanoaudio.inference.outputs import FILE_FORMATS
+
+_LM_FLAGS = ["lm_order", "lm_weight", "word_bonus", "tune", "save_lm"]
+_SAMPLER_FLAGS = ["steps", "guidance", "resample", "jump", "progressive", "seed"]
+_OWN_FLAGS = {  # by task; every other flag is for all models
+    "ctc": ["beam", "details", "lm", *_LM_FLAGS, "hotwords", "hotword_bonus", "align", "min_score", "max_seconds"],
+    "diffusion": ["details", *_SAMPLER_FLAGS, "show_steps"],
+    "caption": ["beam", "length_penalty", "attention"],
+}
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0")
+    return int(text)
+
+
+def duration(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0")
+    return float(text)
+
+
+def build_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("audio", nargs="*", metavar="AUDIO")
+    add("--format", default="text", choices=["text", "jsonl", *FILE_FORMATS])
+    add("--out", metavar="FOLDER", help="write a subtitle file for each recording here")
+    add("--overwrite", action="store_true", help="replace output files that exist")
+
+    add = parser.add_argument_group("scores").add_argument
+    add("--score", metavar="SOURCE", help="print scores on labelled audio, as JSON")
+    add("--split", choices=["train", "val", "test", "all"], help="the part to score (test, else val, else all)")
+    add("--details", type=count, nargs="?", const=10, metavar="N", help="add speakers, confusions and the worst clips")
+
+    add = parser.add_argument_group("speed").add_argument
+    add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
+    add("--precision", default="auto", choices=serving.PRECISIONS, help="int8 is for a CPU, fp16 for a GPU")
+    add("--batch-seconds", type=duration, help="padded audio in one batch (20 on a CPU, else 300)")
+
+    add = parser.add_argument_group("search").add_argument
+    add("--beam", type=count, help="the beam's width (32 for CTC with --lm or --hotwords; 3 for captions)")
+    add("--lm", help="an ARPA file, a text file, or a source or blob whose training text to use")
+    add("--lm-order", type=count, help="of a model built from text (3)")
+    add("--lm-weight", type=float, help="(0.5)")
+    add("--word-bonus", type=float, help="(1)")
+    add("--tune", metavar="SOURCE", help="choose those two on validation data")
+    add("--save-lm", metavar="FILE", help="write the language model in ARPA format")
+    add("--hotwords", help="words to favour, with commas between")
+    add("--hotword-bonus", type=float, help="(5)")
+
+    add = parser.add_argument_group("clips from recordings").add_argument
+    add("--align", metavar="TRANSCRIPT", help="cut the recording into this text's sentences; prints a manifest")
+    add("--min-score", type=float, help="leave out aligned clips that score lower (0)")
+    add("--max-seconds", type=duration, help="cut longer sentences at their pauses (30)")
+
+    add = parser.add_argument_group("diffusion models").add_argument
+    add("--steps", type=count, help="sampling steps (8)")
+    add("--guidance", type=float, help="classifier-free guidance; the paper has 1.5 (1: none)")
+    add("--resample", type=count, help="uniform noise: RePaint's repeats; the paper has 10 (1: none)")
+    add("--jump", type=count, help="uniform noise: RePaint's jump (10)")
+    add("--progressive", action="store_const", const=True, help="uniform noise: resample from left to right")
+    add("--seed", type=int, help="(0)")
+    add("--show-steps", action="store_const", const=True, help="show the text emerging, on standard error")
+
+    add = parser.add_argument_group("captioners").add_argument
+    add("--length-penalty", type=float, help="higher favours longer captions (1)")
+    add("--attention", metavar="FILE.png", help="draw where each word listened")
+
+    preprocess.add_source_flags(parser)
+    return parser
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def check_together(args: argparse.Namespace) -> None:
+    """Refuse flags that contradict each other, before anything is read."""
+    only_lm = args.save_lm or args.tune
+    if (args.audio and args.score) or not (args.audio or args.score or only_lm):
+        raise InputError("give either audio files or --score SOURCE")
+
+
+def check_for_model(args: argparse.Namespace, model: Model) -> None:
+    """Refuse the flags that are for another kind of model."""
+    task = model.network.spec["task"]
+    given = _given(**vars(args))
+    for flags in _OWN_FLAGS.values():
+        for flag in flags:
+            if flag in given and flag not in _OWN_FLAGS[task]:
+                name = flag.replace("_", "-")
+                raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
+    if args.format in FILE_FORMATS and task != "ctc":
+        raise InputError(f"{args.model}: --format {args.format} does not apply to a {task} model; see --help")
+    if not args.lm and given.keys() & _LM_FLAGS:
+        raise InputError("the language model's flags need one; add --lm")
+
+
+def _configure_search(model: CtcModel, args: argparse.Namespace) -> None:
+    if args.lm or args.hotwords or args.beam:
+        options = _given(
+            order=args.lm_order,
+            width=args.beam,
+            weight=args.lm_weight,
+            word_bonus=args.word_bonus,
+            hotword_bonus=args.hotword_bonus,
+        )
+        model.use_search(args.lm, args.hotwords or (), corpus=preprocess.open_corpus(args), **options)
+    if args.tune:
+        model.tune(args.tune, preprocess.open_corpus(args))
+
+
+def configure(model: Model, args: argparse.Namespace) -> None:
+    """Hand a model its flags."""
+    if isinstance(model, CtcModel):
+        _configure_search(model, args)
+    elif isinstance(model, DiffusionModel):
+        settings = {flag: getattr(args, flag) for flag in _SAMPLER_FLAGS}
+        model.use_sampler(**_given(**settings))
+        model.watch = say if args.show_steps else None
+    elif isinstance(model, CaptionModel):
+        vars(model).update(_given(width=args.beam, length_penalty=args.length_penalty))

@@ -1,0 +1,110 @@
+"""Bring a language model and hotwords to a recogniser's spelling, and tune their weights."""
+
+import math
+import re
+from collections.abc import Iterable
+from itertools import product
+from pathlib import Path
+
+from nanoaudio import audiofiles, ngram, textfiles
+from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced
+from nanoaudio.beam import BeamSearch, Emissions
+from nanoaudio.console import InputError, progress, say
+from nanoaudio.corpora import TABLES, Corpus
+from nanoaudio.inference import sources
+from nanoaudio.ngram import NGram
+
+_SAMPLE_LINES = 20  # these tell a table of clips from prose
+_MOST_FOREIGN = 0.5  # a language model with a larger share of words that the model cannot write is refused
+_MOST_FOREIGN_UNSPACED = 0.95  # there, a small model knows few of the characters
+_WEIGHTS = (0.1, 0.3, 0.5, 0.8, 1.1, 1.5)
+_WORD_BONUSES = (-1.0, 0.0, 1.0, 2.0, 3.5)
+
+
+def words_of(text: str, vocab: Vocab) -> list[str]:
+    """A text's words as the search meets them. In a script with no spaces, each character is one."""
+    return UNSPACED.sub(r" \g<0> ", vocab.normalise(text)).split()
+
+
+def spell_hotwords(hotwords: Iterable[str], vocab: Vocab) -> list[str]:
+    if isinstance(hotwords, str):
+        hotwords = hotwords.split(",")
+    phrases = [" ".join(words_of(phrase, vocab)) for phrase in hotwords]
+    foreign = set("".join(phrases)) - set(" ".join(vocab.symbols))
+    if foreign:
+        raise InputError(f"--hotwords: the model cannot write {' '.join(sorted(foreign))}; respell the words")
+    return phrases
+
+
+def _read_arpa(path: Path, vocab: Vocab) -> NGram:
+    changes = []
+
+    def respell(word: str) -> str:
+        spelling = vocab.normalise(word) or word
+        if spelling != word:
+            changes.append(f"{word} to {spelling}")
+        return spelling
+
+    lm = NGram.read(path, respell)
+    if changes:
+        say(f"{path}: changed the case or form of {len(changes)} words to the model's, such as {changes[0]}")
+    return lm
+
+
+def _names_audio(line: str) -> bool:
+    suffixes = re.findall(r"\.\w+", line.lower())
+    return not audiofiles.SUFFIXES.isdisjoint(suffixes)
+
+
+def _read_text(path: Path, corpus: Corpus) -> list[str]:
+    """The lines of a text file, or a source's training transcripts."""
+    if not path.is_dir() and path.suffix.lower() not in TABLES:
+        lines = textfiles.read_lines(path, corpus.encoding)
+        sample = lines[:_SAMPLE_LINES]
+        rows = [line for line in sample if _names_audio(line)]
+        if len(rows) <= len(sample) / 2:
+            return lines
+    return [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
+
+
+def _check_alphabet(lm: NGram, vocab: Vocab, path: Path) -> None:
+    letters = set("".join(vocab.symbols))
+    foreign = sorted(word for word in lm.words if not letters.issuperset(word))
+    if not foreign:
+        return
+    fault = f"{path}: the model cannot write {len(foreign)} of its {len(lm.words)} words, such as {foreign[-1]}"
+    limit = _MOST_FOREIGN_UNSPACED if is_unspaced(foreign) else _MOST_FOREIGN
+    if len(foreign) > limit * len(lm.words):
+        raise InputError(f"{fault}; give text in the model's alphabet and case")
+    say(f"warning: {fault}")
+
+
+def open_model(path: Path, vocab: Vocab, order: int, corpus: Corpus) -> NGram:
+    """Read an ARPA file, or build from a text file or from a source's training transcripts, in the model's spelling."""
+    if path.is_file() and ngram.is_arpa(path):
+        lm = _read_arpa(path, vocab)
+    else:
+        sentences = [words_of(line, vocab) for line in _read_text(path, corpus)]
+        sentences = [words for words in sentences if words]
+        if not sentences:
+            raise InputError(f"{path}: it has no words; give an ARPA file, or text with a sentence on each line")
+        lm = NGram.build(sentences, order)
+    _check_alphabet(lm, vocab, path)
+    return lm
+
+
+def tune(search: BeamSearch, vocab: Vocab, emissions: list[Emissions], references: list[str]) -> dict[str, float]:
+    """Set the search's weight and word bonus to those with the fewest errors, and return them."""
+    unit = "cer" if is_unspaced(references) else "wer"
+    defaults = (BeamSearch.weight, BeamSearch.word_bonus)
+    grid = list(product(_WEIGHTS, _WORD_BONUSES))
+    rates = {}
+    for pair in progress(grid, "tuning", len(grid)):
+        search.weight, search.word_bonus = pair
+        hypotheses = [vocab.decode(search(frames)) for frames in emissions]
+        rates[pair] = error_rates(references, hypotheses)
+    best = min(grid, key=lambda pair: (rates[pair][unit], rates[pair]["cer"], math.dist(pair, defaults)))
+    search.weight, search.word_bonus = best
+    flags = f"--lm-weight {search.weight} --word-bonus {search.word_bonus}"
+    say(f"tuned on {len(references)} clips: {flags} ({unit} {rates[best][unit]:.4f})")
+    return {"weight": search.weight, "word_bonus": search.word_bonus}

@@ -1,0 +1,153 @@
+"""What every kind of model does: read recordings, batch them by length, answer in order, and score."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nanoaudio import analysis, devices, preprocess
+from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
+from nanoaudio.console import InputError, progress, say
+from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.inference import sources
+
+Audio = str | Path | np.ndarray | Tensor  # a file, or 16 kHz mono samples in [-1, 1]
+Result = dict[str, Any]
+
+_POOL_SECONDS = 300  # files are read this far ahead, to be batched by length
+_CPU_BATCH_SECONDS = 20
+_GPU_BATCH_SECONDS = 300
+_WINDOW_SECONDS = (4, 20)  # the least and the most
+_FEW_BATCHES = 30  # no more than these need no progress bar
+_FEW_CLIPS = 3
+
+
+def to_samples(audio: Audio) -> np.ndarray:
+    if isinstance(audio, (str, Path)):
+        return read_audio(audio)
+    if isinstance(audio, Tensor):
+        audio = audio.detach().cpu()
+    samples = np.asarray(audio)
+    if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
+        raise InputError("audio in memory must be one channel of finite floats at 16 kHz; convert it, or give a file")
+    return samples.astype(np.float32, copy=False)
+
+
+def is_silent(audio: np.ndarray) -> bool:
+    if len(audio) < preprocess.MIN_SECONDS * SAMPLE_RATE:
+        return True
+    return bool(np.ptp(audio) < 2 * preprocess.SILENCE)
+
+
+def pooled(recordings: Iterable[np.ndarray], work: Callable[[list[np.ndarray]], list[Any]]) -> Iterator[Any]:
+    """Apply `work` to a few minutes of recordings at a time, and yield its result for each."""
+    pool = []
+    n_samples = 0
+    for audio in recordings:
+        pool.append(audio)
+        n_samples += len(audio)
+        del audio  # or a long recording would outlive its pool
+        if n_samples > _POOL_SECONDS * SAMPLE_RATE:
+            yield from work(pool)
+            pool = []
+            n_samples = 0
+    yield from work(pool)
+
+
+def for_each_clip(
+    clips: list[Clip], read: sources.Reader, work: Callable[[list[np.ndarray]], list[Any]]
+) -> Iterator[tuple[Clip, Any]]:
+    """Each clip with the result of `work`. One that cannot be read is named, gets None, and stops nothing."""
+    failed = set()
+
+    def read_or_nothing(i: int) -> np.ndarray:
+        try:
+            return read(clips[i])
+        except InputError as error:
+            say(f"error: {error}")
+            failed.add(i)
+            return np.zeros(0, np.float32)
+
+    results: Iterable[Any] = pooled(map(read_or_nothing, range(len(clips))), work)
+    if len(clips) > _FEW_CLIPS:
+        results = progress(results, "clips", len(clips))
+    for i, result in enumerate(results):
+        yield clips[i], None if i in failed else result
+
+
+class Model:
+    """What infer.load() returns: a network, and how to apply it to recordings of any length."""
+
+    writes_captions = False
+
+    def __init__(
+        self, network: Any, device: torch.device, precision: str, clip_seconds: float, batch_seconds: float | None
+    ) -> None:
+        self.network = network
+        self.device = device
+        self.precision = precision
+        usual_batch = _CPU_BATCH_SECONDS if device.type == "cpu" else _GPU_BATCH_SECONDS
+        self.batch_samples = (batch_seconds or usual_batch) * SAMPLE_RATE
+        window_seconds = np.clip(1.25 * clip_seconds, *_WINDOW_SECONDS)  # about what it was trained on
+        self.window_samples = int(window_seconds * SAMPLE_RATE)
+
+    def transcribe(self, audio: Audio) -> str:
+        """The transcript, or the caption, of one recording."""
+        (result,) = self.apply([audio])
+        return result["text"]
+
+    def apply(self, recordings: Iterable[Audio]) -> Iterator[Result]:
+        """For each recording, in order: `text`, `seconds` and, from a CTC model, `words`."""
+        return pooled(map(to_samples, recordings), self.results)
+
+    def score(
+        self, source: str | Path, split: str | None = None, details: int = 0, corpus: Corpus | None = None
+    ) -> Result:
+        """Score a labelled source: its test split if it has one, else its validation split, else all of it."""
+        corpus = corpus or Corpus()
+        labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
+        clips = []
+        texts = []
+        for clip, result in for_each_clip(labelled.clips, labelled.read, self.results):
+            if result:
+                clips.append(clip)
+                texts.append(result["text"])
+        if not clips:
+            raise InputError(f"{source}: none of its audio could be read; mend the faults above")
+        scored_splits = {"", *(clip.split for clip in labelled.clips)}  # a fault in another takes nothing from these
+        unlisted = [name for name in corpus.skipped_splits if split == "all" or name in scored_splits]
+        n_skipped = len(labelled.clips) - len(clips) + len(unlisted)
+        return self.compare(clips, texts, details) | {"clips": len(clips), "skipped": n_skipped}
+
+    def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
+        """The scores of `texts` against the clips' own."""
+        normalise = self.network.vocab.normalise
+        return analysis.report(
+            references=[normalise(clip.texts[0]) for clip in clips],
+            hypotheses=[normalise(text) for text in texts],
+            names=[clip.audio for clip in clips],
+            speakers=[clip.speaker for clip in clips],
+            details=details,
+        )
+
+    def results(self, recordings: list[np.ndarray]) -> list[Result]:
+        """What apply() yields for each of these. Every kind of model has its own."""
+        raise NotImplementedError
+
+    def in_batches(self, pieces: list[np.ndarray], compute: Callable[[Tensor, Tensor], list[Any]]) -> list[Any]:
+        """`compute` on batches of like length; the results come in the pieces' order, with None for silence."""
+        results: list[Any] = [None] * len(pieces)
+        sounding = [i for i, piece in enumerate(pieces) if not is_silent(piece)]
+        lengths = np.array([len(pieces[i]) for i in sounding])
+        groups = preprocess.group(lengths, self.batch_samples)
+        shown = progress(groups, "batches", len(groups)) if len(groups) > _FEW_BATCHES else groups
+        for group in shown:
+            members = [sounding[i] for i in group]
+            with torch.inference_mode(), devices.autocast(self.device, self.precision):
+                batch = preprocess.pad([torch.tensor(pieces[i]) for i in members], self.device)
+                for i, result in zip(members, compute(*batch), strict=True):
+                    results[i] = result
+        return results

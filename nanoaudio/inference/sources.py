@@ -1,0 +1,103 @@
+"""Which clips a command works on, and how to read them."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from nanoaudio import audiofiles, preprocess, textfiles
+from nanoaudio.console import InputError, say
+from nanoaudio.corpora import Clip, Corpus
+
+Reader = Callable[[Clip], np.ndarray]
+
+_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".jsonl", ".json")
+
+
+@dataclass
+class Labelled:
+    """Clips that have text, and a way to read each."""
+
+    clips: list[Clip]
+    read: Reader
+
+
+def clip_reader() -> Reader:
+    read_recording = lru_cache(1)(audiofiles.read_audio)  # the clips of one recording are decoded once
+
+    def read(clip: Clip) -> np.ndarray:
+        if is_part(clip):
+            return preprocess.cut(clip, read_recording(clip.audio))
+        return audiofiles.read_audio(clip.audio)
+
+    return read
+
+
+def is_part(clip: Clip) -> bool:
+    """Whether a clip is less than its whole recording."""
+    return bool(clip.start or clip.end)
+
+
+def _open_blob(folder: str | Path) -> Labelled:
+    blob = preprocess.load(folder)
+    lines = textfiles.read_lines(blob.folder / "manifest.jsonl")[: len(blob)]
+    clips = []
+    for i, row in enumerate(map(json.loads, lines)):
+        clips.append(Clip(str(i), row["audio"], blob.texts[i], row["start"], row["end"], row["speaker"], row["split"]))
+    return Labelled(clips, lambda clip: blob.audio(int(clip.source)).numpy())
+
+
+def _open_source(source: str | Path, corpus: Corpus) -> Labelled:
+    clips = corpus.add(source)
+    for row in corpus.skipped:
+        say(f"skipped {row['source']}: {row['reason']}")
+    return Labelled(clips, clip_reader())
+
+
+def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = False, or_all: bool = True) -> Labelled:
+    """The labelled clips in the first of `splits` that a source or blob has. `or_all` accepts one with no splits."""
+    is_blob = Path(source, "index.pt").exists()
+    found = _open_blob(source) if is_blob else _open_source(source, corpus)
+    clips = preprocess.merge_captions(found.clips) if captions else found.clips
+    clips = [clip for clip in clips if clip.texts]
+    if not clips:
+        raise InputError(f"{source}: found no labelled clips; give a source that has some")
+    for name in splits.split():
+        chosen = [clip for clip in clips if clip.split == name]
+        if chosen:
+            say(f"{source}: using its {name} split, {len(chosen)} clips")
+            return Labelled(chosen, found.read)
+    undivided = len({clip.split for clip in clips}) == 1
+    if splits == "all" or (or_all and undivided):
+        return Labelled(clips, found.read)
+    raise InputError(f"{source}: found no {splits} clips; give a source that has some")
+
+
+def _audio_under(folder: Path) -> list[Path]:
+    visible = sorted(folder.rglob("[!.]*"))
+    return [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and path.is_file()]
+
+
+def recordings(names: list[str], corpus: Corpus) -> list[Clip]:
+    """The clips that the command's AUDIO arguments name. Faults are printed, and left in `corpus.skipped`."""
+    clips = []
+    for name in names:
+        path = Path(name)
+        if path.is_dir():
+            files = _audio_under(path)
+            clips += [Clip(str(file), str(file)) for file in files]
+            if not files:
+                corpus.skip(name, "the folder holds no audio; check the path")
+        elif path.suffix.lower() in _LISTS:
+            try:
+                clips += corpus.add(path)
+            except InputError as error:
+                corpus.skip(name, str(error).removeprefix(f"{path}: "))
+        else:
+            clips.append(Clip(name, name))
+    for row in corpus.skipped:
+        say(f"error: {row['source']}: {row['reason']}")
+    return clips

@@ -1,0 +1,117 @@
+"""Write a CTC model as ONNX, features included, and check it in onnxruntime first."""
+
+import copy
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import torchaudio
+from torch import Tensor, nn
+
+from nanoaudio import models, preprocess, storage
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.console import InputError, needs
+
+_TRACED_SHAPE = (2, 24_000)
+_CHECKED_BATCHES = ([7_001], [40_000, 33_333, 5_000])  # each clip's samples; unlike the traced shape
+_TOLERANCE = 0.01  # in probability
+_WHOLE_ROW = 2**31  # a length that any clip is shorter than
+_ERRORS_ONLY = 3  # a level of onnxruntime's log
+
+
+class _ConvSpectrogram(nn.Module):
+    """The same power spectrogram as a convolution, which every ONNX runtime has."""
+
+    kernel: Tensor
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.n_fft = original.n_fft
+        self.hop = original.hop_length
+        margin = (self.n_fft - original.win_length) // 2
+        window = F.pad(original.window, [margin, margin])
+        basis = torch.fft.rfft(torch.diag(window.double())).T
+        self.register_buffer("kernel", torch.cat([basis.real, basis.imag]).float()[:, None])
+
+    def forward(self, audio: Tensor) -> Tensor:
+        parts = F.conv1d(audio[:, None], self.kernel, stride=self.hop, padding=self.n_fft // 2)
+        real, imaginary = parts.chunk(2, 1)
+        return real.square() + imaginary.square()
+
+
+class _Deployed(nn.Module):
+    """A network whose `lengths` may be one for all clips, and longer than the audio."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network)
+        for module in list(self.network.modules()):
+            if isinstance(getattr(module, "spectrogram", None), torchaudio.transforms.Spectrogram):
+                module.spectrogram = _ConvSpectrogram(module.spectrogram)
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        n_clips, n_samples = audio.shape
+        rows = torch.arange(n_clips).clamp(max=lengths.shape[0] - 1)
+        return self.network(audio, lengths[rows].clamp(max=n_samples))
+
+
+def _trace(network: nn.Module) -> Any:
+    import onnx
+
+    example = torch.zeros(_TRACED_SHAPE), torch.tensor([24_000, 16_000, 8_000])  # three, so that sizes are not tied
+    free = torch.export.Dim.DYNAMIC
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program: Any = torch.onnx.export(
+            _Deployed(network).eval(),
+            example,
+            input_names=["audio", "lengths"],
+            output_names=["log_probs", "frames"],
+            dynamic_shapes=({0: free, 1: free}, {0: free}),
+            dynamo=True,
+            verbose=False,
+        )
+    proto = program.model_proto
+    # An input with a default is optional: with no lengths, every clip fills its row.
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([_WHOLE_ROW]), "lengths"))
+    proto.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "batch_or_1"
+    return proto
+
+
+def _agrees(network: nn.Module, content: bytes) -> bool:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    session = onnxruntime.InferenceSession(content, options)
+    noise = torch.Generator().manual_seed(0)
+    for sizes in _CHECKED_BATCHES:
+        audio, lengths = preprocess.pad([0.1 * torch.randn(size, generator=noise) for size in sizes])
+        theirs, their_frames = session.run(None, {"audio": audio.numpy(), "lengths": lengths.numpy()})
+        ours, our_frames = network(audio, lengths)
+        if theirs.shape != ours.shape or their_frames.tolist() != our_frames.tolist():
+            return False
+        difference = (ours.exp() - torch.tensor(theirs).exp()).abs()
+        if not difference[models.valid_mask(ours, our_frames)].max() < _TOLERANCE:
+            return False
+    return True
+
+
+def write(network: Any, out: Path) -> None:
+    with needs("onnx onnxruntime onnxscript", "--to onnx"):
+        import onnx  # noqa: F401
+        import onnxruntime  # noqa: F401
+        import onnxscript  # noqa: F401
+    content = _trace(network).SerializeToString()
+    if not _agrees(network, content):
+        raise InputError(f"{out}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
+    about = {"symbols": network.vocab.symbols, "blank": 0, "sample_rate": SAMPLE_RATE, "hop": network.encoder.hop}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with storage.replacing(out) as file, storage.replacing(out.with_suffix(".vocab.json")) as beside:
+        file.write(content)
+        beside.write(json.dumps(about, ensure_ascii=False).encode())

@@ -1,0 +1,112 @@
+"""Cut a recording into the sentences of its transcript."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import regex
+
+from nanoaudio.alphabet import Vocab
+from nanoaudio.beam import Emissions
+from nanoaudio.timing.viterbi import Token, align
+from nanoaudio.timing.words import UNSPACED_LETTER
+
+Row = dict[str, Any]
+
+_REACH_SECONDS = 0.5  # the most that a clip takes of the pause on either side
+_LINES_PER_STOP = 10  # a text with fewer full stops than one in so many lines is cut at its line ends
+_FULL_STOP = regex.compile("[.!?…؟।。！？]")
+_SENTENCE_END = regex.compile(
+    r"""
+      (?<=[.!?…؟।]["'”’»)]*) (?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|St|Prof)\.) \s+   # not after an initial or a title
+    | (?<=[。！？])
+    | \n\s*\n
+    """,
+    regex.VERBOSE,
+)
+_WORD_START = regex.compile(rf"(?<=\s)(?=\S)|(?<=\S)(?={UNSPACED_LETTER.pattern})")
+
+
+class _Word(NamedTuple):
+    text: str  # as written, with the spaces after it
+    labels: range  # where its labels are among all of them
+
+
+def split_sentences(transcript: str) -> list[str]:
+    """A text's sentences, or its lines if it has no full stops."""
+    lines = transcript.split("\n")
+    punctuated = len(_FULL_STOP.findall(transcript)) * _LINES_PER_STOP > len(lines)
+    units = _SENTENCE_END.split(transcript) if punctuated else lines
+    return [unit for unit in units if unit.strip()]
+
+
+def _spell(sentence: str, vocab: Vocab, labels: list[int]) -> list[_Word]:
+    """Append a sentence's labels to `labels`, and return its words."""
+    words = []
+    after_space = True
+    for text in _WORD_START.split(sentence):
+        ids = vocab.encode(vocab.normalise(text))
+        if ids and labels and after_space and not vocab.sentencepiece:
+            labels += vocab.encode(" ")
+        words.append(_Word(text, range(len(labels), len(labels) + len(ids))))
+        labels += ids
+        after_space = text[-1:].isspace()
+    return words
+
+
+def _best_cut(words: list[_Word], tokens: dict[int, Token]) -> int | None:
+    """The word after the longest pause, leaning to the middle. None if there is no pause."""
+    spoken = [i for i, word in enumerate(words) if word.labels]
+    merits = []
+    for before, after in pairwise(spoken):
+        pause = tokens[words[after].labels[0]].start - tokens[words[before].labels[-1]].end
+        shorter_side = min(after, len(words) - after)
+        merits.append((pause * shorter_side**0.5, after))
+    return max(merits)[1] if merits else None
+
+
+def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, max_seconds: float) -> list[Row]:
+    """One sentence as a clip, or as several if it is long."""
+    text = " ".join("".join(word.text for word in words).split())
+    wanted = [i for word in words for i in word.labels]
+    if not wanted or any(i not in tokens for i in wanted):
+        return [{"text": text}]
+    start = tokens[wanted[0]].start * frame_seconds
+    end = tokens[wanted[-1]].end * frame_seconds
+    if end - start > max_seconds - 2 * _REACH_SECONDS:
+        cut = _best_cut(words, tokens)
+        if cut is not None:
+            halves = words[:cut], words[cut:]
+            return [clip for half in halves for clip in _clips(half, tokens, frame_seconds, max_seconds)]
+    score = fmean(tokens[i].p for i in wanted)
+    return [{"start": start, "end": end, "text": text, "score": round(score, 3)}]
+
+
+def reach_into_pauses(rows: Sequence[Row], seconds: float) -> None:
+    """Move each row's start and end outwards, to the middle of the pause or by half a second, whichever is less."""
+    previous_ends = [-2 * _REACH_SECONDS] + [row["end"] for row in rows]
+    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * _REACH_SECONDS]
+    for row, previous_end, next_start in zip(rows, previous_ends, next_starts, strict=False):
+        start = max(0, row["start"] - _REACH_SECONDS, (previous_end + row["start"]) / 2)
+        end = min(row["end"] + _REACH_SECONDS, (row["end"] + next_start) / 2)
+        row["start"] = round(start, 3)
+        row["end"] = min(seconds, round(end, 3))
+
+
+def find_sentences(
+    emissions: Emissions, transcript: str, vocab: Vocab, frame_seconds: float, seconds: float, max_seconds: float
+) -> list[Row]:
+    """Each sentence's `text` and, if it was found, its `start`, `end` and `score`. Long ones are cut again."""
+    labels: list[int] = []
+    breaks = []
+    sentences = []
+    for sentence in split_sentences(transcript):
+        breaks.append(len(labels))
+        sentences.append(_spell(sentence, vocab, labels))
+    tokens = align(emissions, labels, [*breaks, len(labels)])
+    rows = []
+    for words in sentences:
+        rows += _clips(words, tokens, frame_seconds, max_seconds)
+    reach_into_pauses([row for row in rows if "start" in row], seconds)
+    return rows

@@ -1,0 +1,19 @@
+"""Made-up emissions, for the tests of decoding and timing."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from nanoaudio.beam import Emissions
+from nanoaudio.ngram import NGram
+
+SYMBOLS = ["", " ", "a", "b"]
+LM = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])
+seeds = st.integers(0, 10_000)
+
+
+def emissions_of(log_p):
+    return Emissions(-np.sort(-log_p, 1), np.argsort(-log_p, 1))
+
+
+def random_log_p(seed, n_frames):
+    return np.log(np.random.default_rng(seed).dirichlet([0.7] * 4, n_frames))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from helpers import WORDS, beeps
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nanoaudio import infer
+from nanoaudio.beam import Emissions
+
+
+@pytest.fixture(scope="module")
+def model(ctc_run):
+    return infer.load(ctc_run)
+
+
+@settings(max_examples=40)
+@given(st.integers(1_600, 400_000) | st.sampled_from([n * 64_000 + d for n in (2, 3) for d in (-1, 0, 1, 640)]))
+def test_windows_give_each_frame_once(model, n_samples):
+    def numbered(audio, lengths):  # the audio is a ramp, so a window knows where it starts
+        counts = model.network.encoder.n_frames(lengths)
+        frames = [
+            round(float(row[0]) / 640) + np.arange(n)[:, None] for row, n in zip(audio, counts.tolist(), strict=True)
+        ]
+        return [Emissions(ids, ids) for ids in frames]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model, "_top_symbols", numbered)
+        (joined,) = model.emissions([np.arange(n_samples, dtype=np.float32)])
+    assert joined.ids[:, 0].tolist() == list(range(model.network.encoder.n_frames(torch.tensor(n_samples))))
+
+
+def test_long_recordings_silence_and_word_times(model):
+    text = " ".join(np.random.default_rng(1).choice(WORDS, 80))
+    long, *empty = model.apply([beeps(text), np.zeros(300_000), np.ones(3), np.zeros(0)])
+    assert long["text"] == text and [(result["text"], result["words"]) for result in empty] == [("", [])] * 3
+    starts = 0.1 * np.cumsum([1] + [len(word) + 1 for word in text.split()[:-1]])
+    assert np.abs([word["start"] for word in long["words"]] - starts).max() < 0.2
+    assert all(word["start"] < word["end"] <= long["seconds"] and 0 < word["confidence"] <= 1 for word in long["words"])
+
+
+@pytest.mark.parametrize(("lost", "split", "skipped"), [("train", None, 0), ("test", None, 1), ("train", "all", 1)])
+def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, corpus, tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_text(f"audio,text,split\n{corpus}/0.wav,ab,train\n{corpus}/1.wav,ab,test\ngone.wav,ab,{lost}")
+    assert infer.load(ctc_run).score(table, split)["skipped"] == skipped
