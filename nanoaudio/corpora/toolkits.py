@@ -1,0 +1,123 @@
+"""Folders as Kaldi, Sphinx and LibriSpeech lay them out."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from nanoaudio.console import InputError
+from nanoaudio.corpora.clips import Clip, Found, Skipped
+from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.paths import entries
+from nanoaudio.corpora.splits import split_of
+from nanoaudio.corpora.times import seconds
+
+_SPHINX_MARKS = re.compile(r"</?s>|<sil>|\+\+\w+\+\+|\(\d\)")  # sentence ends, silence, noises, pronunciations
+
+
+def located(clip: Clip, folders: list[Path], context: Context) -> Found:
+    """The clip with the real path of its audio, or why there is none."""
+    try:
+        clip.audio = context.finder.audio(clip.audio, folders)
+    except InputError as error:
+        return Skipped(clip.source, str(error), clip.split)
+    return clip
+
+
+# ---- Kaldi: https://kaldi-asr.org/doc/data_prep.html
+
+
+class _Entry(NamedTuple):
+    source: str
+    value: str
+
+
+def is_kaldi(folder: Path) -> bool:
+    return (folder / "wav.scp").is_file()
+
+
+def _kaldi_file(path: Path, context: Context) -> dict[str, _Entry]:
+    found: dict[str, _Entry] = {}
+    if path.is_file():
+        for source, line in context.filled_lines(path):
+            key, *value = line.split(maxsplit=1)
+            if key in found:
+                raise InputError(f"{source}: {key} is listed twice; keep one")
+            found[key] = _Entry(source, "".join(value))
+    return found
+
+
+def _kaldi_segment(source: str, fields: list[str], recordings: dict[str, _Entry]) -> Clip:
+    """From a recording's id, a start and an end, which is -1 for the recording's own."""
+    if len(fields) < 3 or fields[0] not in recordings:
+        raise InputError("expected an utterance, a recording from wav.scp, a start and an end")
+    recording, start, end = fields[:3]
+    name = recordings[recording].value
+    if name.endswith("|"):
+        raise InputError("wav.scp gives a command, and commands are never run; list the file's path")
+    clip = Clip(source, name, start=seconds(start, "start"))
+    if end != "-1":
+        clip.end = seconds(end, "end")
+    return clip
+
+
+def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
+    recordings = _kaldi_file(folder / "wav.scp", context)
+    texts = _kaldi_file(folder / "text", context)
+    speakers = _kaldi_file(folder / "utt2spk", context)
+    segments = _kaldi_file(folder / "segments", context)
+    utterances = segments or recordings
+    folders = [folder, *folder.absolute().parents[:2]]  # recipes write paths from two levels up
+
+    for key in sorted(texts.keys() - utterances.keys()):
+        yield Skipped(texts[key].source, f"{key} is not in {'segments' if segments else 'wav.scp'}; add it")
+    for key, entry in utterances.items():
+        fields = entry.value.split() if segments and entry.value else [key, "0", "-1"]
+        try:
+            clip = _kaldi_segment(entry.source, fields, recordings)
+        except InputError as error:
+            yield Skipped(entry.source, str(error))
+            continue
+        if texts:
+            clip.texts = [texts[key].value if key in texts else ""]
+        if key in speakers:
+            clip.speaker = speakers[key].value
+        yield located(clip, folders, context)
+
+
+# ---- Sphinx, in which AN4 is published
+
+
+def is_sphinx(folder: Path) -> bool:
+    return any(folder.glob("etc/*.fileids"))
+
+
+def sphinx_clips(folder: Path, context: Context) -> Iterator[Found]:
+    for fileids in sorted(folder.glob("etc/*.fileids")):
+        texts = {}
+        for _, line in context.filled_lines(fileids.with_suffix(".transcription")):
+            text, _, name = line.rpartition("(")  # <s> YES </s> (an251-fash-b)
+            texts[name.rstrip(")").split("/")[-1]] = _SPHINX_MARKS.sub("", text)
+        for source, name in context.filled_lines(fileids):
+            text = texts.get(Path(name).name, "")
+            clip = Clip(source, name, [text], speaker=Path(name).parent.name, split=split_of(fileids.stem))
+            yield located(clip, [folder / "wav"], context)
+
+
+# ---- LibriSpeech
+
+
+def _chapters(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if entry.name.endswith(".trans.txt")]
+
+
+def is_librispeech(folder: Path) -> bool:
+    return bool(_chapters(folder))
+
+
+def librispeech_clips(folder: Path, context: Context) -> Iterator[Found]:
+    for chapter in _chapters(folder):
+        for source, line in context.filled_lines(chapter):
+            name, *text = line.split(maxsplit=1)
+            clip = Clip(source, name, text or [""], speaker=name.split("-")[0])
+            yield located(clip, [folder], context)

@@ -1,0 +1,41 @@
+"""Settings from a YAML file of `key: value` lines."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from nanoaudio.console import InputError
+from nanoaudio.textfiles.lines import read_lines
+from nanoaudio.textfiles.rows import column_name
+
+_FIX = "write one `key: value` a line"
+
+
+def _documents(path: Path) -> list[yaml.Node]:
+    lines = [line.replace("\xa0", " ").expandtabs(4) for line in read_lines(path)]
+    try:
+        return [node for node in yaml.compose_all("\n".join(lines), yaml.SafeLoader) if node.value]
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
+        line = mark.line + 1 if mark else 1
+        problem = getattr(error, "problem", "unreadable")
+        raise InputError(f"{path}:{line}: {problem}; {_FIX}") from error
+
+
+def read_settings(path: Path) -> Iterator[tuple[str, str, str | None]]:
+    """Place, key and value of each setting. Values stay text, for the setting's type to read."""
+    seen = set()
+    for document in _documents(path):
+        if not isinstance(document, yaml.MappingNode):
+            raise InputError(f"{path}:{document.start_mark.line + 1}: not a plain setting; {_FIX}")
+        for key, value in document.value:
+            where = f"{path}:{key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
+                raise InputError(f"{where}: not a plain setting; {_FIX}")
+            name = column_name(key.value)
+            if name in seen:
+                raise InputError(f"{where}: {name} is set twice; keep one")
+            seen.add(name)
+            is_null = value.tag.endswith(":null")
+            yield where, name, None if is_null else value.value.strip()

@@ -1,0 +1,18 @@
+"""What every kind of table is read into."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class Row:
+    line: int  # counted from 1
+    cells: dict[str, Any] = field(default_factory=dict)  # by column name
+    fault: str = ""  # why it could not be read
+
+
+def column_name(cell: str) -> str:
+    """One spelling for `File Name`, `fileName` and `file-name`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cell)
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
