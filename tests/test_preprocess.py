@@ -11,8 +11,9 @@ from helpers import lay_out, prepare
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio import audiofiles, preprocess
+from nanoaudio import audiofiles, plots, preprocess
 from nanoaudio.audiofiles import read_audio
+from nanoaudio.blobs import decoding, shards
 from nanoaudio.console import InputError
 
 
@@ -27,8 +28,8 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
     rows = "".join(f"\n{i % 3}.wav,{i % 2},{i % 2 + 0.4},caption {i}" for i in range(12))
     lay_out(tmp_path, {"t.csv": "audio,start,end,caption" + rows} | dict.fromkeys(["0.wav", "1.wav", "2.wav"]))
     reads = []
-    monkeypatch.setattr(preprocess, "decode", lambda path, **_: reads.append(path) or read_audio(path))
-    monkeypatch.setattr(preprocess, "_SHARD_SAMPLES", 10_000)
+    monkeypatch.setattr(decoding, "decode", lambda path, **_: reads.append(path) or read_audio(path))
+    monkeypatch.setattr(shards, "SHARD_SAMPLES", 10_000)
     rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
     assert len(reads) == 3 and [len(row["captions"]) for row in rows] == [2] * 6
     assert sorted(split for _, split in {(row["audio"], row["split"]) for row in rows}) == ["train", "train", "val"]
@@ -54,7 +55,7 @@ def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     out = shutil.copytree(blobs / "speech", tmp_path / "out")
     before, reader = {file.name: file.read_bytes() for file in out.glob("[!.]*")}, preprocess.load(out)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(preprocess.plots, "overview", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(plots, "overview", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         prepare(corpus / "1.wav", out=out)
     assert before == {file.name: file.read_bytes() for file in out.glob("[!.]*")}
     with pytest.raises(SystemExit, match="would be overwritten"):

@@ -1,0 +1,32 @@
+"""The machinery behind preprocess.py: each step from listed clips to a blob, and from a blob to batches."""
+
+from nanoaudio.blobs.batches import Batch, Plan, group, pad, send
+from nanoaudio.blobs.blob import INDEX, Blob, open_blob
+from nanoaudio.blobs.decoding import MIN_SECONDS, SILENCE, clip_reader, cut, store_audio
+from nanoaudio.blobs.labels import merge_captions, normalise_labels
+from nanoaudio.blobs.report import check_losses
+from nanoaudio.blobs.splits import drop_leaked_tracks, hold_out
+from nanoaudio.blobs.writing import publish, writing
+
+__all__ = [
+    "INDEX",
+    "MIN_SECONDS",
+    "SILENCE",
+    "Batch",
+    "Blob",
+    "Plan",
+    "check_losses",
+    "clip_reader",
+    "cut",
+    "drop_leaked_tracks",
+    "group",
+    "hold_out",
+    "merge_captions",
+    "normalise_labels",
+    "open_blob",
+    "pad",
+    "publish",
+    "send",
+    "store_audio",
+    "writing",
+]
