@@ -8,14 +8,13 @@
 MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is a file, a folder or a list of files.
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
-from nanoaudio import checkpoints, devices, loading, preprocess, serving, storage
+from nanoaudio import checkpoints, corpora, devices, loading, serving, storage
 from nanoaudio.console import InputError, command
-from nanoaudio.inference import flags, outputs, sources
+from nanoaudio.inference import flags, formats, outputs, sources
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
@@ -49,7 +48,7 @@ def _labelled(source: Any, splits: str, corpus: Any, captions: bool, or_all: boo
 def main(argv: list[str] | None = None) -> None:
     args = flags.build_parser(__doc__).parse_intermixed_args(argv)
     flags.check_together(args)
-    corpus = preprocess.open_corpus(args)
+    corpus = corpora.open_corpus(args)
     clips = sources.recordings(args.audio, corpus)
     outputs.check(clips, args)
 
@@ -58,18 +57,19 @@ def main(argv: list[str] | None = None) -> None:
     flags.check_for_model(args, model)
     flags.configure(model, args)
     if args.save_lm:
-        with storage.replacing(Path(args.save_lm)) as file:
+        with storage.replacing(Path(args.save_lm), record=True) as file:
             file.write(model.search.lm.arpa().encode())
 
     if args.score:
         scores = model.score(args.score, args.split, args.details or 0, corpus)
-        print(json.dumps(scores, ensure_ascii=False, indent=1 if args.details else None))
+        print(formats.to_json(scores, indent=1 if args.details else None))
         complete = not scores["skipped"]
     elif args.align:
         outputs.print_alignment(model, clips[0].audio, args)
         complete = True
     else:
-        complete = outputs.write_results(model, clips, args) and not corpus.skipped
+        answer = outputs.write_files if args.out else outputs.print_results
+        complete = answer(model, clips, args) and not corpus.skipped
         if args.attention and complete:
             model.draw_attention(clips[0].audio, args.attention)
     if not complete:

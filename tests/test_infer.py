@@ -34,8 +34,6 @@ def test_files_are_answered_in_order_and_a_bad_one_stops_nothing(ctc_run, corpus
 def test_subtitles_are_readable_and_read_back(kind, ctc_run, tmp_path):
     soundfile.write(tmp_path / "talk.wav", beeps(text := " ".join(WORDS * 10)), 16_000)
     infer.main([str(ctc_run), str(tmp_path), "--format", kind, "--out", str(tmp_path), "--beam", "4"])
-    with pytest.raises(SystemExit, match="--overwrite"):
-        infer.main([str(ctc_run), str(tmp_path), "--format", kind, "--out", str(tmp_path)])
     cues = Corpus().add(tmp_path)
     times = [time for cue in cues for time in (cue.start, cue.end)]
     assert (

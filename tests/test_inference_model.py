@@ -26,7 +26,7 @@ def test_windows_give_each_frame_once(model, n_samples):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model, "_top_symbols", numbered)
-        (joined,) = model.emissions([np.arange(n_samples, dtype=np.float32)])
+        (joined,) = model._windowed([np.arange(n_samples, dtype=np.float32)])
     assert joined.ids[:, 0].tolist() == list(range(model.network.encoder.n_frames(torch.tensor(n_samples))))
 
 

@@ -25,7 +25,7 @@ class CaptionModel(Model):
         if not described:
             raise InputError(f"{audio}: silent, so there is no caption to draw; check the recording")
         words, attention = described
-        with storage.replacing(Path(path)) as file:
+        with storage.replacing(Path(path), record=True) as file:
             plots.attention(file, samples, words, attention.numpy())
 
     def results(self, recordings: list[np.ndarray]) -> list[Result]:

@@ -13,7 +13,7 @@ from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import BLANK, BeamSearch, Emissions
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
-from nanoaudio.inference import language, sources, windows
+from nanoaudio.inference import language, silence, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.timing import viterbi
 from nanoaudio.timing.sentences import find_sentences
@@ -57,9 +57,11 @@ class CtcModel(Model):
         references = [vocab.normalise(clip.texts[0]) for clip in clips]
         return language.tune(self.search, vocab, emissions, references)
 
-    def align(self, audio: Audio, transcript: str, max_seconds: float = 30) -> list[Result]:
+    def align(
+        self, audio: Audio, transcript: str, max_seconds: float = 30, sample_rate: int = SAMPLE_RATE
+    ) -> list[Result]:
         """The transcript's sentences, each with `text` and, if it was found, `start`, `end` and `score`."""
-        samples = to_samples(audio)
+        samples = to_samples(audio, sample_rate)
         seconds = len(samples) / SAMPLE_RATE
         (emissions,) = self.emissions([samples])
         return find_sentences(emissions, transcript, self.network.vocab, self.frame_seconds, seconds, max_seconds)
@@ -82,6 +84,25 @@ class CtcModel(Model):
         }
 
     def emissions(self, recordings: list[np.ndarray]) -> list[Emissions]:
+        """The frames of whole recordings. The network is not shown long stretches of hiss or silence."""
+        hop = self.network.encoder.hop
+        spans_of = [silence.sounding_spans(audio, hop) for audio in recordings]
+        sounds = [audio[span] for audio, spans in zip(recordings, spans_of, strict=True) for span in spans]
+        heard = iter(self._windowed(sounds))
+        results = []
+        for audio, spans in zip(recordings, spans_of, strict=True):
+            parts = []
+            n_frames = 0
+            for span in spans:
+                gap = self._silence(span.start // hop - n_frames)
+                sound = next(heard)
+                parts += [gap, sound]
+                n_frames += len(gap.ids) + len(sound.ids)
+            parts.append(self._silence(self._n_frames(len(audio)) - n_frames))
+            results.append(windows.concatenate(parts))
+        return results
+
+    def _windowed(self, recordings: list[np.ndarray]) -> list[Emissions]:
         """Run long recordings in overlapping windows, and join those so that each frame appears once."""
         hop = self.network.encoder.hop
         window_frames = self.window_samples // hop
@@ -90,7 +111,9 @@ class CtcModel(Model):
         for audio, starts in zip(recordings, plans, strict=True):
             pieces += windows.cut_windows(audio, starts, window_frames, hop)
         outputs = self.in_batches(pieces, self._top_symbols)
-        heard = (output or self._silence(len(piece)) for output, piece in zip(outputs, pieces, strict=True))
+        for i, piece in enumerate(pieces):
+            outputs[i] = outputs[i] or self._silence(self._n_frames(len(piece)))
+        heard = iter(outputs)
         return [windows.stitch([next(heard) for _ in starts], starts) for starts in plans]
 
     def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
@@ -100,13 +123,16 @@ class CtcModel(Model):
         ids = top.indices.int().cpu().numpy()
         return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(n_frames.tolist())]
 
-    def _silence(self, n_samples: int) -> Emissions:
+    def _n_frames(self, n_samples: int) -> int:
+        return max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
+
+    def _silence(self, n_frames: int) -> Emissions:
         """What silence emits: blanks, and a space among them."""
         vocab = self.network.vocab
-        n_frames = max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
         blank_first = np.arange(min(_TOP_SYMBOLS, len(vocab)), dtype=np.int32)
-        ids = np.tile(blank_first, (n_frames, 1))
+        ids = np.tile(blank_first, (max(0, n_frames), 1))
         log_p = np.where(ids == BLANK, 0, _IMPOSSIBLE).astype(np.float32)
-        space = vocab.ids.get(" ", BLANK)
-        ids[n_frames // 2] = (blank_first + space) % len(vocab)
+        if n_frames > 0:
+            space = vocab.ids.get(" ", BLANK)
+            ids[n_frames // 2] = (blank_first + space) % len(vocab)
         return Emissions(log_p, ids)

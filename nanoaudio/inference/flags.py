@@ -4,13 +4,13 @@ import argparse
 import math
 from typing import Any
 
-from nanoaudio import preprocess, serving
+from nanoaudio import corpora, serving
 from nanoaudio.console import InputError, say
+from nanoaudio.inference import formats
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
 from nanoaudio.inference.model import Model
-from nanoaudio.inference.outputs import FILE_FORMATS
 
 _LM_FLAGS = ["lm_order", "lm_weight", "word_bonus", "tune", "save_lm"]
 _SAMPLER_FLAGS = ["steps", "guidance", "resample", "jump", "progressive", "seed"]
@@ -38,13 +38,14 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="MODEL")
     add("audio", nargs="*", metavar="AUDIO")
-    add("--format", default="text", choices=["text", "jsonl", *FILE_FORMATS])
-    add("--out", metavar="FOLDER", help="write a subtitle file for each recording here")
-    add("--overwrite", action="store_true", help="replace output files that exist")
+    add("--format", default="text", choices=list(formats.SUFFIXES), help="clips are model-labelled, to train on")
+    add("--out", metavar="FOLDER", help="write a file for each recording here, in a tree like theirs")
+    add("--overwrite", action="store_true", help="replace output files that exist, corrected ones too")
 
     add = parser.add_argument_group("scores").add_argument
     add("--score", metavar="SOURCE", help="print scores on labelled audio, as JSON")
     add("--split", choices=["train", "val", "test", "all"], help="the part to score (test, else val, else all)")
+    add("--report", metavar="PAGE.html", help="write a page on which to listen to the worst clips")
     add("--details", type=count, nargs="?", const=10, metavar="N", help="add speakers, confusions and the worst clips")
 
     add = parser.add_argument_group("speed").add_argument
@@ -81,7 +82,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--length-penalty", type=float, help="higher favours longer captions (1)")
     add("--attention", metavar="FILE.png", help="draw where each word listened")
 
-    preprocess.add_source_flags(parser)
+    corpora.add_source_flags(parser)
     return parser
 
 
@@ -105,7 +106,7 @@ def check_for_model(args: argparse.Namespace, model: Model) -> None:
             if flag in given and flag not in _OWN_FLAGS[task]:
                 name = flag.replace("_", "-")
                 raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
-    if args.format in FILE_FORMATS and task != "ctc":
+    if args.format in formats.WITH_TIMES and task != "ctc":
         raise InputError(f"{args.model}: --format {args.format} does not apply to a {task} model; see --help")
     if not args.lm and given.keys() & _LM_FLAGS:
         raise InputError("the language model's flags need one; add --lm")
@@ -120,9 +121,9 @@ def _configure_search(model: CtcModel, args: argparse.Namespace) -> None:
             word_bonus=args.word_bonus,
             hotword_bonus=args.hotword_bonus,
         )
-        model.use_search(args.lm, args.hotwords or (), corpus=preprocess.open_corpus(args), **options)
+        model.use_search(args.lm, args.hotwords or (), corpus=corpora.open_corpus(args), **options)
     if args.tune:
-        model.tune(args.tune, preprocess.open_corpus(args))
+        model.tune(args.tune, corpora.open_corpus(args))
 
 
 def configure(model: Model, args: argparse.Namespace) -> None:

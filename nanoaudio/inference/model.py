@@ -1,20 +1,23 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 import torch
 from torch import Tensor
 
-from nanoaudio import analysis, devices, preprocess
-from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
+from nanoaudio import analysis, blobs, devices
+from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
 from nanoaudio.console import InputError, progress, say
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
+from nanoaudio.inference.silence import is_silent
 
-Audio = str | Path | np.ndarray | Tensor  # a file, or 16 kHz mono samples in [-1, 1]
+Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
 
 _POOL_SECONDS = 300  # files are read this far ahead, to be batched by length
@@ -25,21 +28,19 @@ _FEW_BATCHES = 30  # no more than these need no progress bar
 _FEW_CLIPS = 3
 
 
-def to_samples(audio: Audio) -> np.ndarray:
+def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
+    """16 kHz float32 samples. `sample_rate` is that of an array; a file states its own."""
     if isinstance(audio, (str, Path)):
         return read_audio(audio)
     if isinstance(audio, Tensor):
         audio = audio.detach().cpu()
     samples = np.asarray(audio)
     if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
-        raise InputError("audio in memory must be one channel of finite floats at 16 kHz; convert it, or give a file")
-    return samples.astype(np.float32, copy=False)
-
-
-def is_silent(audio: np.ndarray) -> bool:
-    if len(audio) < preprocess.MIN_SECONDS * SAMPLE_RATE:
-        return True
-    return bool(np.ptp(audio) < 2 * preprocess.SILENCE)
+        raise InputError("audio in memory must be one channel of finite floats; convert it, or give a file")
+    if not MIN_RATE <= sample_rate <= MAX_RATE:
+        raise InputError(f"a sample_rate of {sample_rate} is outside {MIN_RATE} to {MAX_RATE}; give it in Hz")
+    samples = samples.astype(np.float32, copy=False)
+    return samples if sample_rate == SAMPLE_RATE else soxr.resample(samples, sample_rate, SAMPLE_RATE)
 
 
 def pooled(recordings: Iterable[np.ndarray], work: Callable[[list[np.ndarray]], list[Any]]) -> Iterator[Any]:
@@ -94,14 +95,14 @@ class Model:
         window_seconds = np.clip(1.25 * clip_seconds, *_WINDOW_SECONDS)  # about what it was trained on
         self.window_samples = int(window_seconds * SAMPLE_RATE)
 
-    def transcribe(self, audio: Audio) -> str:
+    def transcribe(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> str:
         """The transcript, or the caption, of one recording."""
-        (result,) = self.apply([audio])
+        (result,) = self.apply([audio], sample_rate)
         return result["text"]
 
-    def apply(self, recordings: Iterable[Audio]) -> Iterator[Result]:
+    def apply(self, recordings: Iterable[Audio], sample_rate: int = SAMPLE_RATE) -> Iterator[Result]:
         """For each recording, in order: `text`, `seconds` and, from a CTC model, `words`."""
-        return pooled(map(to_samples, recordings), self.results)
+        return pooled(map(partial(to_samples, sample_rate=sample_rate), recordings), self.results)
 
     def score(
         self, source: str | Path, split: str | None = None, details: int = 0, corpus: Corpus | None = None
@@ -142,12 +143,12 @@ class Model:
         results: list[Any] = [None] * len(pieces)
         sounding = [i for i, piece in enumerate(pieces) if not is_silent(piece)]
         lengths = np.array([len(pieces[i]) for i in sounding])
-        groups = preprocess.group(lengths, self.batch_samples)
+        groups = blobs.group(lengths, self.batch_samples)
         shown = progress(groups, "batches", len(groups)) if len(groups) > _FEW_BATCHES else groups
         for group in shown:
             members = [sounding[i] for i in group]
             with torch.inference_mode(), devices.autocast(self.device, self.precision):
-                batch = preprocess.pad([torch.tensor(pieces[i]) for i in members], self.device)
+                batch = blobs.pad([torch.tensor(pieces[i]) for i in members], self.device)
                 for i, result in zip(members, compute(*batch), strict=True):
                     results[i] = result
         return results

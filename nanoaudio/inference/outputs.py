@@ -1,73 +1,116 @@
-"""Where results go, and in what form."""
+"""Where results go: to standard output, or to a tree of files that mirrors the recordings'."""
 
 import argparse
-import json
+import os
+import shutil
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-from nanoaudio import storage, textfiles
+from nanoaudio import blobs, storage, textfiles
 from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Clip
-from nanoaudio.inference import sources
+from nanoaudio.inference import formats, sources
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.inference.model import Model, Result, for_each_clip
-from nanoaudio.timing.subtitles import subtitles
-
-FILE_FORMATS = ("srt", "vtt")  # each is a whole file about one recording
+from nanoaudio.inference.model import Model, for_each_clip
 
 
-def _subtitle_path(clip: Clip, args: argparse.Namespace) -> Path:
-    return Path(args.out, f"{Path(clip.audio).stem}.{args.format}")
+def _collide(paths: list[Path]) -> bool:
+    return len({str(path).casefold() for path in paths}) < len(paths)  # some disks ignore case
+
+
+def _place_in_tree(audio: Path, folders: list[Path]) -> Path:
+    """A recording's path below the folder that was given for it, or its bare name."""
+    for folder in folders:
+        if audio.is_relative_to(folder):
+            return audio.relative_to(folder)
+    return Path(audio.name)
+
+
+def mirror(clips: list[Clip], inputs: list[str], out: Path, suffix: str) -> list[Path]:
+    """The file under `out` for each recording. Where names would clash, more of each path is kept."""
+    audios = [Path(os.path.abspath(clip.audio)) for clip in clips]
+    folders = [Path(os.path.abspath(name)) for name in inputs if Path(name).is_dir()]
+    places = [_place_in_tree(audio, folders) for audio in audios]
+    if _collide([place.with_suffix("") for place in places]):
+        shared = Path(os.path.commonpath(folders + [audio.parent for audio in audios]))
+        places = [audio.relative_to(shared) for audio in audios]
+    n_namesakes = Counter(str(place.with_suffix("")).casefold() for place in places)
+    paths = []
+    for place in places:
+        alone = n_namesakes[str(place.with_suffix("")).casefold()] == 1
+        name = place.stem if alone else place.name  # talk.wav beside talk.mp3
+        paths.append(out / place.parent / (name + suffix))
+    if _collide(paths):
+        raise InputError(f"{out}: a recording is given twice, or two differ only in case; give each once")
+    return paths
 
 
 def check(clips: list[Clip], args: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, before the model is loaded."""
-    whole_files = args.format in FILE_FORMATS
+    one_file_each = args.out or args.format in formats.DOCUMENTS
     if (args.align or args.attention) and len(clips) != 1:
         raise InputError("--align and --attention take one recording; give one")
-    if (whole_files and len(clips) > 1 and not args.out) or (args.out and not whole_files):
-        raise InputError("subtitles of several recordings need a folder: --out goes with --format srt or vtt")
-    if (whole_files or args.align) and any(map(sources.is_part, clips)):
-        raise InputError("subtitles and --align are for whole recordings; give the audio files, not a table of parts")
-    paths = [_subtitle_path(clip, args) for clip in clips if args.out]
-    for path in paths + [Path(name) for name in (args.save_lm, args.attention) if name]:
-        if path.exists() and not args.overwrite:
-            raise InputError(f"{path} exists; choose another name, or add --overwrite")
-    if args.out:
-        if len(set(paths)) < len(clips):
-            raise InputError(f"{args.out}: two recordings have the same name; give them in separate runs")
-        Path(args.out).mkdir(parents=True, exist_ok=True)
+    if one_file_each and len(clips) > 1 and not args.out:
+        raise InputError(f"--format {args.format} makes a file for each recording; add --out FOLDER")
+    if (one_file_each or args.align) and any(map(sources.is_part, clips)):
+        raise InputError("that output is for whole recordings; give the audio files, not a table of parts")
+    named = [Path(name) for name in (args.save_lm, args.attention, args.report) if name]
+    storage.guard_outputs(named, args.overwrite)
+    for folder in [path.parent for path in named] + [Path(args.out or ".")]:
+        folder.mkdir(parents=True, exist_ok=True)
 
 
-def _json_row(clip: Clip, result: Result) -> str:
-    for word in result.get("words", []):  # times count from the start of the recording
-        word["start"] = round(word["start"] + clip.start, 3)
-        word["end"] = round(word["end"] + clip.start, 3)
-    span = {"start": clip.start, "end": clip.end} if sources.is_part(clip) else {}
-    return json.dumps({"audio": clip.audio, **span, **result}, ensure_ascii=False)
+def _link_audio(audio: Path, textgrid: Path) -> None:
+    """A TextGrid names no recording: Praat's users, and preprocess.py, look for one of the same name beside it."""
+    beside = textgrid.with_suffix(audio.suffix)
+    if os.path.lexists(beside):
+        if not (beside.exists() and beside.samefile(audio)):
+            say(f"warning: {beside} is there already, and may not be {audio}; check it")
+        return
+    with suppress(OSError):  # Windows lets few users make links
+        return beside.symlink_to(os.path.relpath(audio.resolve(), beside.parent.resolve()))
+    with open(audio, "rb") as original, storage.replacing(beside, record=True) as copy:
+        shutil.copyfileobj(original, copy)
 
 
-def _render(clip: Clip, result: Result, form: str, with_name: bool) -> str:
-    if form == "jsonl":
-        return _json_row(clip, result) + "\n"
-    if form == "text":
-        name = f"{clip.audio}\t" if with_name else ""
-        return f"{name}{result['text']}\n"
-    return subtitles(result["words"], result["seconds"], vtt=form == "vtt")
+def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[Path, Clip]:
+    """Each file to write. One that exists is finished, or has been corrected: either way it stays."""
+    paths = mirror(clips, args.audio, Path(args.out), formats.SUFFIXES[args.format])
+    kept = set() if args.overwrite else {path for path in paths if os.path.lexists(path)}
+    if kept:
+        n_edited = len(storage.foreign_files(kept))
+        say(f"{args.out}: kept {len(kept)} files that exist ({n_edited} edited or your own); --overwrite replaces all")
+    return {path: clip for path, clip in zip(paths, clips, strict=True) if path not in kept}
 
 
-def write_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
+def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
+    to_do = _still_to_do(clips, args)
     complete = True
-    for clip, result in for_each_clip(clips, sources.clip_reader(), model.results):
+    answers = for_each_clip(list(to_do.values()), blobs.clip_reader(), model.results)
+    for path, (clip, result) in zip(to_do, answers, strict=True):
         if result is None:
             complete = False
             continue
-        content = _render(clip, result, args.format, with_name=len(clips) > 1)
-        if args.out:
-            with storage.replacing(_subtitle_path(clip, args)) as file:
-                file.write(content.encode())
-        else:
-            print(content, end="", flush=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if args.format == "textgrid":
+            _link_audio(Path(clip.audio), path)
+        with storage.replacing(path, record=True) as file:
+            file.write(formats.render(clip, result, args, path.parent).encode())
+    return complete
+
+
+def print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
+    """Returns whether every clip could be read."""
+    complete = True
+    for clip, result in for_each_clip(clips, blobs.clip_reader(), model.results):
+        if result is None:
+            complete = False
+            continue
+        if args.format == "text" and len(clips) > 1:
+            print(formats.printable(clip.audio), end="\t")
+        print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
     return complete
 
 
@@ -75,12 +118,13 @@ def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> No
     transcript = "\n".join(textfiles.read_lines(Path(args.align), args.encoding))
     n_kept = 0
     for row in model.align(audio, transcript, args.max_seconds or 30):
+        shown = formats.printable(row["text"][:80])
         if "score" not in row:
-            say(f"left out (not found): {row['text']:.80}")
+            say(f"left out (not found): {shown}")
         elif row["score"] < (args.min_score or 0):
-            say(f"left out (score {row['score']}): {row['text']:.80}")
+            say(f"left out (score {row['score']}): {shown}")
         else:
-            print(json.dumps({"audio": str(Path(audio).absolute()), **row}, ensure_ascii=False))
+            print(formats.to_json({"audio": str(Path(audio).absolute()), **row}))
             n_kept += 1
     if not n_kept:
         raise InputError(f"{args.align}: none of it was found in {audio}; check that the two belong together")

@@ -3,18 +3,18 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nanoaudio import audiofiles, preprocess, textfiles
+from nanoaudio import audiofiles, blobs, preprocess, textfiles
 from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Clip, Corpus
 
 Reader = Callable[[Clip], np.ndarray]
 
-_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".jsonl", ".json")
+_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
 
 
 @dataclass
@@ -25,20 +25,17 @@ class Labelled:
     read: Reader
 
 
-def clip_reader() -> Reader:
-    read_recording = lru_cache(1)(audiofiles.read_audio)  # the clips of one recording are decoded once
-
-    def read(clip: Clip) -> np.ndarray:
-        if is_part(clip):
-            return preprocess.cut(clip, read_recording(clip.audio))
-        return audiofiles.read_audio(clip.audio)
-
-    return read
-
-
 def is_part(clip: Clip) -> bool:
     """Whether a clip is less than its whole recording."""
     return bool(clip.start or clip.end)
+
+
+def place_of(clip: Clip) -> dict[str, Any]:
+    """The columns that lead back to a clip's audio."""
+    place: dict[str, Any] = {"audio": clip.audio}
+    if is_part(clip):
+        place |= {"start": clip.start, "end": clip.end}
+    return place
 
 
 def _open_blob(folder: str | Path) -> Labelled:
@@ -54,14 +51,14 @@ def _open_source(source: str | Path, corpus: Corpus) -> Labelled:
     clips = corpus.add(source)
     for row in corpus.skipped:
         say(f"skipped {row['source']}: {row['reason']}")
-    return Labelled(clips, clip_reader())
+    return Labelled(clips, blobs.clip_reader())
 
 
 def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = False, or_all: bool = True) -> Labelled:
     """The labelled clips in the first of `splits` that a source or blob has. `or_all` accepts one with no splits."""
     is_blob = Path(source, "index.pt").exists()
     found = _open_blob(source) if is_blob else _open_source(source, corpus)
-    clips = preprocess.merge_captions(found.clips) if captions else found.clips
+    clips = blobs.merge_captions(found.clips) if captions else found.clips
     clips = [clip for clip in clips if clip.texts]
     if not clips:
         raise InputError(f"{source}: found no labelled clips; give a source that has some")
@@ -77,8 +74,11 @@ def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = F
 
 
 def _audio_under(folder: Path) -> list[Path]:
+    """The audio files in a tree, less links to others of them, such as those beside TextGrid drafts."""
     visible = sorted(folder.rglob("[!.]*"))
-    return [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and path.is_file()]
+    files = [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and path.is_file()]
+    originals = {path.resolve() for path in files if not path.is_symlink()}
+    return [path for path in files if not (path.is_symlink() and path.resolve() in originals)]
 
 
 def recordings(names: list[str], corpus: Corpus) -> list[Clip]:

@@ -46,13 +46,17 @@ def stitch(windows: list[Emissions], starts: list[int]) -> Emissions:
         seam = starts[i + 1] + _seam(left, right, starts[i + 1] - starts[i])
         seams.append(max(seams[-1], seam))
     seams.append(starts[-1] + len(windows[-1].ids))
-    log_p = []
-    ids = []
+    parts = []
     for window, start, (first, last) in zip(windows, starts, pairwise(seams), strict=True):
         own = slice(first - start, last - start)
-        log_p.append(window.log_p[own])
-        ids.append(window.ids[own])
-    return Emissions(np.concatenate(log_p), np.concatenate(ids))
+        parts.append(Emissions(window.log_p[own], window.ids[own]))
+    return concatenate(parts)
+
+
+def concatenate(parts: list[Emissions]) -> Emissions:
+    log_p = np.concatenate([part.log_p for part in parts])
+    ids = np.concatenate([part.ids for part in parts])
+    return Emissions(log_p, ids)
 
 
 def cut_where_quiet(audio: np.ndarray, window_samples: int) -> list[np.ndarray]:

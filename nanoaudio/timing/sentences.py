@@ -10,22 +10,25 @@ import regex
 from nanoaudio.alphabet import Vocab
 from nanoaudio.beam import Emissions
 from nanoaudio.timing.viterbi import Token, align
-from nanoaudio.timing.words import UNSPACED_LETTER
+from nanoaudio.timing.words import UNSPACED_BREAK
 
 Row = dict[str, Any]
 
-_REACH_SECONDS = 0.5  # the most that a clip takes of the pause on either side
+REACH_SECONDS = 0.5  # the most that a clip takes of the pause on either side
 _LINES_PER_STOP = 10  # a text with fewer full stops than one in so many lines is cut at its line ends
-_FULL_STOP = regex.compile("[.!?…؟।。！？]")
+_SHORTEST_PAUSE = 0.001  # so that, with no pause anywhere, the middle is still the best place to cut
+_STOP = r"[\p{Sentence_Terminal}…។៕།༎\u037e]"  # Unicode's list lacks the Tibetan stops and the Greek question mark
+_CLOSER = r"""["'\p{Pe}\p{Pf}]"""
+_FULL_STOP = regex.compile(_STOP)
 _SENTENCE_END = regex.compile(
-    r"""
-      (?<=[.!?…؟।]["'”’»)]*) (?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|St|Prof)\.) \s+   # not after an initial or a title
-    | (?<=[。！？])
+    rf"""
+      (?<={_STOP}(?:{_CLOSER}|\p{{Pi}})*) (?<!\b(?:\p{{Lu}}|Mrs?|Ms|Dr|St|Prof)\.) \s+  # but no initial or title
+    | (?<=(?![.!?…．]){_STOP}{_CLOSER}*) (?!{_STOP}|{_CLOSER}|\s)  # other scripts' stops need no space after them
     | \n\s*\n
     """,
     regex.VERBOSE,
 )
-_WORD_START = regex.compile(rf"(?<=\s)(?=\S)|(?<=\S)(?={UNSPACED_LETTER.pattern})")
+_WORD_START = regex.compile(rf"(?<=\s)(?=\S) | (?<=\S){UNSPACED_BREAK.pattern}", regex.VERBOSE)
 
 
 class _Word(NamedTuple):
@@ -55,14 +58,19 @@ def _spell(sentence: str, vocab: Vocab, labels: list[int]) -> list[_Word]:
     return words
 
 
+def cut_merit(pause: float, n_before: int, n_words: int) -> float:
+    """How good a place a pause is for a cut: long ones are better, and so are those near the middle."""
+    shorter_side = min(n_before, n_words - n_before)
+    return max(pause, _SHORTEST_PAUSE) * shorter_side**0.5
+
+
 def _best_cut(words: list[_Word], tokens: dict[int, Token]) -> int | None:
-    """The word after the longest pause, leaning to the middle. None if there is no pause."""
+    """The word before which to cut. None if there is only one."""
     spoken = [i for i, word in enumerate(words) if word.labels]
     merits = []
     for before, after in pairwise(spoken):
         pause = tokens[words[after].labels[0]].start - tokens[words[before].labels[-1]].end
-        shorter_side = min(after, len(words) - after)
-        merits.append((pause * shorter_side**0.5, after))
+        merits.append((cut_merit(pause, after, len(words)), after))
     return max(merits)[1] if merits else None
 
 
@@ -74,7 +82,7 @@ def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, m
         return [{"text": text}]
     start = tokens[wanted[0]].start * frame_seconds
     end = tokens[wanted[-1]].end * frame_seconds
-    if end - start > max_seconds - 2 * _REACH_SECONDS:
+    if end - start > max_seconds - 2 * REACH_SECONDS:
         cut = _best_cut(words, tokens)
         if cut is not None:
             halves = words[:cut], words[cut:]
@@ -85,11 +93,11 @@ def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, m
 
 def reach_into_pauses(rows: Sequence[Row], seconds: float) -> None:
     """Move each row's start and end outwards, to the middle of the pause or by half a second, whichever is less."""
-    previous_ends = [-2 * _REACH_SECONDS] + [row["end"] for row in rows]
-    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * _REACH_SECONDS]
+    previous_ends = [-2 * REACH_SECONDS] + [row["end"] for row in rows]
+    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * REACH_SECONDS]
     for row, previous_end, next_start in zip(rows, previous_ends, next_starts, strict=False):
-        start = max(0, row["start"] - _REACH_SECONDS, (previous_end + row["start"]) / 2)
-        end = min(row["end"] + _REACH_SECONDS, (row["end"] + next_start) / 2)
+        start = max(0, row["start"] - REACH_SECONDS, (previous_end + row["start"]) / 2)
+        end = min(row["end"] + REACH_SECONDS, (row["end"] + next_start) / 2)
         row["start"] = round(start, 3)
         row["end"] = min(seconds, round(end, 3))
 

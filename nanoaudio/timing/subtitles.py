@@ -1,24 +1,60 @@
 """SRT and WebVTT from timed words."""
 
 import html
-import textwrap
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 
-from nanoaudio.alphabet import UNSPACED
-from nanoaudio.timing.words import Word, join
+import regex
 
-LINE_WIDTH = 42
+from nanoaudio.timing.words import UNSPACED_BREAK, Word, text_of
+
+LINE_WIDTH = 42  # in columns: a mark takes none, and a Chinese character two
 _MAX_LINES = 2
 _MAX_SECONDS = 6.0
 _PAUSE_SECONDS = 0.8  # a pause this long ends a cue
 _LINGER_SECONDS = 0.3  # time to read a cue after its last word,
 _MIN_SECONDS = 1.0  # and in all
+_CHARACTER = regex.compile(r"\X")  # as a reader sees one: with its marks
+_SRT_MARKUP = regex.compile(r"(?<=[<{&])|(?<=--)(?=>)")
+_WORD_JOINER = "\u2060"  # invisible
+
+
+def _width(text: str) -> int:
+    width = 0
+    for character in text:
+        if unicodedata.category(character) not in ("Mn", "Me", "Cf"):
+            width += 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return width
+
+
+def _unbreakable_parts(run: str) -> Iterator[str]:
+    """Text with no space in it stays whole if it fits on a line. It is never parted within a character."""
+    if _width(run) <= LINE_WIDTH:
+        yield run
+        return
+    for part in UNSPACED_BREAK.split(run):
+        if _width(part) > LINE_WIDTH:
+            yield from _CHARACTER.findall(part)
+        elif part:
+            yield part
 
 
 def _lines(cue: Sequence[Word]) -> list[str]:
-    text = join(word["word"] for word in cue)
-    width = LINE_WIDTH // 2 if UNSPACED.match(text) else LINE_WIDTH
-    return textwrap.wrap(text, width, break_on_hyphens=False)
+    lines: list[str] = []
+    for run in text_of(cue).split():
+        gap = " "
+        for part in _unbreakable_parts(run):
+            if lines and _width(lines[-1] + gap + part) <= LINE_WIDTH:
+                lines[-1] += gap + part
+            else:
+                lines.append(part)
+            gap = ""
+    return lines
+
+
+def _as_text(text: str, vtt: bool) -> str:
+    """Keep words from being taken for tags or times. SRT has no escapes, so there something invisible parts them."""
+    return html.escape(text, quote=False) if vtt else _SRT_MARKUP.sub(_WORD_JOINER, text)
 
 
 def _fits(word: Word, cue: list[Word]) -> bool:
@@ -52,8 +88,6 @@ def subtitles(words: Sequence[Word], seconds: float, vtt: bool = False) -> str:
         start = cue[0]["start"]
         read_by = max(cue[-1]["end"] + _LINGER_SECONDS, start + _MIN_SECONDS)
         end = min(read_by, next_start)
-        text = "\n".join(_lines(cue))
-        if vtt:
-            text = html.escape(text, quote=False)
+        text = _as_text("\n".join(_lines(cue)), vtt)
         blocks.append(f"{number}\n{_clock(start, vtt)} --> {_clock(end, vtt)}\n{text}")
     return "".join(block + "\n\n" for block in blocks)

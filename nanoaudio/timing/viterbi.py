@@ -62,14 +62,15 @@ class _Trellis:
         columns = self.states.copy()
         columns[self.gaps] = gap_column
         last_low = len(self.states) - self.width
-        low = 0
+        low = previous_low = 0
         for t, (log_p, ids) in enumerate(zip(emissions.log_p, emissions.ids, strict=True)):
             frame[:] = log_p[-1]
             frame[ids] = log_p
             frame[gap_column] = max(frame[BLANK], log_p[0] - _UNWRITTEN)
             high = low + self.width
             best, move = self._best_arrivals(low, high)
-            self.scores[low : low + _PAD] = -np.inf
+            self.scores[previous_low : low + _PAD] = -np.inf  # the states that the band has left
+            previous_low = low
             self.scores[low + _PAD : high + _PAD] = best + frame[columns[low:high]]
             self.lows[t] = low
             self.moves[t] = np.packbits([move & 1, move >> 1], axis=1)

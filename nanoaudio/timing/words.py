@@ -1,6 +1,7 @@
 """Words with their times."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import regex
@@ -8,37 +9,67 @@ import regex
 from nanoaudio.alphabet import UNSPACED, Vocab
 from nanoaudio.timing.viterbi import Token
 
-Word = dict[str, Any]  # word, start, end and confidence
+# word, start, end and confidence; and space_before, where the script would mislead join().
+Word = dict[str, Any]
 
-UNSPACED_LETTER = regex.compile(rf"(?!\p{{M}}){UNSPACED.pattern}")
-_NEEDLESS_SPACE = regex.compile(rf"(?<={UNSPACED.pattern}\p{{P}}*) (?={UNSPACED.pattern})")
+# Where text with no spaces may be parted: before a letter that stands alone.
+UNSPACED_BREAK = regex.compile(
+    rf"""
+    (?<![\p{{Logical_Order_Exception}}\u17d2\u1039\u200d])  # a vowel that is written first, or a mark that stacks
+    (?!(?<=[\u0f40-\u0fbc]) \p{{Tibetan}})                  # a Tibetan syllable runs to its dot
+    (?![\p{{M}}\p{{P}}ะาำๅๆະາຳໆーゃゅょャュョ])                # these lean on the letter before
+    (?={UNSPACED.pattern})
+    """,
+    regex.VERBOSE,
+)
+_ENDS_UNSPACED = regex.compile(rf"{UNSPACED.pattern}[\p{{M}}\p{{P}}]*$")
+
+
+def _usually_spaced(before: str, after: str) -> bool:
+    return not (UNSPACED.match(after) and _ENDS_UNSPACED.search(before))
+
+
+def _group(tokens: Sequence[Token], symbols: Sequence[str]) -> list[list[Token]]:
+    """The tokens of each word, with any spaces before it."""
+    groups: list[list[Token]] = [[]]
+    last = ""  # the latest character of the word under way
+    for token in tokens:
+        symbol = symbols[token.label]
+        if last and (symbol.startswith(" ") or UNSPACED_BREAK.match(last + symbol, pos=1)):
+            groups.append([])
+        groups[-1].append(token)
+        last = symbol.strip()[-1:]
+    return groups if last else groups[:-1]
 
 
 def timed_words(tokens: Sequence[Token], vocab: Vocab, frame_seconds: float, seconds: float) -> list[Word]:
-    """Group tokens into words. Confidence is that of a word's least certain symbol. Unspaced text goes by symbol."""
-    groups: list[list[Token]] = [[]]
-    for token in tokens:
-        symbol = vocab.symbols[token.label]
-        if symbol.startswith(" ") or UNSPACED_LETTER.match(symbol):
-            groups.append([])
-        if symbol.strip():
-            groups[-1].append(token)
-
-    def time_of(frame: int) -> float:
-        return min(round(frame * frame_seconds, 3), seconds)
-
-    return [
-        {
-            "word": vocab.decode(token.label for token in group),
-            "start": time_of(group[0].start),
-            "end": time_of(group[-1].end),
-            "confidence": round(min(token.p for token in group), 3),
+    """Group tokens into words. Confidence is that of a word's least certain symbol. Unspaced text goes by letter."""
+    words: list[Word] = []
+    for group in _group(tokens, vocab.symbols):
+        letters = [token for token in group if vocab.symbols[token.label].strip()]
+        word: Word = {
+            "word": vocab.decode(token.label for token in letters),
+            "start": min(round(letters[0].start * frame_seconds, 3), seconds),
+            "end": min(round(letters[-1].end * frame_seconds, 3), seconds),
+            "confidence": round(min(token.p for token in letters), 3),
         }
-        for group in groups
-        if group
-    ]
+        spaced = vocab.symbols[group[0].label].startswith(" ")
+        if words and spaced != _usually_spaced(words[-1]["word"], word["word"]):
+            word["space_before"] = spaced
+        words.append(word)
+    return words
+
+
+def text_of(words: Sequence[Word]) -> str:
+    """The words as they were written: with spaces between, but not within a script that has none."""
+    parts = [word["word"] for word in words[:1]]
+    for before, word in pairwise(words):
+        if word.get("space_before", _usually_spaced(before["word"], word["word"])):
+            parts.append(" ")
+        parts.append(word["word"])
+    return "".join(parts)
 
 
 def join(words: Iterable[str]) -> str:
-    """Put spaces between words, but not within a script that has none."""
-    return _NEEDLESS_SPACE.sub("", " ".join(words))
+    """text_of, for words with no times."""
+    return text_of([{"word": word} for word in words])

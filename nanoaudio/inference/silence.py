@@ -1,0 +1,63 @@
+"""Find what holds no speech. Networks scale their input up, and small ones then hear words in hiss.
+
+Hiss is faint, and steady in every band of the spectrum. Speech, however quiet, rises and falls.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.blobs import MIN_SECONDS, SILENCE
+
+_BLOCK = 2048  # samples: about a syllable
+_FAINT = 10 ** (-50 / 10)  # the power of -50 dBFS
+_BAND_STARTS_HZ = (100, 400, 1000, 2500)
+_STEADY = 10 ** (4.5 / 10)  # in a band of noise, no block has this many times the usual power
+_STRETCH_BLOCKS = 16  # steadiness is judged over two seconds,
+_FEWEST_BLOCKS = 3  # or over a shorter clip as a whole
+_MARGIN_BLOCKS = 2  # a quarter of a second of hiss stays on either side of a sound
+_CHUNK_BLOCKS = 512  # measured at a time, to bound memory
+
+
+def _faint_band_powers(blocks: np.ndarray) -> np.ndarray:
+    """(blocks, bands). A block that is not faint gets NaN, which no test of steadiness passes."""
+    band_starts = np.array(_BAND_STARTS_HZ) * _BLOCK // SAMPLE_RATE
+    powers = np.full((len(blocks), len(band_starts)), np.nan)
+    for first in range(0, len(blocks), _CHUNK_BLOCKS):
+        chunk = blocks[first : first + _CHUNK_BLOCKS]
+        faint = np.flatnonzero(chunk.var(1) < _FAINT)
+        spectra = np.abs(np.fft.rfft(chunk[faint] * np.hanning(_BLOCK))) ** 2
+        powers[first + faint] = np.add.reduceat(spectra, band_starts, axis=1)
+    return powers
+
+
+def _hiss(audio: np.ndarray) -> np.ndarray:
+    """For each whole block, whether it lies in a faint and steady stretch."""
+    n_blocks = len(audio) // _BLOCK
+    if n_blocks < _FEWEST_BLOCKS:
+        return np.zeros(max(1, n_blocks), bool)
+    powers = _faint_band_powers(audio[: n_blocks * _BLOCK].reshape(n_blocks, _BLOCK))
+    width = min(_STRETCH_BLOCKS, n_blocks)
+    stretches = sliding_window_view(powers, width, axis=0)  # (stretches, bands, width)
+    steady = (stretches.max(2) <= _STEADY * np.median(stretches, 2)).all(1)
+    return np.convolve(steady, np.ones(width)) > 0
+
+
+def is_silent(audio: np.ndarray) -> bool:
+    if len(audio) < MIN_SECONDS * SAMPLE_RATE or np.ptp(audio) < 2 * SILENCE:
+        return True
+    ends_faintly = audio[-_BLOCK:].var() < _FAINT  # the whole blocks may stop short of the end
+    return bool(ends_faintly and _hiss(audio).all())
+
+
+def sounding_spans(audio: np.ndarray, hop: int) -> list[slice]:
+    """The parts of a recording between long stretches of hiss or silence. Each starts at a multiple of `hop`."""
+    sounding = ~_hiss(audio)
+    sounding[-1] |= len(audio) > 0 and audio[-_BLOCK:].var() >= _FAINT
+    widened = np.convolve(sounding, np.ones(2 * _MARGIN_BLOCKS + 1))[_MARGIN_BLOCKS:-_MARGIN_BLOCKS] > 0
+    edges = np.flatnonzero(np.diff(widened, prepend=False, append=False))
+    spans = []
+    for first, last in edges.reshape(-1, 2).tolist():
+        end = len(audio) if last == len(widened) else last * _BLOCK
+        spans.append(slice(first * _BLOCK // hop * hop, end))
+    return spans

@@ -1,0 +1,78 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from helpers import beeps, lay_out, prepare
+
+from nanoaudio import infer
+from nanoaudio.corpora import Clip
+from nanoaudio.inference import formats
+from nanoaudio.inference.outputs import mirror
+
+SPOKEN = ["ab cd bad", "dac ab"]
+
+
+@pytest.fixture
+def talks(tmp_path):
+    """Two recordings of the same name, each with two utterances."""
+    for year in "2020", "2021":
+        (tmp_path / "in" / year).mkdir(parents=True)
+        audio = np.concatenate([beeps(SPOKEN[0]), np.zeros(40_000), beeps(SPOKEN[1])])
+        soundfile.write(tmp_path / "in" / year / "talk.wav", audio, 16_000)
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "audios", "expected"),
+    [
+        ("in", "in/x/a.wav", "x/a.eaf"),
+        ("in/x/a.wav in/y/b.1.wav", "in/x/a.wav in/y/b.1.wav", "a.eaf b.1.eaf"),
+        ("in/x in/y", "in/x/a.wav in/y/a.wav", "x/a.eaf y/a.eaf"),
+        ("in", "in/x/a.wav in/x/a.mp3 in/x/b.wav", "x/a.wav.eaf x/a.mp3.eaf x/b.eaf"),
+    ],
+)
+def test_outputs_mirror_the_inputs(inputs, audios, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(lay_out(tmp_path, dict.fromkeys(audios.split(), "")))
+    paths = mirror([Clip("", audio) for audio in audios.split()], inputs.split(), Path("out"), ".eaf")
+    assert paths == [Path("out", name) for name in expected.split()]
+
+
+@pytest.mark.parametrize("form", formats.SUFFIXES)
+def test_a_job_goes_on_and_keeps_corrections(form, ctc_run, talks, capsys):
+    command = [str(ctc_run), str(talks), "--format", form, "--out", str(talks / "drafts")]
+    corrected, missing = (talks / "drafts" / year / f"talk{formats.SUFFIXES[form]}" for year in ("2020", "2021"))
+    infer.main(command)
+    corrected.write_text("mine")
+    missing.unlink()
+    infer.main(command)
+    assert corrected.read_text() == "mine" and "dac" in missing.read_text()
+    assert "kept 1 files that exist (1 edited" in capsys.readouterr().err
+    infer.main([*command, "--overwrite"])
+    assert "dac" in corrected.read_text() and not (talks / "drafts/drafts").exists()
+
+
+def test_model_labelled_clips_join_the_real_ones(ctc_run, talks, corpus, tmp_path, capsys):
+    infer.main([str(ctc_run), str(talks), "--format", "clips", "--min-score", "1"])
+    assert capsys.readouterr().out == ""
+    infer.main([str(ctc_run), str(talks), "--format", "clips"])
+    (tmp_path / "auto.jsonl").write_text(lines := capsys.readouterr().out)
+    rows = list(map(json.loads, lines.splitlines()))
+    assert [row["text"] for row in rows] == 2 * SPOKEN and all(row["model_labelled"] is True for row in rows)
+    stored, _ = prepare(corpus / "speech.csv", tmp_path / "auto.jsonl", "--val-fraction", "0.8", out=tmp_path / "blob")
+    assert [row["text"] for row in stored if "talk" in row["audio"]] == 2 * SPOKEN
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
+def test_file_names_stay_text(ctc_run, corpus, tmp_path, capsys):
+    names = sorted(str(tmp_path / f"{name}.wav") for name in ("new\nline", "esc\x1b[31m", "caf\udce9", "x\u2028\x9b"))
+    for name in names:
+        shutil.copy(corpus / "0.wav", name)
+    for form in "text", "jsonl":
+        infer.main([str(ctc_run), str(tmp_path), "--format", form])
+        lines = capsys.readouterr().out.splitlines()
+        assert len(lines) == 4 and all(line.replace("\t", "").isprintable() for line in lines)
+    assert [json.loads(line)["audio"] for line in lines] == names
