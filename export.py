@@ -5,26 +5,55 @@ python export.py MODEL --to hf --out folder [--push REPO]   # wav2vec 2.0, HuBER
 """
 
 import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from nanoaudio import checkpoints, huggingface, loading, onnx_file
+from safetensors import SafetensorError
+
+from nanoaudio import checkpoints, huggingface, loading, onnx_file, storage
 from nanoaudio.console import InputError, command, say
+from nanoaudio.inference.model import window_samples
 
 
-def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path) -> Path:
+@contextmanager
+def _staged(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """A scratch folder, whose files move to `folder` once all are whole and none would replace the user's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=folder) as name:
+        scratch = Path(name)
+        try:
+            yield scratch
+        except (OSError, SafetensorError) as error:
+            raise storage.write_error(folder, error) from error
+        files = sorted(scratch.iterdir())
+        storage.guard_outputs([folder / file.name for file in files], overwrite)
+        probe = scratch / ".usual"
+        probe.touch()
+        for file in files:
+            file.chmod(probe.stat().st_mode)  # safetensors lets only the owner read its file
+            os.replace(file, folder / file.name)
+            storage.record_outputs([folder / file.name])
+
+
+def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: bool) -> Path:
     task = saved["spec"]["task"]
     if task != "ctc":
         raise InputError(f"{model}: --to onnx takes a CTC model, and this is a {task} one; try --to hf")
-    if sum(weight.nbytes for weight in saved["weights"].values()) > 2e9:
-        raise InputError(f"{model}: its weights are over ONNX's 2 GB for one file; use --to hf")
     if out.is_dir():
         out /= "model.onnx"
-    onnx_file.write(loading.restore_model(saved), out)
+    storage.guard_outputs([out, out.with_suffix(".vocab.json")], overwrite)  # before the slow part too
+    network = loading.restore_model(saved)
+    del saved["weights"]
+    with _staged(out.parent, overwrite) as scratch:
+        onnx_file.write(network, window_samples(saved["clip_seconds"]), scratch / out.name)
     return out
 
 
-def _to_hf(saved: dict[str, Any], model: str | Path, out: Path) -> list[str]:
+def _to_hf(saved: dict[str, Any], model: str | Path, out: Path, overwrite: bool) -> list[str]:
     """Returns the names of the files written."""
     spec = saved["spec"]
     task = spec["task"]
@@ -35,7 +64,10 @@ def _to_hf(saved: dict[str, Any], model: str | Path, out: Path) -> list[str]:
             f"{model}: --to hf takes a wav2vec 2.0-family encoder or character CTC model, and this is a {kind} {task} "
             "one; any CTC model exports with --to onnx"
         )
-    return huggingface.write(saved, out)
+    if (out / "best.pt").exists() or (out / "last.pt").exists():
+        raise InputError(f"{out} is a run folder, where an export would be mistaken for the model; try {out / 'hf'}")
+    with _staged(out, overwrite) as scratch:
+        return huggingface.write(saved, scratch)
 
 
 def _push(folder: Path, files: list[str], repo: str) -> None:
@@ -51,7 +83,7 @@ def _push(folder: Path, files: list[str], repo: str) -> None:
     say(f"uploaded to {url}")
 
 
-def export(model: str | Path, to: str, out: str | Path, push: str | None = None) -> Path:
+def export(model: str | Path, to: str, out: str | Path, push: str | None = None, overwrite: bool = False) -> Path:
     """Write `model` as "onnx" or "hf", and return the path written."""
     out = Path(out)
     if to not in ("onnx", "hf"):
@@ -62,8 +94,8 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None)
         raise InputError(f"{out}: that could overwrite a model; choose another --out")
     saved = checkpoints.load_checkpoint(model)
     if to == "onnx":
-        return _to_onnx(saved, model, out)
-    files = _to_hf(saved, model, out)
+        return _to_onnx(saved, model, out, overwrite)
+    files = _to_hf(saved, model, out, overwrite)
     if push:
         _push(out, files, push)
     return out
@@ -76,6 +108,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--to", required=True, choices=["hf", "onnx"])
     parser.add_argument("--out", required=True, metavar="PATH")
     parser.add_argument("--push", metavar="REPO", help="upload to Hugging Face; a new repository is private")
+    parser.add_argument("--overwrite", action="store_true", help="replace files that are not an earlier export's")
     print(export(**vars(parser.parse_args(argv))))
 
 

@@ -1,9 +1,11 @@
 """Apply a trained model to audio files, or score it.
 
-    python infer.py MODEL AUDIO... [--format text|jsonl|srt|vtt]
-    python infer.py MODEL --score SOURCE [--details]
+    python infer.py MODEL AUDIO... [--format text|jsonl|srt|vtt|eaf|textgrid|clips] [--out FOLDER]
+    python infer.py MODEL --score SOURCE [--details] [--report PAGE.html]
+    python infer.py MODEL --audit SOURCE [--report PAGE.html]
     python infer.py MODEL AUDIO... --lm TEXT_OR_ARPA [--tune SOURCE] [--hotwords a,b]
     python infer.py MODEL RECORDING --align TRANSCRIPT > clips.jsonl
+    arecord -q -f S16_LE -r 16000 | python infer.py MODEL -
 
 MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is a file, a folder or a list of files.
 """
@@ -14,7 +16,7 @@ from typing import Any
 
 from nanoaudio import checkpoints, corpora, devices, loading, serving, storage
 from nanoaudio.console import InputError, command
-from nanoaudio.inference import flags, formats, outputs, sources
+from nanoaudio.inference import flags, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
@@ -60,13 +62,14 @@ def main(argv: list[str] | None = None) -> None:
         with storage.replacing(Path(args.save_lm), record=True) as file:
             file.write(model.search.lm.arpa().encode())
 
-    if args.score:
-        scores = model.score(args.score, args.split, args.details or 0, corpus)
-        print(formats.to_json(scores, indent=1 if args.details else None))
-        complete = not scores["skipped"]
+    complete = True
+    if args.score or args.audit:
+        rival = load(args.compare, args.device, args.batch_seconds, args.precision) if args.compare else None
+        complete = review.review(model, rival, corpus, args)
+    elif args.audio == ["-"]:
+        outputs.print_live(model, args)
     elif args.align:
         outputs.print_alignment(model, clips[0].audio, args)
-        complete = True
     else:
         answer = outputs.write_files if args.out else outputs.print_results
         complete = answer(model, clips, args) and not corpus.skipped

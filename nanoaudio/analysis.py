@@ -11,10 +11,11 @@ from nanoaudio.alphabet import error_rates
 
 NOTHING = "*"  # stands opposite an insertion or a deletion
 _RESAMPLES = 1000
+_FEWEST_DIFFERENCES = 6  # fewer clips than this all favour one model by chance more than 5% of the time
 
 
 class Pair(NamedTuple):
-    """A word of the reference, and what became of it."""
+    """A word or a character of the reference, and what became of it."""
 
     said: str
     heard: str
@@ -52,6 +53,36 @@ def _confusions(aligned: list[list[Pair]], n: int) -> list[dict[str, Any]]:
     return [{"reference": said, "hypothesis": heard, "count": count} for (said, heard), count in counts.most_common(n)]
 
 
+def _align(processed: Any) -> list[list[Pair]]:
+    """Each clip's pairs, from what jiwer made of its words or characters."""
+    return list(map(_pairs, processed.references, processed.hypotheses, processed.alignments))
+
+
+def _errors(processed: Any) -> np.ndarray:
+    return np.array([len(_wrong(pairs)) for pairs in _align(processed)])
+
+
+def character_confusions(references: list[str], hypotheses: list[str], n: int) -> list[dict[str, Any]]:
+    return _confusions(_align(jiwer.process_characters(references, hypotheses)), n)
+
+
+def difference(references: list[str], first: list[str], second: list[str]) -> dict[str, dict[str, Any]]:
+    """The second's WER and CER less the first's. The bootstrap is paired: both are scored on the same draws."""
+    results = {}
+    for unit, process in {"wer": jiwer.process_words, "cer": jiwer.process_characters}.items():
+        processed = process(references, first)
+        extra_errors = _errors(process(references, second)) - _errors(processed)
+        sizes = np.array([len(reference) for reference in processed.references])
+        low, high = interval(extra_errors, sizes)
+        is_clear = (low > 0 or high < 0) and np.count_nonzero(extra_errors) >= _FEWEST_DIFFERENCES
+        results[unit] = {
+            "difference": round(_rate(extra_errors, sizes), 4),
+            "interval": [low, high],
+            "more_than_noise": bool(is_clear),
+        }
+    return results
+
+
 def _side_by_side(pairs: list[Pair]) -> dict[str, str]:
     return {
         "ref": " ".join(said.ljust(len(heard)) for said, heard in pairs),
@@ -64,7 +95,7 @@ def report(
 ) -> dict[str, Any]:
     """Rates, edits and a 95% bootstrap interval over clips. `details` adds speakers, and that many of the worst."""
     words = jiwer.process_words(references, hypotheses)
-    aligned = list(map(_pairs, words.references, words.hypotheses, words.alignments))
+    aligned = _align(words)
     errors = np.array([len(_wrong(pairs)) for pairs in aligned])
     sizes = np.array([len(reference) for reference in words.references])
     result: dict[str, Any] = {
@@ -84,6 +115,7 @@ def report(
         own = np.array(speakers) == speaker
         result["speakers"][speaker] = _rate(errors[own], sizes[own])
     result["confusions"] = _confusions(aligned, details)
+    result["character_confusions"] = character_confusions(references, hypotheses, details)
     result["worst"] = []
     for i in np.argsort(-errors, kind="stable")[:details]:
         if errors[i]:

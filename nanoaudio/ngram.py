@@ -5,21 +5,28 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from nanoaudio.console import InputError
+from nanoaudio.console import InputError, OutOfMemory
 
 Gram = tuple[str, ...]
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 
+MAX_ORDER = 20
+MAX_NGRAMS = 50_000_000  # about 12 GB
+
+_MAX_LINE = 100_000  # characters
+_MAX_PREAMBLE_LINES = 10_000  # before \data\
 _LN10 = math.log(10)
 _NEVER = -99  # ARPA's log10 of zero
 _CLOSED = -30  # a model that gives unknown words less than this has a closed vocabulary,
 _UNLIKELY = -20.0  # and then they get this, so that they are not impossible
 _DISCOUNTS = (0.3, 0.95)  # bounds for the estimate, which little text makes wild
 _CELL = re.compile(r"[^ \t\r\n]+")  # other kinds of space may be part of a word
+_DATA = "\\data\\"
 _GZIP = b"\x1f\x8b"
 _UTF16 = (b"\xff\xfe", b"\xfe\xff")
 
@@ -84,6 +91,11 @@ class NGram:
         try:
             with _open(path) as file:
                 reader.read(file)
+        except OverflowError:
+            raise InputError(f"{path}: over {MAX_NGRAMS:,} n-grams; prune it") from None
+        except MemoryError:
+            reader.log_p.clear()
+            raise OutOfMemory(f"{path}: not enough memory for its n-grams, of 250 bytes each; prune it") from None
         except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             place = f"{path}:{reader.line_number}"
             raise InputError(f"{place}: not a whole UTF-8 ARPA file ({error}); copy or build it again") from error
@@ -96,7 +108,7 @@ class NGram:
             if gram in self.backoff:
                 line += f"\t{self.backoff[gram] / _LN10:.6f}"
             sections[len(gram)].append(line)
-        lines = ["\\data\\"]
+        lines = [_DATA]
         lines += [f"ngram {n}={len(section)}" for n, section in sections.items()]
         for n, section in sections.items():
             lines += ["", f"\\{n}-grams:", *section]
@@ -145,14 +157,31 @@ def _open(path: Path) -> IO[str]:
     return open(path, encoding="utf-16" if magic in _UTF16 else "utf-8-sig")
 
 
+def _lines(file: IO[str]) -> Iterator[str]:
+    while True:
+        line = file.readline(_MAX_LINE)
+        if not line:
+            return
+        if len(line) == _MAX_LINE:
+            raise ValueError(f"a line is over {_MAX_LINE} characters long")
+        yield line
+
+
 def is_arpa(path: Path) -> bool:
     if ".arpa" in path.suffixes:
         return True
     try:
         with _open(path) as file:
-            return "\\data\\" in file.read(4096)
-    except (UnicodeError, EOFError, OSError, zlib.error):
+            return any(line.strip() == _DATA for line in islice(_lines(file), _MAX_PREAMBLE_LINES))
+    except (ValueError, EOFError, OSError, zlib.error):
         return False
+
+
+def _natural_log(cell: str) -> float:
+    log10 = float(cell)
+    if not log10 <= -_NEVER:  # nor is nan
+        raise ValueError(f"{cell} is no log-probability")
+    return max(_NEVER, log10) * _LN10
 
 
 class _ArpaReader:
@@ -164,16 +193,30 @@ class _ArpaReader:
         self._spellings = {START: START, END: END, UNKNOWN: UNKNOWN, UNKNOWN.upper(): UNKNOWN}
 
     def read(self, file: IO[str]) -> None:
+        lines = _lines(file)
+        for line in lines:  # anything may come first, even a specimen of the format
+            self.line_number += 1
+            if line.strip() == _DATA:
+                break
+        else:
+            raise ValueError(f"it has no {_DATA} line")
         n = 0  # of the section's n-grams
-        for line in file:
+        n_declared = 0
+        for line in lines:
             self.line_number += 1
             cells = _CELL.findall(line)
             if cells == ["\\end\\"] and self.log_p:
                 return
             if len(cells) == 1 and cells[0].endswith("-grams:"):
                 n = int(cells[0].removeprefix("\\").removesuffix("-grams:"))
+                if not 1 <= n <= MAX_ORDER:
+                    raise ValueError(f"the order must be 1 to {MAX_ORDER}")
             elif n and cells:
                 self._add(cells, n)
+            elif cells[:1] == ["ngram"]:
+                n_declared += int(line.rpartition("=")[2])
+            if max(n_declared, len(self.log_p)) > MAX_NGRAMS:
+                raise OverflowError
         raise ValueError("it stops before \\end\\")
 
     def _add(self, cells: list[str], n: int) -> None:
@@ -181,11 +224,11 @@ class _ArpaReader:
         if len(cells) not in (n + 1, n + 2):
             raise ValueError(f"expected a {n}-gram")
         gram = tuple(map(self._spell, cells[1 : n + 1]))
-        log_p = max(_NEVER, float(cells[0])) * _LN10
+        log_p = _natural_log(cells[0])
         if log_p > self.log_p.get(gram, -math.inf):
             self.log_p[gram] = log_p
             if len(cells) == n + 2:
-                self.backoff[gram] = float(cells[-1]) * _LN10
+                self.backoff[gram] = _natural_log(cells[-1])
 
     def _spell(self, word: str) -> str:
         if word not in self._spellings:

@@ -7,13 +7,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 import torchaudio
 from torch import Tensor, nn
 
-from nanoaudio import models, preprocess, storage
+from nanoaudio import blobs, models
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, needs
 
@@ -21,6 +20,7 @@ _TRACED_SHAPE = (2, 24_000)
 _CHECKED_BATCHES = ([7_001], [40_000, 33_333, 5_000])  # each clip's samples; unlike the traced shape
 _TOLERANCE = 0.01  # in probability
 _WHOLE_ROW = 2**31  # a length that any clip is shorter than
+_ONE_FILE_BYTES = 1_900_000_000  # ONNX allows 2 GB with the graph; larger weights go in a file of their own
 _ERRORS_ONLY = 3  # a level of onnxruntime's log
 
 
@@ -49,7 +49,8 @@ class _Deployed(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network)
+        weights = {id(weight): weight for weight in network.parameters()}
+        self.network = copy.deepcopy(network, weights)  # which are shared, and not copied
         for module in list(self.network.modules()):
             if isinstance(getattr(module, "spectrogram", None), torchaudio.transforms.Spectrogram):
                 module.spectrogram = _ConvSpectrogram(module.spectrogram)
@@ -61,7 +62,7 @@ class _Deployed(nn.Module):
 
 
 def _trace(network: nn.Module) -> Any:
-    import onnx
+    import onnx_ir
 
     example = torch.zeros(_TRACED_SHAPE), torch.tensor([24_000, 16_000, 8_000])  # three, so that sizes are not tied
     free = torch.export.Dim.DYNAMIC
@@ -76,22 +77,24 @@ def _trace(network: nn.Module) -> Any:
             dynamo=True,
             verbose=False,
         )
-    proto = program.model_proto
     # An input with a default is optional: with no lengths, every clip fills its row.
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([_WHOLE_ROW]), "lengths"))
-    proto.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "batch_or_1"
-    return proto
+    graph = program.model.graph
+    lengths = graph.inputs[1]
+    lengths.const_value = onnx_ir.tensor([_WHOLE_ROW], onnx_ir.DataType.INT64, name="lengths")
+    lengths.shape = onnx_ir.Shape(["batch_or_1"])
+    graph.register_initializer(lengths)
+    return program
 
 
-def _agrees(network: nn.Module, content: bytes) -> bool:
+def _agrees(network: nn.Module, path: Path) -> bool:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
-    session = onnxruntime.InferenceSession(content, options)
+    session = onnxruntime.InferenceSession(path, options)
     noise = torch.Generator().manual_seed(0)
     for sizes in _CHECKED_BATCHES:
-        audio, lengths = preprocess.pad([0.1 * torch.randn(size, generator=noise) for size in sizes])
+        audio, lengths = blobs.pad([0.1 * torch.randn(size, generator=noise) for size in sizes])
         theirs, their_frames = session.run(None, {"audio": audio.numpy(), "lengths": lengths.numpy()})
         ours, our_frames = network(audio, lengths)
         if theirs.shape != ours.shape or their_frames.tolist() != our_frames.tolist():
@@ -102,16 +105,21 @@ def _agrees(network: nn.Module, content: bytes) -> bool:
     return True
 
 
-def write(network: Any, out: Path) -> None:
+def write(network: Any, window_samples: int, path: Path) -> None:
+    """Write `path`, its vocabulary beside it and, for a large model, its weights as `path`.data."""
     with needs("onnx onnxruntime onnxscript", "--to onnx"):
         import onnx  # noqa: F401
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
-    content = _trace(network).SerializeToString()
-    if not _agrees(network, content):
-        raise InputError(f"{out}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
-    about = {"symbols": network.vocab.symbols, "blank": 0, "sample_rate": SAMPLE_RATE, "hop": network.encoder.hop}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with storage.replacing(out) as file, storage.replacing(out.with_suffix(".vocab.json")) as beside:
-        file.write(content)
-        beside.write(json.dumps(about, ensure_ascii=False).encode())
+    n_bytes = sum(weight.nbytes for weight in network.state_dict().values())
+    _trace(network).save(path, external_data=n_bytes > _ONE_FILE_BYTES)
+    if not _agrees(network, path):
+        raise InputError(f"{path.name}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
+    about = {
+        "symbols": network.vocab.symbols,
+        "blank": 0,
+        "sample_rate": SAMPLE_RATE,
+        "hop": network.encoder.hop,
+        "window": window_samples,
+    }
+    path.with_suffix(".vocab.json").write_text(json.dumps(about, ensure_ascii=False), "utf-8")

@@ -10,6 +10,7 @@ from helpers import WORDS, beeps
 from nanoaudio import infer, int8, models, preprocess
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
+from nanoaudio.inference import flags
 from nanoaudio.timing import viterbi
 
 
@@ -86,3 +87,13 @@ def test_devices_may_have_a_number(ctc_run):
     for device, message in ("cuda:7", "no such device number 7"), ("gpu", "unknown"), ("cuda:x", "unknown"):
         with pytest.raises(InputError, match=message):
             infer.load(ctc_run, device)
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-1e9"])
+def test_every_number_is_checked(value, capsys):
+    numeric = [action for action in flags.build_parser("")._actions if action.type]
+    assert len(numeric) > 15
+    for action in numeric:
+        with pytest.raises(SystemExit):
+            infer.main(["model", "a.wav", f"{action.option_strings[0]}={value}"])
+        assert f"argument {action.option_strings[0]}" in capsys.readouterr().err

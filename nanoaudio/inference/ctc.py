@@ -20,7 +20,7 @@ from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
 
 _TOP_SYMBOLS = 32  # kept of each frame
-_IMPOSSIBLE = -30  # the log-probability of a letter in silence
+IMPOSSIBLE = -30  # the log-probability of a letter in silence
 _TUNING_CLIPS = 300
 
 
@@ -131,7 +131,7 @@ class CtcModel(Model):
         vocab = self.network.vocab
         blank_first = np.arange(min(_TOP_SYMBOLS, len(vocab)), dtype=np.int32)
         ids = np.tile(blank_first, (max(0, n_frames), 1))
-        log_p = np.where(ids == BLANK, 0, _IMPOSSIBLE).astype(np.float32)
+        log_p = np.where(ids == BLANK, 0, IMPOSSIBLE).astype(np.float32)
         if n_frames > 0:
             space = vocab.ids.get(" ", BLANK)
             ids[n_frames // 2] = (blank_first + space) % len(vocab)

@@ -1,52 +1,72 @@
 """The flags of infer.py: what they are, which go together, and how each kind of model takes its own."""
 
 import argparse
-import math
+from collections.abc import Callable
 from typing import Any
 
 from nanoaudio import corpora, serving
+from nanoaudio.audiofiles import MAX_RATE, MIN_RATE
 from nanoaudio.console import InputError, say
 from nanoaudio.inference import formats
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
 from nanoaudio.inference.model import Model
+from nanoaudio.ngram import MAX_ORDER
 
 _LM_FLAGS = ["lm_order", "lm_weight", "word_bonus", "tune", "save_lm"]
 _SAMPLER_FLAGS = ["steps", "guidance", "resample", "jump", "progressive", "seed"]
+_CLIP_FLAGS = ["align", "min_score", "max_seconds"]
+_REVIEW_FLAGS = ["details", "report", "compare"]
 _OWN_FLAGS = {  # by task; every other flag is for all models
-    "ctc": ["beam", "details", "lm", *_LM_FLAGS, "hotwords", "hotword_bonus", "align", "min_score", "max_seconds"],
-    "diffusion": ["details", *_SAMPLER_FLAGS, "show_steps"],
+    "ctc": ["beam", "lm", *_LM_FLAGS, "hotwords", "hotword_bonus", *_CLIP_FLAGS, *_REVIEW_FLAGS, "audit"],
+    "diffusion": [*_REVIEW_FLAGS, *_SAMPLER_FLAGS, "show_steps"],
     "caption": ["beam", "length_penalty", "attention"],
 }
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not above 0")
-    return int(text)
+def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
+    """A type for argparse. It refuses nan, which lies between nothing."""
 
+    def number(text: str) -> Any:
+        if not least <= kind(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not a number from {least} to {most}")
+        return kind(text)
 
-def duration(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is not above 0")
-    return float(text)
+    return number
 
 
 def build_parser(description: str | None) -> argparse.ArgumentParser:
+    count = _between(int, 1, 1_000_000)
+    duration = _between(float, 0.001, 1_000_000)
+    weight = _between(float, -1000, 1000)
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("model", metavar="MODEL")
-    add("audio", nargs="*", metavar="AUDIO")
+    add("audio", nargs="*", metavar="AUDIO", help="files, folders or lists; - is standard input")
     add("--format", default="text", choices=list(formats.SUFFIXES), help="clips are model-labelled, to train on")
     add("--out", metavar="FOLDER", help="write a file for each recording here, in a tree like theirs")
     add("--overwrite", action="store_true", help="replace output files that exist, corrected ones too")
 
     add = parser.add_argument_group("scores").add_argument
     add("--score", metavar="SOURCE", help="print scores on labelled audio, as JSON")
-    add("--split", choices=["train", "val", "test", "all"], help="the part to score (test, else val, else all)")
+    add("--audit", metavar="SOURCE", help="print its clips as JSON lines, those with suspect labels first")
+    add("--compare", metavar="MODEL", help="a second model, and whether the difference is more than noise")
+    add(
+        "--split",
+        choices=["train", "val", "test", "all"],
+        help="the part to use (--score: test, else val; --audit: all)",
+    )
     add("--report", metavar="PAGE.html", help="write a page on which to listen to the worst clips")
     add("--details", type=count, nargs="?", const=10, metavar="N", help="add speakers, confusions and the worst clips")
+
+    add = parser.add_argument_group("standard input").add_argument
+    add(
+        "--sample-rate",
+        type=_between(int, MIN_RATE, MAX_RATE),
+        metavar="HZ",
+        help="it is raw 16-bit mono, at this rate",
+    )
 
     add = parser.add_argument_group("speed").add_argument
     add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
@@ -56,22 +76,26 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=count, help="the beam's width (32 for CTC with --lm or --hotwords; 3 for captions)")
     add("--lm", help="an ARPA file, a text file, or a source or blob whose training text to use")
-    add("--lm-order", type=count, help="of a model built from text (3)")
-    add("--lm-weight", type=float, help="(0.5)")
-    add("--word-bonus", type=float, help="(1)")
+    add("--lm-order", type=_between(int, 1, MAX_ORDER), help="of a model built from text (3)")
+    add("--lm-weight", type=weight, help="(0.5)")
+    add("--word-bonus", type=weight, help="(1)")
     add("--tune", metavar="SOURCE", help="choose those two on validation data")
     add("--save-lm", metavar="FILE", help="write the language model in ARPA format")
     add("--hotwords", help="words to favour, with commas between")
-    add("--hotword-bonus", type=float, help="(5)")
+    add("--hotword-bonus", type=weight, help="(5)")
 
     add = parser.add_argument_group("clips from recordings").add_argument
     add("--align", metavar="TRANSCRIPT", help="cut the recording into this text's sentences; prints a manifest")
-    add("--min-score", type=float, help="leave out aligned clips that score lower (0)")
-    add("--max-seconds", type=duration, help="cut longer sentences at their pauses (30)")
+    add(
+        "--min-score",
+        type=_between(float, 0, 1),
+        help=f"leave out clips that score lower ({formats.MIN_CLIP_SCORE}; 0 with --align)",
+    )
+    add("--max-seconds", type=duration, help="cut longer utterances at their pauses (15; 30 with --align)")
 
     add = parser.add_argument_group("diffusion models").add_argument
     add("--steps", type=count, help="sampling steps (8)")
-    add("--guidance", type=float, help="classifier-free guidance; the paper has 1.5 (1: none)")
+    add("--guidance", type=weight, help="classifier-free guidance; the paper has 1.5 (1: none)")
     add("--resample", type=count, help="uniform noise: RePaint's repeats; the paper has 10 (1: none)")
     add("--jump", type=count, help="uniform noise: RePaint's jump (10)")
     add("--progressive", action="store_const", const=True, help="uniform noise: resample from left to right")
@@ -79,7 +103,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--show-steps", action="store_const", const=True, help="show the text emerging, on standard error")
 
     add = parser.add_argument_group("captioners").add_argument
-    add("--length-penalty", type=float, help="higher favours longer captions (1)")
+    add("--length-penalty", type=weight, help="higher favours longer captions (1)")
     add("--attention", metavar="FILE.png", help="draw where each word listened")
 
     corpora.add_source_flags(parser)
@@ -92,9 +116,20 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 def check_together(args: argparse.Namespace) -> None:
     """Refuse flags that contradict each other, before anything is read."""
-    only_lm = args.save_lm or args.tune
-    if (args.audio and args.score) or not (args.audio or args.score or only_lm):
-        raise InputError("give either audio files or --score SOURCE")
+    jobs = [job for job in (args.audio, args.score, args.audit) if job]
+    if len(jobs) > 1 or not (jobs or args.save_lm or args.tune):
+        raise InputError("give either audio files, --score SOURCE or --audit SOURCE")
+    if (args.report or args.compare) and not (args.score or args.audit):
+        raise InputError("--report and --compare need labels; add --score SOURCE or --audit SOURCE")
+    if args.audit and (args.details or (args.compare and not args.report)):
+        raise InputError("--audit prints only its clips; for details or a second model, use --report PAGE.html")
+    if args.out and (args.align or not args.audio):
+        raise InputError("--out is for the transcripts of audio files; send this output to a file with >")
+    if "-" in args.audio:
+        if len(args.audio) > 1 or args.out or args.align or args.attention or args.format in formats.WITH_TIMES:
+            raise InputError("- (standard input) is printed as text or jsonl, by itself; for more, record to a file")
+    elif args.sample_rate:
+        raise InputError("--sample-rate is for raw samples on standard input (-); a file states its own")
 
 
 def check_for_model(args: argparse.Namespace, model: Model) -> None:

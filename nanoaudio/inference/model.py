@@ -1,6 +1,7 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,21 @@ _GPU_BATCH_SECONDS = 300
 _WINDOW_SECONDS = (4, 20)  # the least and the most
 _FEW_BATCHES = 30  # no more than these need no progress bar
 _FEW_CLIPS = 3
+
+
+@dataclass
+class Hearing:
+    """Labelled clips, and the text that a model gave for each."""
+
+    clips: list[Clip]
+    texts: list[str]
+    read: sources.Reader
+    n_skipped: int
+
+
+def window_samples(clip_seconds: float) -> int:
+    """How much audio a network is given at once: a little more than the clips that it was trained on."""
+    return int(np.clip(1.25 * clip_seconds, *_WINDOW_SECONDS) * SAMPLE_RATE)
 
 
 def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
@@ -92,8 +108,7 @@ class Model:
         self.precision = precision
         usual_batch = _CPU_BATCH_SECONDS if device.type == "cpu" else _GPU_BATCH_SECONDS
         self.batch_samples = (batch_seconds or usual_batch) * SAMPLE_RATE
-        window_seconds = np.clip(1.25 * clip_seconds, *_WINDOW_SECONDS)  # about what it was trained on
-        self.window_samples = int(window_seconds * SAMPLE_RATE)
+        self.window_samples = window_samples(clip_seconds)
 
     def transcribe(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> str:
         """The transcript, or the caption, of one recording."""
@@ -108,7 +123,9 @@ class Model:
         self, source: str | Path, split: str | None = None, details: int = 0, corpus: Corpus | None = None
     ) -> Result:
         """Score a labelled source: its test split if it has one, else its validation split, else all of it."""
-        corpus = corpus or Corpus()
+        return self.scores(self.hear(source, split, corpus or Corpus()), details)
+
+    def hear(self, source: str | Path, split: str | None, corpus: Corpus) -> Hearing:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
         clips = []
         texts = []
@@ -118,10 +135,12 @@ class Model:
                 texts.append(result["text"])
         if not clips:
             raise InputError(f"{source}: none of its audio could be read; mend the faults above")
-        scored_splits = {"", *(clip.split for clip in labelled.clips)}  # a fault in another takes nothing from these
-        unlisted = [name for name in corpus.skipped_splits if split == "all" or name in scored_splits]
-        n_skipped = len(labelled.clips) - len(clips) + len(unlisted)
-        return self.compare(clips, texts, details) | {"clips": len(clips), "skipped": n_skipped}
+        n_unread = len(labelled.clips) - len(clips)
+        return Hearing(clips, texts, labelled.read, n_unread + labelled.n_unlisted)
+
+    def scores(self, hearing: Hearing, details: int) -> Result:
+        counts = {"clips": len(hearing.clips), "skipped": hearing.n_skipped}
+        return self.compare(hearing.clips, hearing.texts, details) | counts
 
     def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         """The scores of `texts` against the clips' own."""

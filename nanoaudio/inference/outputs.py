@@ -3,14 +3,16 @@
 import argparse
 import os
 import shutil
+import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from nanoaudio import blobs, storage, textfiles
+from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Clip
-from nanoaudio.inference import formats, sources
+from nanoaudio.inference import formats, live, sources
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.model import Model, for_each_clip
 
@@ -112,6 +114,18 @@ def print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> 
             print(formats.printable(clip.audio), end="\t")
         print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
     return complete
+
+
+def print_live(model: Model, args: argparse.Namespace) -> None:
+    """Print each utterance of standard input as it ends."""
+    if sys.stdin.isatty():
+        raise InputError("- reads audio from a pipe; try: arecord -q -f S16_LE -r 16000 | python infer.py MODEL -")
+    blocks = live.decode_stream(sys.stdin.buffer, args.sample_rate)
+    for start, audio in live.utterances(blocks, 2 * model.window_samples):  # the most that is decoded whole
+        (result,) = model.results([audio])
+        if result["text"]:
+            clip = Clip("-", "-", start=start, end=round(start + len(audio) / SAMPLE_RATE, 3))
+            print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
 
 
 def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> None:

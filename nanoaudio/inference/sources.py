@@ -23,6 +23,7 @@ class Labelled:
 
     clips: list[Clip]
     read: Reader
+    n_unlisted: int = 0  # rows of the same split that were too faulty to become clips
 
 
 def is_part(clip: Clip) -> bool:
@@ -54,6 +55,12 @@ def _open_source(source: str | Path, corpus: Corpus) -> Labelled:
     return Labelled(clips, blobs.clip_reader())
 
 
+def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
+    """A fault in another split takes nothing from these clips."""
+    own_or_unknown = {"", *(clip.split for clip in clips)}
+    return sum(1 for split in corpus.skipped_splits if split in own_or_unknown)
+
+
 def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = False, or_all: bool = True) -> Labelled:
     """The labelled clips in the first of `splits` that a source or blob has. `or_all` accepts one with no splits."""
     is_blob = Path(source, "index.pt").exists()
@@ -66,10 +73,12 @@ def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = F
         chosen = [clip for clip in clips if clip.split == name]
         if chosen:
             say(f"{source}: using its {name} split, {len(chosen)} clips")
-            return Labelled(chosen, found.read)
+            return Labelled(chosen, found.read, _n_unlisted(chosen, corpus))
     undivided = len({clip.split for clip in clips}) == 1
-    if splits == "all" or (or_all and undivided):
-        return Labelled(clips, found.read)
+    if splits == "all":
+        return Labelled(clips, found.read, len(corpus.skipped_splits))
+    if or_all and undivided:
+        return Labelled(clips, found.read, _n_unlisted(clips, corpus))
     raise InputError(f"{source}: found no {splits} clips; give a source that has some")
 
 

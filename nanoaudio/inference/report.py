@@ -1,0 +1,208 @@
+"""One page on which to listen to a model's errors. It holds its audio, runs no script and fetches nothing."""
+
+import base64
+import html
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import regex
+import soundfile
+from rapidfuzz.distance import Levenshtein
+
+from nanoaudio import analysis, storage
+from nanoaudio.alphabet import error_rates, is_unspaced
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.inference.formats import printable
+from nanoaudio.inference.model import Hearing
+from nanoaudio.timing.words import UNSPACED_BREAK
+
+# Together these keep a page under 10 MB.
+MAX_CLIPS = 40
+MAX_PLAYED_SECONDS = 30
+MAX_CHARACTERS = 600  # of each text
+MAX_ROWS = 15  # of each table
+
+_ALIKE = 0.5  # in words at least this similar, the characters that differ are marked too
+_WORD_START = regex.compile(rf"(?<=\s) | (?<=\S)(?=\s) | (?<=\S){UNSPACED_BREAK.pattern}", regex.VERBOSE)
+_CHARACTER = regex.compile(r"\X")
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; media-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width">
+<title>nanoaudio report</title>
+<style>
+  body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 58rem; margin: 1.5rem auto; padding: 0 1rem }
+  h1 { font-size: 1.3rem; overflow-wrap: anywhere }
+  h2 { font-size: 1.05rem; margin: 1rem 0 .3rem }
+  .tables { display: flex; flex-wrap: wrap; gap: 0 3rem }
+  table { border-collapse: collapse }
+  th, td { padding: 0 1rem 0 0; text-align: start; vertical-align: baseline }
+  td, small { overflow-wrap: anywhere }
+  th, small { color: #666; font-size: .85rem; font-weight: normal }
+  article { border-top: 1px solid #ddd; padding: .5rem 0 }
+  article header { display: flex; flex-wrap: wrap; align-items: center; gap: 0 1rem }
+  article header small { flex: 1 1 15rem }
+  article table { width: 100% }
+  article th { width: 4rem }
+  article td { font-size: 1.15rem }
+  audio { height: 2rem }
+  mark { background: #ffe9a8; color: inherit }
+  mark mark { background: #ff9d8a; text-decoration: underline }
+</style>
+"""
+
+
+@dataclass
+class Entrant:
+    """A model, and its normalised text for each clip."""
+
+    name: str
+    texts: list[str]
+
+
+def _text(value: object) -> str:
+    """Every piece of the user's text passes here or through _marked."""
+    text = str(value)
+    shortened = text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + "…"
+    return f"<bdi>{html.escape(printable(shortened))}</bdi>"
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ["".join(f"<th>{_text(cell)}" for cell in header)]
+    lines += ["".join(f"<td>{_text(cell)}" for cell in row) for row in rows]
+    if len(lines) == 1:
+        return ""
+    return f"<section><h2>{title}</h2><table><tr>{'<tr>'.join(lines)}</table></section>"
+
+
+def _mark(content: str) -> str:
+    return f"<mark>{content}</mark>" if content else ""
+
+
+def _marked_characters(text: str, other: str) -> str:
+    ours = _CHARACTER.findall(text)
+    parts = []
+    for edit in Levenshtein.opcodes(ours, _CHARACTER.findall(other)):
+        part = html.escape("".join(ours[edit.src_start : edit.src_end]))
+        parts.append(part if edit.tag == "equal" else _mark(part))
+    return "".join(parts)
+
+
+def _marked(text: str, other: str) -> str:
+    """`text` as HTML, with the words that differ from `other` marked. No mark parts a letter from its accents."""
+    ours = _WORD_START.split(printable(text[:MAX_CHARACTERS]))
+    theirs = _WORD_START.split(printable(other[:MAX_CHARACTERS]))
+    parts = []
+    for edit in Levenshtein.opcodes(ours, theirs):
+        part = "".join(ours[edit.src_start : edit.src_end])
+        opposite = "".join(theirs[edit.dest_start : edit.dest_end])
+        if edit.tag == "equal":
+            parts.append(html.escape(part))
+        elif Levenshtein.normalized_similarity(part, opposite) >= _ALIKE:
+            parts.append(_mark(_marked_characters(part, opposite)))
+        else:
+            parts.append(_mark(html.escape(part)))
+    return "".join(parts) + ("…" if len(text) > MAX_CHARACTERS else "")
+
+
+def _player(audio: np.ndarray) -> str:
+    played = audio[: MAX_PLAYED_SECONDS * SAMPLE_RATE]
+    mp3 = io.BytesIO()  # which every browser plays
+    soundfile.write(mp3, played, SAMPLE_RATE, format="MP3", bitrate_mode="CONSTANT", compression_level=0.8)
+    source = base64.b64encode(mp3.getvalue()).decode()
+    note = f"<small>the first {MAX_PLAYED_SECONDS} s</small>" if len(played) < len(audio) else ""
+    return f'<audio controls src="data:audio/mpeg;base64,{source}"></audio>{note}'
+
+
+def _totals(references: list[str], entrants: list[Entrant]) -> str:
+    rows = []
+    for letter, entrant in zip("AB", entrants, strict=False):
+        rates = error_rates(references, entrant.texts)
+        rows.append([letter, entrant.name, f"{rates['wer']:.1%}", f"{rates['cer']:.1%}"])
+    totals = _table("Totals", ["", "model", "wrong words", "wrong characters"], rows)
+    if len(entrants) == 1:
+        return totals
+    for unit, result in analysis.difference(references, entrants[0].texts, entrants[1].texts).items():
+        if unit == "wer" and is_unspaced(references):
+            continue
+        low, high = (100 * bound for bound in result["interval"])
+        verdict = "more than noise" if result["more_than_noise"] else "it may be noise"
+        size = f"{100 * result['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+        totals += f"<div>{unit.upper()}, B less A: {size}: <b>{verdict}</b>.</div>"
+    return totals
+
+
+def _speakers(hearing: Hearing, references: list[str], entrants: list[Entrant]) -> str:
+    clips_of = defaultdict(list)
+    for i, clip in enumerate(hearing.clips):
+        if clip.speaker:
+            clips_of[clip.speaker].append(i)
+
+    def rates(speaker: str) -> list[float]:
+        own = clips_of[speaker]
+        said = [references[i] for i in own]
+        return [error_rates(said, [entrant.texts[i] for i in own])["cer"] for entrant in entrants]
+
+    rows = []
+    for speaker in sorted(clips_of, key=rates, reverse=True)[:MAX_ROWS]:
+        rows.append([speaker, len(clips_of[speaker]), *(f"{rate:.1%}" for rate in rates(speaker))])
+    header = ["speaker", "clips", *(f"CER of {letter}" for letter in "AB"[: len(entrants)])]
+    return _table(f"Speakers, worst first ({len(rows)} of {len(clips_of)})", header, rows)
+
+
+def _confusions(letter: str, references: list[str], entrant: Entrant) -> str:
+    def visible(character: str) -> str:
+        if character == analysis.NOTHING:
+            return "(none)"
+        if character == " ":
+            return "(space)"
+        return "◌" + character if regex.match(r"\p{M}", character) else character
+
+    found = analysis.character_confusions(references, entrant.texts, MAX_ROWS)
+    rows = [[visible(row["reference"]), visible(row["hypothesis"]), row["count"]] for row in found]
+    return _table(f"Characters that {letter} confuses", ["label", "heard", "times"], rows)
+
+
+def _clip(hearing: Hearing, i: int, reference: str, entrants: list[Entrant], measure: str) -> str:
+    clip = hearing.clips[i]
+    span = f" at {clip.start:.1f} s" if clip.start else ""
+    facts = [measure, Path(clip.audio).name + span, clip.speaker, Path(clip.source).name]
+    about = " · ".join(_text(fact) for fact in facts if fact)
+    rows = [f'<tr><th>label<td dir="auto">{_marked(reference, entrants[0].texts[i])}']
+    for letter, entrant in zip("AB", entrants, strict=False):
+        rows.append(f'<tr><th>{letter} heard<td dir="auto">{_marked(entrant.texts[i], reference)}')
+    header = f"<header>{_player(hearing.read(clip))}<small>{about}</small></header>"
+    return f"<article>{header}<table>{''.join(rows)}</table></article>"
+
+
+def write(
+    path: Path,
+    source: str,
+    hearing: Hearing,
+    references: list[str],
+    entrants: list[Entrant],
+    suspicions: list[float] | None = None,
+) -> None:
+    """The clips shown are those with the highest `suspicions`, or else with the first model's most wrong characters."""
+    if suspicions:
+        heading, name, badness = "The most suspect labels", "score", suspicions
+    else:
+        heading, name = "The worst clips", "wrong characters"
+        badness = list(map(Levenshtein.distance, references, entrants[0].texts))
+    worst_first = sorted(range(len(badness)), key=badness.__getitem__, reverse=True)
+    shown = [i for i in worst_first[:MAX_CLIPS] if badness[i]]
+
+    parts = [_HEAD, f"<h1>{_text(source)}: {len(references)} clips</h1>"]
+    if hearing.n_skipped:
+        parts.append(f"<p>{hearing.n_skipped} more could not be read.</p>")
+    parts += [_totals(references, entrants), '<div class="tables">', _speakers(hearing, references, entrants)]
+    parts += [_confusions(letter, references, entrant) for letter, entrant in zip("AB", entrants, strict=False)]
+    parts += ["</div>", f"<h2>{heading} ({len(shown)})</h2>"]
+    parts += [_clip(hearing, i, references[i], entrants, f"{name}: {badness[i]}") for i in shown]
+    with storage.replacing(path, record=True) as file:
+        file.write("\n".join(parts).encode())
