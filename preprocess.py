@@ -18,7 +18,7 @@ from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normal
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.blobs import MIN_SECONDS, SILENCE, Batch, Blob, Plan, cut, group, merge_captions, pad, send
 from nanoaudio.console import InputError, command, say
-from nanoaudio.corpora import Corpus
+from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 
 # What the scripts take from here, besides the functions below.
 __all__ = ["MIN_SECONDS", "SAMPLE_RATE", "SILENCE", "InputError", "cut", "load", "read_audio"]
@@ -66,15 +66,15 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
         blobs.normalise_labels(corpus, rules)
 
     max_seconds = args.max_seconds or (MAX_CAPTIONED_SECONDS if corpus.captions else MAX_SPEECH_SECONDS)
-    with blobs.writing(out, corpus.tables, wait=only_if_missing) as shards:
+    with blobs.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
         if only_if_missing and (out / blobs.INDEX).exists():
             return  # another job made it while we waited
-        stored = blobs.store_audio(corpus, shards, max_seconds, args.workers)
+        stored, warnings = blobs.store_audio(corpus, shards, max_seconds, args.workers)
         if corpus.captions:
             stored = blobs.drop_leaked_tracks(corpus, stored)
         blobs.check_losses(corpus, len(stored), args.min_kept, args.sources)
         blobs.hold_out(stored, args.val_fraction, corpus.captions)
-        blobs.publish(corpus, stored, shards, rules)
+        blobs.publish(corpus, stored, shards, rules, warnings)
 
 
 # ---- A blob to batches
@@ -171,14 +171,10 @@ def random_spans(lengths: Tensor, size: int, share: float, widest: float) -> Ten
 # ---- The command
 
 
-def add_source_flags(parser: argparse.ArgumentParser) -> None:
-    for role in ("audio", "text", "speaker"):
-        parser.add_argument(f"--{role}-column", metavar="NAME", help=f"the {role} column, if its name is unusual")
-    parser.add_argument("--encoding", help="of text files that are not Unicode, such as cp1251")
-
-
-def open_corpus(args: argparse.Namespace) -> Corpus:
-    return Corpus({role: getattr(args, f"{role}_column") for role in ("audio", "text", "speaker")}, args.encoding)
+def _n_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -187,6 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     add("sources", nargs="*", metavar="SOURCE")
     add("--out", help="the folder to write, such as data/mine")
     add("--val", action="append", default=[], metavar="SOURCE", help="validation data; by default it is split off")
+    add("--overwrite", action="store_true", help="also replace files in --out that are edited, or not nanoaudio's")
 
     add = parser.add_argument_group("text (docs/text.md)").add_argument
     add("--keep-case", action="store_true", help="do not lower-case")
@@ -197,7 +194,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--val-fraction", type=float, default=0.1, help="the share to split off, an hour at most (0.1)")
     add("--max-seconds", type=float, help="skip longer clips (60; 1800 for captions)")
     add("--min-kept", type=float, default=0.5, help="fail if a smaller share of the clips is usable (0.5)")
-    add("--workers", type=int, default=min(16, os.cpu_count() or 1), help="files decoded at a time (one a core)")
+    add("--workers", type=int, default=min(16, _n_cores()), help="files decoded at a time (one a core)")
     add_source_flags(parser)
     return parser
 
@@ -210,8 +207,14 @@ def _demo_arguments(out: str) -> argparse.Namespace:
 def _check_flags(args: argparse.Namespace) -> None:
     if not args.sources or not args.out:
         raise InputError("give a SOURCE and --out data/NAME, or no arguments at all for the demo sets")
-    if not 0 <= args.val_fraction < 1 or args.workers < 1 or not (args.max_seconds or 1) >= MIN_SECONDS:
-        raise InputError("--val-fraction must lie in [0, 1), and --workers and --max-seconds must be positive")
+    if not 0 <= args.val_fraction < 1:  # each test also fails for nan
+        raise InputError(f"--val-fraction {args.val_fraction} is not a share; give at least 0, and less than 1")
+    if not 0 <= args.min_kept <= 1:
+        raise InputError(f"--min-kept {args.min_kept} is not a share; give 0 to 1, as in 0.5")
+    if args.max_seconds and not args.max_seconds >= MIN_SECONDS:
+        raise InputError(f"--max-seconds {args.max_seconds} fits no clip; give at least {MIN_SECONDS}")
+    if args.workers < 1:
+        raise InputError(f"--workers {args.workers} would decode nothing; give at least 1")
 
 
 @command

@@ -3,7 +3,9 @@
 import errno
 import io
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -15,6 +17,8 @@ from tqdm import tqdm
 _STATUS_INTERRUPTED = 130  # as a shell reports SIGINT
 _STATUS_BROKEN_PIPE = 141  # and SIGPIPE
 _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
+_SHOWN_OF_A_KIND = 5
+_SHOWN_KINDS = 20
 MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
 
 
@@ -73,6 +77,22 @@ _messages: Any = _Messages()
 def say(message: str) -> None:
     """Print a line on standard error, above any progress bar."""
     tqdm.write(message, file=_messages)
+
+
+def say_some(messages: Iterable[str]) -> None:
+    """Print the first few messages of each kind, and count the rest. The advice after the last `; ` is the kind."""
+    kinds = defaultdict(list)
+    for message in messages:
+        advice = message.rpartition("; " if "; " in message else ": ")[2]
+        kinds[re.sub(r"\d+", "", advice)].append(message)
+    groups = list(kinds.values())
+    for group in groups[:_SHOWN_KINDS]:
+        for message in group[:_SHOWN_OF_A_KIND]:
+            say(message)
+        if len(group) > _SHOWN_OF_A_KIND:
+            say(f"... and {len(group) - _SHOWN_OF_A_KIND} more like that")
+    if len(groups) > _SHOWN_KINDS:
+        say(f"... and {sum(map(len, groups[_SHOWN_KINDS:]))} more of other kinds")
 
 
 def progress(items: Iterable[Any], what: str, total: int) -> Iterable[Any]:

@@ -1,5 +1,6 @@
 """Blobs and batches."""
 
+import io
 import json
 import shutil
 
@@ -12,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanoaudio import audiofiles, plots, preprocess
-from nanoaudio.audiofiles import read_audio
+from nanoaudio.audiofiles import plain, read_audio
+from nanoaudio.audiofiles.source import Source
 from nanoaudio.blobs import decoding, shards
 from nanoaudio.console import InputError
 
@@ -28,7 +30,7 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
     rows = "".join(f"\n{i % 3}.wav,{i % 2},{i % 2 + 0.4},caption {i}" for i in range(12))
     lay_out(tmp_path, {"t.csv": "audio,start,end,caption" + rows} | dict.fromkeys(["0.wav", "1.wav", "2.wav"]))
     reads = []
-    monkeypatch.setattr(decoding, "decode", lambda path, **_: reads.append(path) or read_audio(path))
+    monkeypatch.setattr(decoding, "decode", lambda path, *_, **__: reads.append(path) or audiofiles.decode(path))
     monkeypatch.setattr(shards, "SHARD_SAMPLES", 10_000)
     rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
     assert len(reads) == 3 and [len(row["captions"]) for row in rows] == [2] * 6
@@ -66,7 +68,7 @@ def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     shard.write_bytes(shard.read_bytes()[:-200])
     with pytest.raises(InputError, match="damaged"):
         preprocess.load(out)
-    torch.save({"format": "nanoaudio blob", "version": 2}, out / "index.pt")
+    torch.save({"format": "nanoaudio blob", "version": 3}, out / "index.pt")
     with pytest.raises(InputError, match="newer"):
         preprocess.load(out)
 
@@ -94,12 +96,12 @@ def test_the_quick_flac_reader_agrees_with_the_careful_one(tmp_path_factory, n_s
     outcomes = []
     for quick in True, False:
         try:
-            audio = audiofiles.decode(path, allow_int16=quick)
+            audio = audiofiles.decode(path, allow_int16=quick).samples
             outcomes.append((audio / 32768 if audio.dtype == np.int16 else audio).tolist())
         except preprocess.InputError as error:
             outcomes.append(str(error))
     assert outcomes[0] == outcomes[1]
-    assert damage != "whole" or len(audiofiles._short_flac(path, n_samples)) == n_samples
+    assert damage != "whole" or len(plain.quick_flac(Source(io.BytesIO(data)))) == n_samples
 
 
 def test_16_bit_files_are_stored_unchanged(tmp_path):

@@ -1,5 +1,7 @@
 """Read a blob: a folder of audio shards, and the index that says where each clip lies and what it says."""
 
+import copy
+import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,22 +13,31 @@ from torch import Tensor
 
 from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.blobs import format1
 from nanoaudio.blobs.batches import Batch, pad
+from nanoaudio.blobs.shards import REBUILD, map_shard
 from nanoaudio.console import InputError
+from nanoaudio.corpora import Clip
 from nanoaudio.storage import load_tensors
 
-VERSION = 1
+VERSION = 2
 INDEX = "index.pt"
+MANIFEST = "manifest.jsonl"
 FULL_SCALE = 32768  # of 16-bit samples
 
 
 def read_index(folder: Path) -> dict[str, Any]:
     out = "data/NAME" if folder.is_file() else folder
-    return load_tensors(folder / INDEX, "blob", VERSION, f"make the blob with: python preprocess.py SOURCE --out {out}")
+    fix = f"make the blob with: python preprocess.py SOURCE --out {out}"
+    return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # Windows cannot replace a mapped file
 
 
 def open_blob(folder: Path) -> "Blob":
     return Blob(folder, read_index(folder))
+
+
+def hash_samples(samples: np.ndarray) -> bytes:
+    return hashlib.sha1(samples.data).digest()
 
 
 def _crop(clip: Tensor, max_samples: int) -> Tensor:
@@ -48,17 +59,51 @@ class Blob:
         self.splits: list[str] = labels["splits"]
         self._places = index["places"].numpy()  # a row for each clip: shard, offset, length
         self.lengths: np.ndarray = self._places[:, 2]  # in samples
-        self._shards = [
-            load_tensors(folder / name, "blob shard", VERSION, "run preprocess.py again", verify=False)["audio"]
-            for name in index["shards"]
-        ]
+        self._index = index
+        self._paths = [folder / name for name in index["shards"]]
+        self._is_format1 = "digests" not in index
+        self._checked = np.zeros(len(self), bool)
+        if self._is_format1:
+            self._archives = [format1.Shard(path) for path in self._paths]
+            self._shards = [archive.samples for archive in self._archives]
+        else:
+            self._shards = list(map(map_shard, self._paths, index["shard_sizes"]))
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def audio(self, i: int) -> Tensor:
+    def _samples(self, i: int) -> Tensor:
+        """A clip as it is stored. Its first reading checks it, when it has to come from the disk anyway."""
         shard, offset, length = self._places[i]
-        return self._shards[shard][offset : offset + length] / FULL_SCALE
+        samples = self._shards[shard][offset : offset + length]
+        if not self._checked[i]:
+            if self._is_format1:
+                is_sound = self._archives[shard].is_sound()
+            else:
+                is_sound = hash_samples(samples.numpy()).hex() == self.digest(i)
+            if not is_sound:
+                raise InputError(f"{self._paths[shard]}: damaged, for its samples have changed; {REBUILD}")
+            self._checked[i] = True
+        return samples
+
+    def audio(self, i: int) -> Tensor:
+        return self._samples(i) / FULL_SCALE
+
+    def digest(self, i: int) -> str:
+        """A hash of a clip's samples: the same in any blob that holds them, whatever its text or split."""
+        if self._is_format1:
+            return hash_samples(self._samples(i).numpy()).hex()
+        return self._index["digests"][i].numpy().tobytes().hex()
+
+    def clips(self) -> list[Clip]:
+        """What is known of each clip, in order: clips()[i] goes with audio(i). No edit of the manifest changes it."""
+        if self._is_format1:
+            texts = [self.text(i) for i in range(len(self))]
+            origins = format1.origins(self.folder / MANIFEST, texts, self.splits, self.lengths.tolist())
+        else:
+            origins = json.loads(self._index["origins"].numpy().tobytes())
+        rows = zip(origins, self.texts, self.splits, strict=True)
+        return [Clip(**origin, texts=list(texts), split=split) for origin, texts, split in rows]
 
     def text(self, i: int) -> str:
         """The transcript, the first caption, or nothing."""

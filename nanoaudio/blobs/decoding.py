@@ -1,19 +1,18 @@
 """From listed clips to their samples: each recording is decoded once, cut, checked and stored."""
 
-import hashlib
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from pathlib import Path
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
-from nanoaudio.blobs.blob import FULL_SCALE
+from nanoaudio.blobs.blob import FULL_SCALE, hash_samples
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
 from nanoaudio.corpora import Clip, Corpus
@@ -23,6 +22,7 @@ SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _PIECE_SECONDS = 30  # audio with no text is cut into pieces no longer than this
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
+_QUEUED_PER_WORKER = 16  # recordings, so that one long file does not leave the other workers idle
 
 
 @dataclass(slots=True)
@@ -32,23 +32,25 @@ class Stored:
     clip: Clip
     order: int  # of its row in the sources
     place: Place
-    digest: str  # SHA-1 of its 16-bit samples
+    digest: bytes
 
     @property
     def seconds(self) -> float:
         return self.place.length / SAMPLE_RATE
 
 
-class _Decoded(NamedTuple):
-    clip: Clip
-    order: int
-    samples: np.ndarray
-    digest: str
+@dataclass
+class _Outcome:
+    """What became of one recording's clips."""
+
+    stored: list[Stored] = field(default_factory=list)
+    skipped: list[tuple[Clip, str]] = field(default_factory=list)  # each with its reason
+    warnings: list[str] = field(default_factory=list)
 
 
-class _Skipped(NamedTuple):
-    source: str
-    reason: str
+class Audio(NamedTuple):
+    stored: list[Stored]  # in the sources' order
+    warnings: list[str]
 
 
 def cut(clip: Clip, recording: np.ndarray) -> np.ndarray:
@@ -65,10 +67,27 @@ def cut(clip: Clip, recording: np.ndarray) -> np.ndarray:
     return recording[first:last]
 
 
+def _content(clip: Clip) -> bytes | None:
+    return clip.embedded() if clip.embedded else None
+
+
 def clip_reader() -> Callable[[Clip], np.ndarray]:
     """A function from a clip to its float32 samples. Clips of one recording, read in a row, decode it once."""
-    recording = lru_cache(1)(read_audio)
-    return lambda clip: cut(clip, recording(clip.audio))
+    latest = ""
+    channels: dict[int | None, np.ndarray] = {}  # of the latest recording: the turns of a call alternate
+
+    def read(clip: Clip) -> np.ndarray:
+        nonlocal latest
+        if clip.audio != latest:
+            channels.clear()
+            latest = clip.audio
+        if clip.channel not in channels:
+            channels[clip.channel] = read_audio(clip.audio, clip.channel, _content(clip))
+        recording = channels[clip.channel]
+        audio = cut(clip, recording)
+        return audio if len(audio) == len(recording) else audio.copy()  # a view would keep all the rest in memory
+
+    return read
 
 
 def _pieces(clip: Clip, audio: np.ndarray, max_seconds: float) -> Iterator[tuple[Clip, np.ndarray]]:
@@ -90,65 +109,73 @@ def _to_int16(audio: np.ndarray) -> np.ndarray:
     return (audio * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
 
 
-def _fault(samples: np.ndarray, max_seconds: float) -> str | None:
-    """Why these samples make no clip, if they do not."""
-    seconds = len(samples) / SAMPLE_RATE
+def _wrong_length(audio: np.ndarray, max_seconds: float) -> str | None:
+    seconds = len(audio) / SAMPLE_RATE
     if seconds < MIN_SECONDS:
         return f"only {seconds:.3f} s long; clips need {MIN_SECONDS} s"
     if seconds > max_seconds:
         return f"{seconds:.0f} s long; cut it with infer.py --align, or raise --max-seconds"
-    if int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE:
-        return "silent; check the recording"
     return None
 
 
-def _decode_recording(clips: dict[int, Clip], max_seconds: float) -> list[_Decoded | _Skipped]:
-    """Decode one recording, once. Each of its clips comes back with its samples, or with why it is skipped."""
+def _is_silent(samples: np.ndarray) -> bool:
+    return int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE
+
+
+def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: float) -> _Outcome:
+    """Decode one recording, once, and store each of its clips or say why not."""
+    first = next(iter(clips.values()))
     try:
-        recording = decode(Path(next(iter(clips.values())).audio), allow_int16=True)
+        recording, warnings = decode(first.audio, first.channel, _content(first), allow_int16=True)
     except InputError as error:
-        return [_Skipped(clip.source, str(error)) for clip in clips.values()]
-    results: list[_Decoded | _Skipped] = []
+        return _Outcome(skipped=[(clip, str(error)) for clip in clips.values()])
+    outcome = _Outcome(warnings=warnings)
     for order, clip in clips.items():
         try:
             audio = cut(clip, recording)
         except InputError as error:
-            results.append(_Skipped(clip.source, str(error)))
+            outcome.skipped.append((clip, str(error)))
             continue
         for part, piece in _pieces(clip, audio, max_seconds):
-            samples = _to_int16(piece)
-            fault = _fault(samples, max_seconds)
+            fault = _wrong_length(piece, max_seconds)  # first, so that hours of audio are not converted in vain
+            if not fault:
+                piece = _to_int16(piece)
+                fault = "silent; check the recording" if _is_silent(piece) else None
             if fault:
-                results.append(_Skipped(clip.source, fault))
+                outcome.skipped.append((clip, fault))
             else:
-                results.append(_Decoded(part, order, samples, hashlib.sha1(samples.data).hexdigest()))
-    return results
+                outcome.stored.append(Stored(part, order, shards.append(piece), hash_samples(piece)))
+    return outcome
 
 
-def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Iterator[Any]:
+def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Generator[Any, None, None]:
     """map(), a bounded distance ahead. The decoders release the GIL, so threads run side by side."""
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Any]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Any]] = deque()
+    try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > _QUEUED_PER_WORKER * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int) -> list[Stored]:
-    """Write the clips' samples to shards, and return the clips in the sources' order. The corpus notes the rest."""
-    recordings: dict[str, dict[int, Clip]] = defaultdict(dict)
+def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int) -> Audio:
+    """Write the clips' samples to shards. Memory holds one recording a worker. The corpus notes what is skipped."""
+    recordings: dict[tuple[str, int | None], dict[int, Clip]] = defaultdict(dict)
     for order, clip in enumerate(corpus.clips):
-        recordings[clip.audio][order] = clip
-    decoded = _in_threads(partial(_decode_recording, max_seconds=max_seconds), recordings.values(), workers)
-    stored = []
-    for results in progress(decoded, "decoding", len(recordings)):
-        for result in results:
-            if isinstance(result, _Skipped):
-                corpus.skip(result.source, result.reason)
-            else:
-                stored.append(Stored(result.clip, result.order, shards.append(result.samples), result.digest))
+        recordings[clip.audio, clip.channel][order] = clip
+    store = partial(_store_recording, shards=shards, max_seconds=max_seconds)
+    audio = Audio([], [])
+    with closing(_in_threads(store, recordings.values(), workers)) as outcomes:
+        for outcome in progress(outcomes, "decoding", len(recordings)):
+            audio.stored.extend(outcome.stored)
+            audio.warnings.extend(outcome.warnings)
+            for clip, reason in outcome.skipped:
+                corpus.skip(clip.source, reason)
     shards.finish()
-    return sorted(stored, key=lambda item: item.order)
+    audio.stored.sort(key=lambda item: item.order)
+    return audio

@@ -14,16 +14,17 @@ def merge_captions(clips: list[Clip]) -> list[Clip]:
     """Make one clip of the rows that describe the same audio."""
     merged: dict[tuple[Any, ...], Clip] = {}
     for clip in clips:
-        first = merged.setdefault((clip.audio, clip.start, clip.end, clip.split), clip)
+        first = merged.setdefault((clip.audio, clip.channel, clip.start, clip.end, clip.split), clip)
         if first is not clip:
             first.texts += clip.texts
+            first.model_labelled |= clip.model_labelled
     return list(merged.values())
 
 
-def _count_readings(clips: list[Clip]) -> Counter[str]:
-    """How many different transcripts each file has that run to its end."""
-    readings = {(clip.audio, clip.texts[0]) for clip in clips if clip.texts and clip.end is None}
-    return Counter(audio for audio, _ in readings)
+def _count_readings(clips: list[Clip]) -> Counter[tuple[str, int | None]]:
+    """How many different transcripts each channel of each file has that run to its end."""
+    readings = {(clip.audio, clip.channel, clip.texts[0]) for clip in clips if clip.texts and clip.end is None}
+    return Counter((audio, channel) for audio, channel, _ in readings)
 
 
 def normalise_labels(corpus: Corpus, rules: Rules) -> None:
@@ -38,7 +39,9 @@ def normalise_labels(corpus: Corpus, rules: Rules) -> None:
         clip.texts = [text for text in normalised if text]
         if normalised and not clip.texts:
             corpus.skip(clip.source, f"{clip.audio} has no words in its text; fill it in")
-        elif clip.end is None and n_readings[clip.audio] > _MAX_READINGS and not corpus.captions:
+        elif clip.model_labelled and clip.split in ("val", "test"):
+            corpus.skip(clip.source, "a model's label cannot judge a model; correct it and unmark it, or train on it")
+        elif clip.end is None and n_readings[clip.audio, clip.channel] > _MAX_READINGS and not corpus.captions:
             corpus.skip(clip.source, f"{clip.audio} has many transcripts and no end times; name columns start and end")
         else:
             corpus.clips.append(clip)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, say_some
 from nanoaudio.corpora import MISSING, Clip, Corpus
 
 _FAST_TEXT = 25  # characters a second: the default model's frame rate, and faster than people speak
@@ -19,8 +19,7 @@ Findings = Iterator[tuple[str, str]]  # a fault, and where it is
 
 def check_losses(corpus: Corpus, n_kept: int, min_kept: float, sources: list[str]) -> None:
     """Name what was skipped, and stop if that is too much."""
-    for row in corpus.skipped:
-        say(f"skipped {row['source']}: {row['reason']}")
+    say_some(f"skipped {row['source']}: {row['reason']}" for row in corpus.skipped)
     lost = corpus.skipped
     if corpus.captions:  # such sets list videos that can no longer be had
         lost = [row for row in lost if not row["reason"].endswith(MISSING)]
@@ -31,7 +30,7 @@ def check_losses(corpus: Corpus, n_kept: int, min_kept: float, sources: list[str
 
 
 def _copies(stored: list[Stored]) -> Findings:
-    originals: dict[str, Clip] = {}
+    originals: dict[bytes, Clip] = {}
     for item in stored:
         original = originals.setdefault(item.digest, item.clip)
         if original is item.clip:
@@ -64,9 +63,17 @@ def _unlabelled(stored: list[Stored]) -> Findings:
                 yield "have no text; only pretraining will use them", item.clip.source
 
 
+def _model_labelled(stored: list[Stored]) -> Findings:
+    for item in stored:
+        if item.clip.model_labelled:
+            yield "are model-labelled; they are trained on, and never validated on", item.clip.source
+
+
 def find_warnings(stored: list[Stored], captions: bool) -> list[str]:
     """A line for each kind of fault, with its count and its first places."""
-    checks = [_copies, _unlabelled] if captions else [_copies, _odd_transcripts, _unlabelled]
+    checks = [_copies, _unlabelled, _model_labelled]
+    if not captions:
+        checks.append(_odd_transcripts)
     found = defaultdict(list)
     for check in checks:
         for fault, place in check(stored):

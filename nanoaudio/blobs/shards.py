@@ -1,17 +1,24 @@
-"""The files that hold a blob's samples, end to end."""
+"""The files that hold a blob's samples: 16-bit and little-endian, end to end, with no header."""
 
+import os
+import re
 import secrets
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from nanoaudio.blobs.blob import VERSION
-from nanoaudio.storage import save_tensors
+from nanoaudio.console import MEMORY_FIX, InputError, OutOfMemory, is_out_of_memory
+from nanoaudio.storage import write_error
 
 SHARD_SAMPLES = 1 << 25  # 64 MB, 35 minutes
+SHARD_NAME = re.compile(r"audio-[0-9a-f]{8}-\d{5}\.(pcm|pt)")  # format 1 wrote them with torch.save
+REBUILD = "copy the blob again, or run preprocess.py again"
 
 
 class Place(NamedTuple):
@@ -20,44 +27,74 @@ class Place(NamedTuple):
     length: int
 
 
+def map_shard(path: Path, n_samples: int) -> Tensor:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; {REBUILD}")
+    with open(path, "rb") as file:  # torch's own error would not tell a lack of permission from damage
+        if file.seek(0, os.SEEK_END) < 2 * n_samples:
+            raise InputError(f"{path}: damaged, for it is cut short; {REBUILD}")
+    try:
+        return torch.from_file(str(path), shared=False, size=n_samples, dtype=torch.int16)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise OutOfMemory(f"{path}: not enough memory to open it; {MEMORY_FIX}") from error
+        raise
+
+
+def _sync_and_close(file: BinaryIO) -> None:
+    with file:
+        file.flush()
+        os.fsync(file.fileno())
+
+
 class ShardWriter:
-    """Fills one shard after another. Their names are new, so an earlier blob in the folder stays whole."""
+    """Fills one shard after another, from any thread. Their names are new, so an earlier blob stays whole."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.tag = secrets.token_hex(4)
         self.names: list[str] = []
-        self._buffer = np.empty(0, np.int16)
-        self._used = 0
-        self._disk = ThreadPoolExecutor(1)  # decoding goes on while the disk is busy
-        self._saving: Future[None] | None = None
+        self.sizes: list[int] = []  # in samples
+        self._tag = secrets.token_hex(4)
+        self._file: BinaryIO | None = None
+        self._turn = threading.Lock()
+        self._disk = ThreadPoolExecutor(1)  # decoding goes on while a full shard is synced
+        self._syncs: list[Future[None]] = []
 
     def append(self, samples: np.ndarray) -> Place:
-        if self._used + len(samples) > len(self._buffer):
-            self._save()
-            self._buffer = np.empty(max(SHARD_SAMPLES, len(samples)), np.int16)
-        place = Place(len(self.names), self._used, len(samples))
-        self._used += len(samples)
-        self._buffer[place.offset : self._used] = samples
-        return place
+        with self._turn:
+            try:
+                if self._file is None or self.sizes[-1] + len(samples) > SHARD_SAMPLES:
+                    self._file = self._next_shard()
+                self._file.write(samples.data)
+            except OSError as error:
+                raise write_error(self.folder, error) from error
+            place = Place(len(self.names) - 1, self.sizes[-1], len(samples))
+            self.sizes[-1] += len(samples)
+            return place
 
     def finish(self) -> None:
         """Return once every shard is on the disk."""
-        self._save()
-        self._wait()
+        self._end_shard()
+        try:
+            for sync in self._syncs:
+                sync.result()
+        except OSError as error:
+            raise write_error(self.folder, error) from error
 
     def close(self) -> None:
+        """Let go of the files, finished or not."""
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
         self._disk.shutdown()
 
-    def _wait(self) -> None:
-        if self._saving:
-            self._saving.result()
+    def _end_shard(self) -> None:
+        if self._file:
+            self._syncs.append(self._disk.submit(_sync_and_close, self._file))
+        self._file = None
 
-    def _save(self) -> None:
-        if not self._used:
-            return
-        self._wait()
-        self.names.append(f"audio-{self.tag}-{len(self.names):05}.pt")
-        content = {"audio": torch.from_numpy(self._buffer[: self._used])}
-        self._saving = self._disk.submit(save_tensors, self.folder / self.names[-1], "blob shard", VERSION, content)
-        self._used = 0
+    def _next_shard(self) -> BinaryIO:
+        self._end_shard()
+        self.names.append(f"audio-{self._tag}-{len(self.names):05}.pcm")
+        self.sizes.append(0)
+        return open(self.folder / self.names[-1], "xb")

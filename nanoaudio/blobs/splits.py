@@ -15,7 +15,7 @@ _TOLERANCE = 3  # a size further off than this factor sends us to the next, fine
 _UNITS: dict[str, Callable[[Stored], str]] = {  # the group that a clip belongs to, from coarse to fine
     "speaker": lambda item: item.clip.speaker or item.clip.audio,
     "recording": lambda item: item.clip.audio,
-    "clip": lambda item: item.digest,
+    "clip": lambda item: item.digest.hex(),
 }
 
 
@@ -54,10 +54,13 @@ def _choose_groups(sizes: Counter[str], wanted: float) -> set[str]:
 
 
 def hold_out(stored: list[Stored], fraction: float, captions: bool) -> None:
-    """Split off validation by speaker, else by recording, else by clip. A captioned track is never divided."""
+    """Split off validation by speaker, else by recording, else by clip.
+
+    A captioned track is never divided, and a model's labels are only ever trained on.
+    """
     for item in stored:
         item.clip.split = item.clip.split or "train"
-    train = [item for item in stored if item.clip.split == "train"]
+    train = [item for item in stored if item.clip.split == "train" and not item.clip.model_labelled]
     candidates = [item for item in train if item.clip.texts] or train
     wanted = min(fraction * _n_samples(candidates), _MAX_VAL_SAMPLES)
     if not wanted or any(item.clip.split == "val" for item in stored):

@@ -2,64 +2,81 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nanoaudio import plots
 from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.blobs.blob import INDEX, VERSION, Blob, read_index
+from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.report import find_warnings
-from nanoaudio.blobs.shards import ShardWriter
-from nanoaudio.console import InputError, say
+from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
+from nanoaudio.console import InputError, OutOfMemory, say_some
 from nanoaudio.corpora import Corpus
-from nanoaudio.storage import locked, replacing, save_tensors
+from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
 
-MANIFEST = "manifest.jsonl"
 REPORT = "report.json"
 OVERVIEW = "overview.png"
+_ORIGIN = ("source", "audio", "start", "end", "speaker", "channel", "model_labelled")  # fields of Clip
 _N_PICTURED = 3
 _PICTURED_SAMPLES = 20 * SAMPLE_RATE
 _N_SYMBOLS_PRINTED = 200
 
 
-def _guard(folder: Path, tables: list[Path]) -> None:
-    is_blob = (folder / INDEX).exists()
-    for name in MANIFEST, REPORT, OVERVIEW:
-        file = folder / name
-        if file.exists() and (not is_blob or any(map(file.samefile, tables))):
-            raise InputError(f"{file} would be overwritten; choose another --out")
-
-
-def _remove_stale_shards(folder: Path, tag: str) -> None:
-    """Those that the index does not name. A run that has them mapped keeps reading."""
+def _is_unrecorded_blob(folder: Path) -> bool:
+    """A blob of format 1, or one that was copied without its hidden files: ours, though no ledger says so."""
     try:
-        live = read_index(folder)["shards"]
-        stale = [file for file in folder.glob("audio-????????-?????.pt") if file.name not in live]
+        return read_index(folder)["version"] == 1 or not (folder / LEDGER).exists()
     except InputError:
-        stale = list(folder.glob(f"audio-{tag}-*.pt"))
-    for file in stale:
-        file.unlink()
+        return False
+
+
+def _guard(folder: Path, tables: list[Path], overwrite: bool) -> None:
+    files = [folder / name for name in (INDEX, MANIFEST, REPORT, OVERVIEW)]
+    for file in files:
+        if file.exists() and any(map(file.samefile, tables)):
+            raise InputError(f"{file} is a source, and would be overwritten; choose another --out")
+    if _is_unrecorded_blob(folder):
+        record_outputs(files)
+    guard_outputs(files, overwrite)
+
+
+def _remove_stale_shards(shards: ShardWriter) -> None:
+    """Those that the index does not name. A run that has them mapped keeps reading."""
+    folder = shards.folder
+    names = {name for name in os.listdir(folder) if SHARD_NAME.fullmatch(name)}
+    try:
+        stale = names - set(read_index(folder)["shards"]) if (folder / INDEX).exists() else names
+    except OutOfMemory:
+        return  # the index may well name the new ones
+    except InputError:
+        stale = names & set(shards.names)
+    for name in stale:
+        with suppress(PermissionError):  # Windows keeps a mapped file; it goes the next time
+            (folder / name).unlink()
 
 
 @contextmanager
-def writing(folder: Path, tables: list[Path], wait: bool = False) -> Iterator[ShardWriter]:
+def writing(folder: Path, tables: list[Path], overwrite: bool, wait: bool) -> Iterator[ShardWriter]:
     """Take a folder for a new blob, made from `tables`. However that ends, only one blob's shards remain."""
-    _guard(folder, tables)
+    _guard(folder, tables, overwrite)
     with locked(folder, wait):
         shards = ShardWriter(folder)
+        _remove_stale_shards(shards)  # a killed job's may fill the disk
         try:
             yield shards
         finally:
             shards.close()
-            _remove_stale_shards(folder, shards.tag)
+            _remove_stale_shards(shards)
 
 
 def _kind(stored: list[Stored], captions: bool) -> str:
@@ -68,18 +85,27 @@ def _kind(stored: list[Stored], captions: bool) -> str:
     return "speech" if any(item.clip.texts for item in stored) else "audio"
 
 
-def _index(stored: list[Stored], shards: list[str], kind: str, rules: Rules) -> dict[str, Any]:
+def _as_tensor(data: bytes) -> Tensor:
+    """It loads far faster than the same in lists and strings."""
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _index(stored: list[Stored], shards: ShardWriter, kind: str, rules: Rules) -> dict[str, Any]:
     texts = [item.clip.texts for item in stored]
     splits = [item.clip.split for item in stored]
     labels = json.dumps({"texts": texts, "splits": splits}).encode()
-    digests = "".join(item.digest for item in stored).encode()
+    digests = b"".join(item.digest for item in stored)
+    origins = [{name: getattr(item.clip, name) for name in _ORIGIN} for item in stored]
     return {
         "kind": kind,
         "rules": rules,
-        "shards": shards,
+        "shards": shards.names,
+        "shard_sizes": shards.sizes,
         "places": torch.tensor([item.place for item in stored]),
-        "labels": torch.frombuffer(bytearray(labels), dtype=torch.uint8),  # a tensor loads far faster than lists
-        "fingerprint": hashlib.sha1(labels + digests).hexdigest()[:12],
+        "labels": _as_tensor(labels),
+        "digests": _as_tensor(digests).view(len(stored), -1),
+        "origins": _as_tensor(json.dumps(origins).encode()),
+        "fingerprint": hashlib.sha1(labels + digests.hex().encode()).hexdigest()[:12],
     }
 
 
@@ -96,6 +122,10 @@ def _manifest_line(item: Stored, captions: bool) -> bytes:
     }
     if captions:
         row["captions"] = clip.texts
+    if clip.channel is not None:
+        row["channel"] = clip.channel
+    if clip.model_labelled:
+        row["model_labelled"] = True
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
@@ -107,8 +137,7 @@ def _draw_overview(file: IO[bytes], blob: Blob) -> None:
 
 
 def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
-    for warning in report["warnings"]:
-        say(f"warning: {warning}")
+    say_some(f"warning: {warning}" for warning in report["warnings"])
     splits = ", ".join(f"{name} {count}" for name, count in Counter(blob.splits).items())
     kept = f"kept {len(blob)} clips, {report['hours']:.2f} hours ({splits})"
     print(f"{blob.folder}: {kept}; skipped {len(report['skipped'])}")
@@ -117,27 +146,27 @@ def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
     print(f"alphabet ({len(alphabet)}): {alphabet[:_N_SYMBOLS_PRINTED]!r}{more}")
 
 
-def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules) -> None:
+def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules, warnings: list[str]) -> None:
     """Write the index, the manifest, the report and the picture, and print what the blob holds."""
     folder = shards.folder
-    index = _index(stored, shards.names, _kind(stored, corpus.captions), rules)
+    index = _index(stored, shards, _kind(stored, corpus.captions), rules)
     blob = Blob(folder, index)
     symbols = set().union(*(text for texts in blob.texts for text in texts))
     report = {
         "kept": len(blob),
         "hours": blob.hours(range(len(blob))),
         "alphabet": "".join(sorted(symbols)),
-        "warnings": find_warnings(stored, corpus.captions),
+        "warnings": warnings + find_warnings(stored, corpus.captions),
         "skipped": corpus.skipped,
     }
     with (
-        replacing(folder / MANIFEST) as manifest,
-        replacing(folder / REPORT) as report_file,
-        replacing(folder / OVERVIEW) as picture,
+        replacing(folder / MANIFEST, record=True) as manifest,
+        replacing(folder / REPORT, record=True) as report_file,
+        replacing(folder / OVERVIEW, record=True) as picture,
     ):
         manifest.writelines(_manifest_line(item, corpus.captions) for item in stored)
         report_file.write(json.dumps(report, indent=1).encode())
         _draw_overview(picture, blob)
         manifest.flush()  # a full disk shows now, while the earlier blob still stands
-        save_tensors(folder / INDEX, "blob", VERSION, index)  # this rename is what replaces the blob
+        save_tensors(folder / INDEX, "blob", VERSION, index, record=True)  # this rename replaces the blob
     _print_summary(blob, report)
