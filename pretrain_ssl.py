@@ -3,6 +3,8 @@
 python pretrain_ssl.py                                                      # the demo
 python pretrain_ssl.py --data data/untranscribed --objective bestrq --out runs/encoder
 python train_ctc.py --data data/transcribed --init runs/encoder             # then fine-tune it
+
+Shapes: B clips, T frames, M masked frames of a clip, K negatives, G codebooks, V codes in each.
 """
 
 import math
@@ -11,13 +13,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from nanoaudio.models import option
-from nanoaudio.preprocess import send
 from torch import Tensor, nn
+from torch.nn.utils import clip_grad_norm_
 
 from nanoaudio import models, preprocess
 
-Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accuracy, chance, usage (groups, codes), ...
+option = models.option
+send = preprocess.send
+Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accuracy, chance, usage (G, V), ...
 
 
 @dataclass
@@ -38,205 +41,310 @@ class Config(models.RunConfig):
     layer_drop: float = option(0.05, "the chance that a step skips a block", high=0.99)
 
 
+# ---- Masks and negatives
+
+
 def span_mask(lengths: Tensor, size: int, prob: float, span: int) -> Tensor:
     """(B, size), True where masked: distinct starts, at least two, of spans that shrink to fit a short clip."""
-    spans = (lengths // 4).clamp(1, span)[:, None]
-    n_starts = (lengths[:, None] - spans + 1).clamp(min=1)
-    counts = (prob * lengths[:, None] / spans + torch.rand(len(lengths), 1)).long().clamp(min=2).minimum(n_starts)
+    n_clips = len(lengths)
+    lengths = lengths[:, None]
+    spans = (lengths // 4).clamp(1, span)
+    n_places = (lengths - spans + 1).clamp(min=1)  # where a span can start
+    n_spans = (prob * lengths / spans + torch.rand(n_clips, 1)).long()  # rounded at random
+    n_spans = n_spans.clamp(min=2).minimum(n_places)
+
     positions = torch.arange(size)
-    order = torch.rand(len(lengths), size).masked_fill(positions >= n_starts, 2).argsort(1).argsort(1)
-    started = F.pad((order < counts).cumsum(1), (1, 0))  # spans begun before each position
-    return started[:, 1:] > started.gather(1, (positions + 1 - spans).clamp(min=0))
+    lots = torch.rand(n_clips, size).masked_fill(positions >= n_places, math.inf)
+    starts = lots.argsort(1).argsort(1) < n_spans  # the lowest lots win
+    n_begun_before = F.pad(starts.cumsum(1), (1, 0))
+    n_begun = n_begun_before[:, 1:]
+    n_ended = n_begun_before.gather(1, (positions + 1 - spans).clamp(min=0))
+    return n_begun > n_ended
 
 
 def sample_negatives(counts: Tensor, n_negatives: int) -> Tensor:
     """(B, M, K): for each of a clip's `counts` masked frames, K of its other masked frames."""
-    others = (counts - 1).clamp(min=1)[:, None, None]
+    n_others = (counts - 1).clamp(min=1)[:, None, None]
     own = torch.arange(int(counts.max()))[:, None]
-    drawn = (torch.rand(len(counts), len(own), n_negatives) * others).long()
-    return (drawn + (drawn >= own)).minimum(counts[:, None, None] - 1)
+    drawn = (torch.rand(len(counts), len(own), n_negatives) * n_others).long()
+    drawn = torch.where(drawn >= own, drawn + 1, drawn)  # step over the frame itself
+    return drawn.minimum(counts[:, None, None] - 1)
 
 
 def perplexity(usage: Tensor) -> Tensor:
-    """How many codes are in effective use, summed over the groups of a (groups, codes) histogram."""
+    """How many codes are in effective use, summed over the codebooks of a (G, V) histogram."""
     share = usage / usage.sum(1, keepdim=True)
-    return (-(share * (share + 1e-7).log()).sum(1)).exp().sum()
+    entropy = -(share * (share + 1e-7).log()).sum(1)
+    return entropy.exp().sum()
+
+
+# ---- The two objectives
 
 
 class Contrastive(nn.Module):
-    """wav2vec 2.0: tell the quantised features of a masked frame from those of the clip's other masked frames."""
+    """wav2vec 2.0: tell the quantised features of a masked frame from those of the clip's other masked frames.
+
+    Baevski et al. 2020, section 3.2: https://arxiv.org/abs/2006.11477
+    """
+
+    KAPPA = 0.1  # the temperature of the similarities
 
     def __init__(self, encoder: models.Wav2Vec2, groups: int, codes: int, code_dim: int, final_dim: int) -> None:
         super().__init__()
-        self.encoder, self.groups, self.codes, self.dropout = encoder, groups, codes, models.Dropout()
+        self.encoder = encoder
+        self.groups = groups
+        self.codes = codes
+        self.dropout = models.Dropout()
         self.choose = nn.Linear(encoder.project.in_features, groups * codes)
         nn.init.normal_(self.choose.weight)
         nn.init.zeros_(self.choose.bias)
         self.codebook = nn.Parameter(torch.randn(1, groups * codes, code_dim // groups))  # U(0, 1) makes all alike
-        self.project_codes, self.project_context = nn.Linear(code_dim, final_dim), nn.Linear(encoder.dim, final_dim)
+        self.project_codes = nn.Linear(code_dim, final_dim)
+        self.project_context = nn.Linear(encoder.dim, final_dim)
         sizes = {"groups": groups, "codes": codes, "code_dim": code_dim, "final_dim": final_dim}
         self.spec = {"task": "ssl", "objective": "wav2vec2", "encoder": encoder.config, "quantiser": sizes}
 
+    def quantise(self, z: Tensor, tau: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The targets (B, M, D), the codes chosen (B, M, G), and their logits (B, M, G, V)."""
+        z = self.dropout(self.encoder.feature_norm(z))
+        logits = self.choose(z).float().unflatten(2, (self.groups, self.codes))
+        if self.training:
+            picks = F.gumbel_softmax(logits, tau, hard=True)
+        else:
+            picks = F.one_hot(logits.argmax(3), self.codes).to(logits.dtype)
+        codebook = self.codebook.view(self.groups, self.codes, -1)
+        vectors = torch.einsum("bmgv,gvd->bmgd", picks, codebook)
+        return self.project_codes(vectors.flatten(2)), picks.argmax(3), logits
+
+    def compare(self, context: Tensor, targets: Tensor, negatives: Tensor, twins: Tensor) -> Tensor:
+        """Logits (B, M, 1 + K) of each frame's own target, then of its negatives."""
+        with torch.autocast(context.device.type, enabled=False):  # one matrix, not a copy of every negative
+            cosines = F.normalize(context.float(), dim=2) @ F.normalize(targets.float(), dim=2).mT  # (B, M, M)
+        wrong = cosines.gather(2, negatives).masked_fill(twins, -math.inf)
+        right = cosines.diagonal(dim1=1, dim2=2)
+        return torch.cat([right[..., None], wrong], 2) / self.KAPPA
+
     def forward(self, batch: preprocess.Batch, masked: Tensor, negatives: Tensor, cfg: Config, tau: float) -> Sums:
-        z, lengths = self.encoder.features(batch.audio, batch.lengths)
+        z, lengths = self.encoder.features(batch.audio, batch.lengths)  # (B, T, D)
         z = z.detach().lerp(z, cfg.feature_gradient)  # the same values, a smaller gradient
         counts = masked.sum(1)
-        where = masked.byte().argsort(dim=1, descending=True, stable=True)[:, : int(counts.max())]  # (B, M)
-        masked, where, negatives = (send(t, z.device) for t in (masked, where, negatives))
-        rows, real = torch.arange(len(z), device=z.device)[:, None], models.valid_mask(where, counts)
-        context = self.project_context(self.encoder.upper(z, lengths, masked)[0][-1][rows, where])
+        masked_first = masked.byte().argsort(dim=1, descending=True, stable=True)
+        frames = send(masked_first[:, : int(counts.max())], z.device)  # (B, M)
+        clips = torch.arange(len(z), device=z.device)[:, None]
+        real = models.valid_mask(frames, counts)
+        negatives = send(negatives, z.device)
 
-        logits = self.choose(self.dropout(self.encoder.feature_norm(z[rows, where]))).float()
-        logits = logits.unflatten(2, (self.groups, self.codes))
-        picks = F.gumbel_softmax(logits, tau, hard=True) if self.training else F.one_hot(logits.argmax(3), self.codes)
-        codebook = self.codebook.view(self.groups, self.codes, -1)
-        targets = self.project_codes(torch.einsum("bmgv,gvd->bmgd", picks.to(logits.dtype), codebook).flatten(2))
+        states, _ = self.encoder.upper(z, lengths, send(masked, z.device))
+        context = self.project_context(states[-1][clips, frames])  # (B, M, D)
+        targets, chosen, code_logits = self.quantise(z[clips, frames], tau)
+        same_codes = (chosen[:, :, None] == chosen[:, None]).all(3)  # (B, M, M)
+        twins = same_codes.gather(2, negatives)  # negatives that equal the target do not count
+        logits = self.compare(context, targets, negatives, twins)
 
-        with torch.autocast(z.device.type, enabled=False):  # one similarity matrix, not a copy of every negative
-            cosines = F.normalize(context.float(), dim=2) @ F.normalize(targets.float(), dim=2).mT
-        chosen = picks.argmax(3)
-        twins = (chosen[:, :, None] == chosen[:, None]).all(3).gather(2, negatives)  # negatives equal to the target
-        wrong = cosines.gather(2, negatives).masked_fill(twins, -math.inf)
-        scores = torch.cat([cosines.diagonal(dim1=1, dim2=2)[..., None], wrong], 2) / 0.1
-
-        count, n_codes = int(counts.sum()), self.groups * self.codes
-        usage = (logits.softmax(3) * real[..., None, None]).sum((0, 1))
-        squares = (z.float().square().mean(2) * models.valid_mask(z, lengths)).sum() / int(lengths.sum())
-        sums = {
-            "contrastive": -(scores.log_softmax(2)[..., 0] * real).sum(),
-            "diversity": count * (1 - perplexity(usage) / n_codes),
-            "penalty": count * squares,
-            "accuracy": ((scores.argmax(2) == 0) & real).sum(),
-            "chance": (real / (1 + (~twins).sum(2))).sum(),
+        count = int(counts.sum())
+        usage = (code_logits.softmax(3) * real[..., None, None]).sum((0, 1))  # (G, V)
+        squares = z.float().square().mean(2) * models.valid_mask(z, lengths)
+        mean_square = squares.sum() / int(lengths.sum())
+        contrastive = -(logits.log_softmax(2)[..., 0] * real).sum()
+        diversity = count * (1 - perplexity(usage) / usage.numel())
+        penalty = count * mean_square
+        n_candidates = 1 + (~twins).sum(2)
+        return {
+            "contrastive": contrastive,
+            "diversity": diversity,
+            "penalty": penalty,
+            "accuracy": ((logits.argmax(2) == 0) & real).sum(),
+            "chance": (real / n_candidates).sum(),
+            "loss": contrastive + cfg.diversity * diversity + cfg.feature_penalty * penalty,
+            "count": count,
+            "usage": usage.detach(),
         }
-        loss = sums["contrastive"] + cfg.diversity * sums["diversity"] + cfg.feature_penalty * sums["penalty"]
-        return sums | {"loss": loss, "count": count, "usage": usage.detach()}
 
 
 class BestRq(nn.Module):
-    """BEST-RQ: at masked frames, name the code that a frozen random quantiser gives the unmasked log-mels."""
+    """BEST-RQ: at masked frames, name the code that a frozen random quantiser gives the unmasked log-mels.
 
+    Chiu et al. 2022, section 3: https://arxiv.org/abs/2202.01855
+    """
+
+    CODE_DIM = 16
+    NOISE = 0.1  # the deviation of what replaces masked frames
     projection: Tensor
     random_codes: Tensor
 
-    def __init__(self, encoder: models.Encoder, groups: int, codes: int) -> None:
+    def __init__(self, encoder: models.Conformer, groups: int, codes: int) -> None:
         super().__init__()
-        self.encoder, self.groups, self.codes = encoder, groups, codes
-        self.stack = encoder.hop // encoder.feature_hop
-        self.register_buffer("projection", nn.init.xavier_uniform_(torch.empty(self.stack * 80, groups * 16)))
-        self.register_buffer("random_codes", F.normalize(torch.randn(groups, codes, 16), dim=2))
+        self.encoder = encoder
+        self.groups = groups
+        self.codes = codes
+        self.stack = encoder.hop // encoder.feature_hop  # frames of log-mels under one frame of output
+        projection = torch.empty(self.stack * encoder.N_MELS, groups * self.CODE_DIM)
+        self.register_buffer("projection", nn.init.xavier_uniform_(projection))
+        self.register_buffer("random_codes", F.normalize(torch.randn(groups, codes, self.CODE_DIM), dim=2))
         self.predict = nn.Linear(encoder.dim, groups * codes)
-        self.spec = {"task": "ssl", "objective": "bestrq", "encoder": encoder.config}
-        self.spec |= {"sizes": {"groups": groups, "codes": codes}}
+        sizes = {"groups": groups, "codes": codes}
+        self.spec = {"task": "ssl", "objective": "bestrq", "encoder": encoder.config, "sizes": sizes}
+
+    def quantise(self, stacked: Tensor) -> Tensor:
+        """(frames, stack * mels) to each frame's nearest codes, (frames, G)."""
+        with torch.autocast(stacked.device.type, enabled=False):
+            normed = F.layer_norm(stacked, stacked.shape[1:])  # or loudness alone would pick the code
+            projected = (normed @ self.projection).unflatten(1, (self.groups, self.CODE_DIM))
+            return torch.einsum("ngd,gvd->ngv", projected, self.random_codes).argmax(2)
 
     def forward(self, batch: preprocess.Batch, masked: Tensor) -> Sums:
-        x, lengths = self.encoder.features(batch.audio, batch.lengths)
+        x, lengths = self.encoder.features(batch.audio, batch.lengths)  # (B, stack * T, mels)
         x = x * models.valid_mask(x, lengths)[..., None]
-        where = send(masked.flatten().nonzero()[:, 0], x.device)
-        stacked = F.pad(x, (0, 0, 0, -x.shape[1] % self.stack)).reshape(masked.numel(), -1).index_select(0, where)
-        with torch.autocast(x.device.type, enabled=False):  # without the norm, loudness alone would pick the code
-            projected = (F.layer_norm(stacked, stacked.shape[1:]) @ self.projection).unflatten(1, (self.groups, 16))
-            labels = torch.einsum("ngd,gvd->ngv", projected, self.random_codes).argmax(2)
-        hidden = send(masked.repeat_interleave(self.stack, 1)[:, : x.shape[1], None], x.device)
-        states, _ = self.encoder.upper(torch.where(hidden, 0.1 * torch.randn(x.shape).to(x), x), lengths)
-        logits = self.predict(states[-1].flatten(0, 1).index_select(0, where)).float().view(-1, self.codes)
-        loss = F.cross_entropy(logits, labels.flatten(), reduction="sum") / self.groups
+        frames = send(masked.flatten().nonzero()[:, 0], x.device)  # among all B * T
+        stacked = F.pad(x, (0, 0, 0, -x.shape[1] % self.stack)).reshape(masked.numel(), -1)
+        labels = self.quantise(stacked.index_select(0, frames))
+
+        hidden = masked.repeat_interleave(self.stack, 1)[:, : x.shape[1], None]
+        noise = self.NOISE * send(torch.randn(x.shape), x.device)
+        states, _ = self.encoder.upper(torch.where(send(hidden, x.device), noise, x), lengths)
+        context = states[-1].flatten(0, 1).index_select(0, frames)
+        logits = self.predict(context).float().view(-1, self.codes)  # (frames * G, V)
+
         usage = x.new_zeros(self.groups, self.codes).scatter_add(1, labels.T, x.new_ones(labels.T.shape))
-        accuracy = (logits.argmax(1) == labels.flatten()).sum() / self.groups
-        return {"loss": loss, "accuracy": accuracy, "count": len(where), "usage": usage}
+        return {
+            "loss": F.cross_entropy(logits, labels.flatten(), reduction="sum") / self.groups,
+            "accuracy": (logits.argmax(1) == labels.flatten()).sum() / self.groups,
+            "count": len(frames),
+            "usage": usage,
+        }
 
 
 def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, tau: float) -> Sums:
     n_frames = model.encoder.n_frames(batch.lengths)
     masked = span_mask(n_frames, int(n_frames.max()), cfg.mask_prob, cfg.mask_length)
-    if isinstance(model, BestRq):
+    if cfg.objective == "bestrq":
         return model(batch, masked)
-    return model(batch, masked, sample_negatives(masked.sum(1), cfg.negatives), cfg, tau)
+    negatives = sample_negatives(masked.sum(1), cfg.negatives)
+    return model(batch, masked, negatives, cfg, tau)
 
 
 def temperature(cfg: Config, step: int) -> float:
-    decay = cfg.temperature_decay or (cfg.min_temperature / cfg.temperature) ** (1 / (0.7 * cfg.steps))
+    """Of the Gumbel softmax."""
+    steps_to_floor = 0.7 * cfg.steps
+    decay = cfg.temperature_decay or (cfg.min_temperature / cfg.temperature) ** (1 / steps_to_floor)
     return max(cfg.min_temperature, cfg.temperature * min(1, decay) ** step)
 
 
-def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config) -> dict[str, Any]:
+# ---- Validation
+
+
+def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config, step: int) -> dict[str, Any]:
     def measure(batch: preprocess.Batch) -> list[Sums]:
-        return [{name: torch.as_tensor(value).cpu() for name, value in ssl_loss(model, batch, cfg, 1).items()}]
+        sums = ssl_loss(model, batch, cfg, tau=1)
+        return [{name: torch.as_tensor(value).cpu() for name, value in sums.items()}]
 
     batches = run.evaluate(ids, measure)
     sums: Sums = {name: sum(batch[name] for batch in batches) for name in batches[0]}
-    usage, count = sums.pop("usage"), sums.pop("count")
+    usage = sums.pop("usage")
+    count = sums.pop("count")
     sums.setdefault("chance", usage.amax(1).mean())  # for BEST-RQ: always guess the commonest code
-    scores = {name: float(total / count) for name, total in sums.items()} | {"perplexity": float(perplexity(usage))}
-    scores["collapsed"] = scores["perplexity"] < min(2, model.codes**0.5) * model.groups or scores["chance"] > 0.5
+    scores = {name: float(total / count) for name, total in sums.items()}
+    scores["perplexity"] = float(perplexity(usage))
+
+    fewest_useful_codes = min(2, model.codes**0.5) * model.groups
+    scores["collapsed"] = scores["perplexity"] < fewest_useful_codes or scores["chance"] > 0.5
     if scores["collapsed"]:
         run.say(
             f"warning: collapsed. About {scores['perplexity']:.1f} of {usage.numel()} codes are in use, so the task is "
             "trivial and its loss means nothing; this model is not kept as best. Check that the audio is not mostly "
             "silence, then try a lower --lr, a longer --warmup, more --batch-seconds or more --diversity"
         )
-    elif scores["accuracy"] < 1.5 * scores["chance"] and 2 * run.state.step >= cfg.steps:
+    elif scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
         run.say("warning: accuracy is still near chance; try another --lr, more --steps, or --objective bestrq")
-    return scores | ({"temperature": temperature(cfg, run.state.step)} if isinstance(model, Contrastive) else {})
+    if cfg.objective == "wav2vec2":
+        scores["temperature"] = temperature(cfg, step)
+    return scores
+
+
+# ---- The model
+
+
+def add_objective(encoder: Any, cfg: Config, saved_sizes: dict[str, int]) -> Contrastive | BestRq:
+    if cfg.objective == "bestrq":
+        return BestRq(encoder, cfg.groups, cfg.codes)
+    width = 768 if encoder.dim >= 1024 else min(256, encoder.dim)  # the paper's, for large and for base
+    code_dim = saved_sizes.get("code_dim", width) // cfg.groups * cfg.groups
+    final_dim = saved_sizes.get("final_dim", width)
+    return Contrastive(encoder, cfg.groups, cfg.codes, code_dim, final_dim)
+
+
+def load_what_fits(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
+    """Returns the names of the parts that stay new."""
+    shapes = {key: weight.shape for key, weight in model.state_dict().items()}
+    fitting = {key: weight for key, weight in weights.items() if shapes.get(key) == weight.shape}
+    missing = model.load_state_dict(fitting, strict=False).missing_keys
+    return sorted({key.partition(".")[0] for key in missing})
 
 
 def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
-    saved: dict[str, Any] = {"spec": {}}
+    """The model. Fills in the settings that depend on it."""
+    if cfg.overfit:
+        cfg.use_defaults({"dropout": 0.0})
+    saved_sizes = {}
     if cfg.init:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
+        saved_sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
+        cfg.use_defaults({"groups": saved_sizes.get("groups"), "codes": saved_sizes.get("codes")})
     else:
-        cfg.fill(model="conformer-tiny" if cfg.objective == "bestrq" else "wav2vec2-tiny")
+        cfg.use_defaults({"model": "conformer-tiny" if cfg.objective == "bestrq" else "wav2vec2-tiny"})
         encoder = models.build_encoder(cfg.model)
-    suited = {"conformer": "bestrq", "wav2vec2": "wav2vec2"}.get(encoder.config["kind"])
-    cfg.fill(objective=suited)
-    if not suited or cfg.objective != suited:
+    defaults = encoder.pretraining_defaults(from_scratch=not cfg.init)
+    cfg.use_defaults(defaults)
+    if not defaults or cfg.objective != defaults["objective"]:
         raise preprocess.InputError(
             f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model, and bestrq a conformer; "
             "change --objective or the model"
         )
-    small = encoder.dim < 512
-    sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
-    cfg.fill(**{name: sizes[name] for name in ("groups", "codes") if name in sizes})
-    cfg.fill(crop_seconds=6.0 if small else 15.6, dropout=0.0 if small or cfg.overfit else 0.1)
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
-    model: Contrastive | BestRq
-    if isinstance(encoder, models.Wav2Vec2):
-        if small:  # in small batches the paper's weight for diversity lets the codes collapse
-            cfg.fill(mask_prob=0.5, mask_length=5, codes=64, diversity=1.0)
-        cfg.fill(mask_prob=0.65, mask_length=10, groups=2, codes=320, diversity=0.1)
-        cfg.fill(feature_penalty=10.0 * (encoder.conv_norm == "group"))
-        cfg.fill(lr=cfg.rate(2e-3 if small else 5e-5 if cfg.init else 5e-4))
-        width = 768 if encoder.dim >= 1024 else min(256, encoder.dim)
-        code_dim = sizes.get("code_dim", width) // cfg.groups * cfg.groups
-        model = Contrastive(encoder, cfg.groups, cfg.codes, code_dim, sizes.get("final_dim", width))
-    else:
-        cfg.fill(mask_prob=0.5, mask_length=4, groups=2 if small else 1, codes=512 if small else 8192)
-        cfg.fill(lr=cfg.rate(2e-3))
-        model = BestRq(encoder, cfg.groups, cfg.codes)
+    model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:
-        fresh = model.state_dict()
-        fitting = {key: w for key, w in saved["weights"].items() if key in fresh and w.shape == fresh[key].shape}
-        new = sorted({key.split(".")[0] for key in model.load_state_dict(fitting, strict=False).missing_keys})
-        run.say(f"{cfg.init}: loaded the encoder; made new: {', '.join(saved.get('new', []) + new) or 'nothing'}")
+        new_parts = saved.get("new", []) + load_what_fits(model, saved["weights"])
+        run.say(f"{cfg.init}: loaded the encoder; made new: {', '.join(new_parts) or 'nothing'}")
     return model
+
+
+# ---- Training
 
 
 def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg)
     val_ids = run.validation_ids()
     run.plan(run.data.split("train"), epochs=10, min_steps=700, max_seconds=cfg.crop_seconds)
-    objective, optimizer = run.prepare(model, ssl_loss, unused=cfg.layer_drop > 0)
 
-    for step in run.steps():
-        for batch in run.batches():
+    run.place(model)
+    optimizer = models.build_optimizer(model, cfg)
+    run.resume(optimizer)
+    schedule = models.build_schedule(optimizer, cfg, run.history)
+    objective = run.across_ranks(ssl_loss, unused=cfg.layer_drop > 0)
+
+    for step in range(run.first_step, cfg.steps):
+        tau = temperature(cfg, step)
+        optimizer.zero_grad()
+        for batch in run.batches(step):
             with run.autocast():
-                sums = objective(batch, cfg, temperature(cfg, step))
-            run.scaled(sums["loss"], sums["count"], accuracy=sums["accuracy"]).backward()
-        if run.may_step(nn.utils.clip_grad_norm_(run.averaged(), cfg.clip)):
+                sums = objective(batch, cfg, tau)
+            run.backward(sums["loss"], sums["count"], accuracy=sums["accuracy"])
+        run.average_gradients()
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        if run.is_finite(grad_norm):
             optimizer.step()
-        if run.validation_due():
-            scores = validate(run, model, val_ids, cfg)
+        else:
+            run.skip_step()
+
+        if run.due(step, cfg.val_every):
+            scores = validate(run, model, val_ids, cfg, step)
             run.report(scores, math.inf if scores["collapsed"] else scores["loss"])
+        run.end_step(grad_norm)
+        schedule.step()
+        if run.save_due:
+            run.save()
+        if run.stop_due:
+            break
 
 
 @models.command

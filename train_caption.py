@@ -3,35 +3,40 @@
 python train_caption.py                                     # the demo
 python train_caption.py --data data/songs --out runs/songs
 python train_caption.py --data data/songs --init runs/encoder --decoder attention --glove glove.6B.300d.txt
+
+Shapes: B clips or captions, T frames, L words, D channels, H heads, V words in the vocabulary.
+MusCaps is Manco et al. 2021, section III: https://arxiv.org/abs/2104.11984
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from nanoaudio.models import option
-from nanoaudio.preprocess import send
 from torch import Tensor, nn
+from torch.nn.utils import clip_grad_norm_
 from torch.nn.utils.parametrizations import weight_norm
 
-from nanoaudio import caption_scores, models, preprocess
+from nanoaudio import models, preprocess
 
-PAD, UNKNOWN, START, END = range(4)
-SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]
+option = models.option
+send = preprocess.send
+Encode = Callable[[preprocess.Batch], models.Frames]  # a batch through the encoder, perhaps from a cache
 State = list[Tensor]  # what a decoder carries from word to word; batch first, so that beams can be reordered
+
+SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]
+PAD, UNKNOWN, START, END = range(len(SPECIALS))
+DECODERS = ["transformer", "attention", "early", "late"]
 
 
 @dataclass
 class Config(models.RunConfig):
     data: str = option("data/demo-music", "a folder of captions written by preprocess.py")
-    decoder: str = option(
-        "transformer", "early and late are the LSTM's fusions", "transformer", "attention", "early", "late"
-    )
+    decoder: str = option("transformer", "early and late are the LSTM's fusions", *DECODERS)
     width: int = option(128, "of the decoder; MusCaps has 256", low=4)
     tagging: float = option(1.0, "the weight of a second loss, on naming a caption's words in any order")
     min_count: int = option(2, "rarer training words become <unk>", low=1)
@@ -45,7 +50,13 @@ class Config(models.RunConfig):
     beam: int = option(1, "the beam's width in validation; 1 is greedy", low=1)
 
 
-# ---- Decoders: start(audio, valid) gives a State; a call takes words (B, L, E) and gives outputs, attention and State
+# ---- Decoders: start(mean of the audio) gives a State, and a call takes word vectors (B, L, E)
+
+
+class Decoded(NamedTuple):
+    outputs: Tensor  # (B, L, D) from a decoder, and logits (B, L, V) from the Captioner
+    attention: Tensor  # (B, T), of the last word
+    state: State
 
 
 class FusionLstm(nn.Module):
@@ -54,19 +65,24 @@ class FusionLstm(nn.Module):
     def __init__(self, word_dim: int, dim: int, early: bool) -> None:
         super().__init__()
         self.early = early
-        self.first = nn.LSTM(word_dim + dim * early, dim, batch_first=True)
-        self.second = nn.LSTM(dim + dim * (not early), dim, batch_first=True)
+        self.first = nn.LSTM(word_dim + dim if early else word_dim, dim, batch_first=True)
+        self.second = nn.LSTM(dim if early else 2 * dim, dim, batch_first=True)
 
     def start(self, mean: Tensor) -> State:
-        return [torch.zeros_like(mean), torch.zeros_like(mean), mean, mean, mean]
+        zeros = torch.zeros_like(mean)
+        return [zeros, zeros, mean, mean, mean]
 
-    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
-        h1, c1, h2, c2 = (part[None].float().contiguous() for part in state[:4])
-        mean = state[4][:, None].float().expand(-1, words.shape[1], -1)
+    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> Decoded:
+        *memories, mean = state
+        h1, c1, h2, c2 = (memory[None].float().contiguous() for memory in memories)
+        summary = mean[:, None].float().expand(-1, words.shape[1], -1)  # (B, L, D)
         with torch.autocast(words.device.type, enabled=False):  # many CPUs have no half-precision LSTM
-            x, (h1, c1) = self.first(torch.cat([mean, words], 2) if self.early else words, (h1, c1))
-            x, (h2, c2) = self.second(x if self.early else torch.cat([x, mean], 2), (h2, c2))
-        return x, valid / valid.sum(1, keepdim=True), [h1[0], c1[0], h2[0], c2[0], state[4]]
+            x = torch.cat([summary, words], 2) if self.early else words
+            x, (h1, c1) = self.first(x, (h1, c1))
+            x = x if self.early else torch.cat([x, summary], 2)
+            x, (h2, c2) = self.second(x, (h2, c2))
+        evenly = valid / valid.sum(1, keepdim=True)
+        return Decoded(x, evenly, [h1[0], c1[0], h2[0], c2[0], mean])
 
 
 class AttentionLstm(nn.Module):
@@ -74,122 +90,154 @@ class AttentionLstm(nn.Module):
 
     def __init__(self, word_dim: int, dim: int) -> None:
         super().__init__()
-        self.first, self.second = nn.LSTMCell(word_dim + 2 * dim, dim), nn.LSTMCell(2 * dim, dim)
-        self.key, self.query, self.energy = nn.Linear(dim, dim), nn.Linear(dim, dim), nn.Linear(dim, 1)
+        self.first = nn.LSTMCell(word_dim + 2 * dim, dim)
+        self.second = nn.LSTMCell(2 * dim, dim)
+        self.key = nn.Linear(dim, dim)
+        self.query = nn.Linear(dim, dim)
+        self.energy = nn.Linear(dim, 1)
 
     def start(self, mean: Tensor) -> State:
         return [mean] * 5
 
-    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
-        (h1, c1, h2, c2, mean), keys, outputs = state, self.key(audio), []
+    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> Decoded:
+        h1, c1, h2, c2, mean = state
+        keys = self.key(audio)  # (B, T, D)
+        outputs = []
         for word in words.unbind(1):
             h1, c1 = self.first(torch.cat([word, mean, h2], 1), (h1, c1))
-            energies = self.energy((keys + self.query(h1)[:, None]).tanh())[..., 0]
-            weights = energies.masked_fill(~valid, -math.inf).softmax(1)
-            h2, c2 = self.second(torch.cat([(weights[:, None] @ audio)[:, 0], h1], 1), (h2, c2))
+            query = self.query(h1)[:, None]
+            energies = self.energy((keys + query).tanh())[..., 0]  # (B, T)
+            attention = energies.masked_fill(~valid, -math.inf).softmax(1)
+            heard = (attention[:, None] @ audio)[:, 0]  # (B, D)
+            h2, c2 = self.second(torch.cat([heard, h1], 1), (h2, c2))
             outputs.append(h2)
-        return torch.stack(outputs, 1), weights, [h1, c1, h2, c2, mean]
+        return Decoded(torch.stack(outputs, 1), attention, [h1, c1, h2, c2, mean])
 
 
 class Transformer(nn.Module):
-    """Two pre-norm layers. Its State is the words so far: captions are too short to need a cache.
+    """Pre-norm layers that read the words so far, then listen. Those words are its State: captions need no cache."""
 
-    Each head leans to its own stretch of the clip, so the order of events is plain from the first step.
-    """
+    N_LAYERS = 2
+    LONGEST = 64  # words whose positions it tells apart
 
     def __init__(self, word_dim: int, dim: int) -> None:
         super().__init__()
-        self.project, self.dropout = nn.Linear(word_dim, dim), models.Dropout()
-        self.heads = heads = math.gcd(4, dim)
-        self.reading = nn.ModuleList(models.SelfAttention(dim, heads) for _ in range(2))
-        self.listening = nn.ModuleList(nn.MultiheadAttention(dim, heads, batch_first=True) for _ in range(2))
-        self.mlps = nn.ModuleList(models.feed_forward(dim, 2 * dim, nn.GELU()) for _ in range(2))
-        self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(7))
+        layers = range(self.N_LAYERS)
+        self.heads = math.gcd(4, dim)
+        self.project = nn.Linear(word_dim, dim)
+        self.dropout = models.Dropout()
+        self.reading = nn.ModuleList(models.SelfAttention(dim, self.heads) for _ in layers)
+        self.listening = nn.ModuleList(nn.MultiheadAttention(dim, self.heads, batch_first=True) for _ in layers)
+        self.mlps = nn.ModuleList(models.feed_forward(dim, 2 * dim, nn.GELU()) for _ in layers)
+        self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(3 * self.N_LAYERS + 1))
 
     def start(self, mean: Tensor) -> State:
         return [mean[:, None]]
 
-    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
-        so_far = torch.cat([state[0], self.project(words)], 1)
-        n = so_far.shape[1]
-        x = so_far + waves(torch.arange(n, device=audio.device)[None] / 64, so_far.shape[2])
-        causal = valid.new_ones(n, n).tril()
-        places = (valid.cumsum(1) - 0.5) / valid.sum(1, keepdim=True) * self.heads  # (B, T), from 0 to heads
-        leaning = -2 * (places[:, None] - 0.5 - torch.arange(self.heads, device=x.device)[:, None]).square()
-        leaning = leaning.masked_fill(~valid[:, None], -math.inf).flatten(0, 1)[:, None].expand(-1, n, -1)
-        for i in range(2):
-            x = x + self.dropout(self.reading[i](self.norms[3 * i](x), causal))
-            heard, weights = self.listening[i](self.norms[3 * i + 1](x), audio, audio, attn_mask=leaning)
+    def positions(self, x: Tensor) -> Tensor:
+        """(1, L, D): cosines of rising frequency."""
+        _, n_words, dim = x.shape
+        places = torch.arange(n_words, device=x.device)[None] / self.LONGEST
+        frequencies = self.LONGEST ** torch.linspace(0, 1, dim, device=x.device)
+        return torch.cos(places[..., None] * math.pi * frequencies)
+
+    def leaning(self, valid: Tensor) -> Tensor:
+        """(B * H, 1, T): each head leans to its own stretch of the clip, so the order of events is plain at once."""
+        places = (valid.cumsum(1) - 0.5) / valid.sum(1, keepdim=True) * self.heads  # (B, T), from 0 to H
+        heads = torch.arange(self.heads, device=valid.device)
+        offsets = places[:, None] - 0.5 - heads[:, None]  # (B, H, T)
+        bias = (-2 * offsets.square()).masked_fill(~valid[:, None], -math.inf)
+        return bias.flatten(0, 1)[:, None]
+
+    def forward(self, words: Tensor, state: State, audio: Tensor, valid: Tensor) -> Decoded:
+        so_far = torch.cat([*state, self.project(words)], 1)  # (B, L, D)
+        n_words = so_far.shape[1]
+        x = so_far + self.positions(so_far)
+        causal = valid.new_ones(n_words, n_words).tril()
+        leaning = self.leaning(valid).expand(-1, n_words, -1)
+        norms = iter(self.norms)
+        for read, listen, mlp in zip(self.reading, self.listening, self.mlps, strict=True):
+            reading_norm, listening_norm, mlp_norm = islice(norms, 3)
+            x = x + self.dropout(read(reading_norm(x), causal))
+            heard, attention = listen(listening_norm(x), audio, audio, attn_mask=leaning)
             x = x + self.dropout(heard)
-            x = x + self.dropout(self.mlps[i](self.norms[3 * i + 2](x)))
-        return self.norms[6](x[:, -words.shape[1] :]), weights[:, -1], [so_far]
+            x = x + self.dropout(mlp(mlp_norm(x)))
+        (final_norm,) = norms
+        new_words = x[:, -words.shape[1] :]
+        return Decoded(final_norm(new_words), attention[:, -1], [so_far])
 
 
-def waves(positions: Tensor, dim: int) -> Tensor:
-    """Encode positions of about 0 to 1 as cosines of rising frequency."""
-    return torch.cos(positions[..., None] * math.pi * 64 ** torch.linspace(0, 1, dim, device=positions.device))
+def build_decoder(kind: str, word_dim: int, dim: int) -> Any:
+    if kind == "transformer":
+        return Transformer(word_dim, dim)
+    if kind == "attention":
+        return AttentionLstm(word_dim, dim)
+    return FusionLstm(word_dim, dim, early=kind == "early")
 
 
 class Captioner(nn.Module):
+    FRAME_SECONDS = 0.125  # eight frames a second are plenty
+    N_TIME_WAVES = 16
+    WORDS_A_CAPTION = 20  # roughly
+
     def __init__(self, encoder: models.Encoder, words: list[str], options: dict[str, Any]) -> None:
         super().__init__()
-        self.encoder, self.words, self.options = encoder, words, options
+        self.encoder = encoder
+        self.words = words
+        self.options = options
         self.spec = {"task": "caption", "encoder": encoder.config, "words": words, "options": options}
         self.ids = {word: i for i, word in enumerate(words) if i >= len(SPECIALS)}
-        dim, word_dim, kind = options["width"], options["word_dim"], options["decoder"]
-        self.pool = max(1, round(0.125 * preprocess.SAMPLE_RATE / encoder.hop))  # eight frames a second are plenty
+        self.pool = max(1, round(self.FRAME_SECONDS * preprocess.SAMPLE_RATE / encoder.hop))
+        dim, word_dim = options["width"], options["word_dim"]
+
         self.project = nn.Sequential(nn.Linear(encoder.dim, dim), nn.LayerNorm(dim), nn.ReLU())
-        self.when, self.tag = nn.Linear(16, dim), nn.Linear(dim, len(words))
-        nn.init.constant_(self.tag.bias, -math.log(max(1, len(words) / 20)))  # most words are absent
-        self.embed, self.dropout = nn.Embedding(len(words), word_dim), models.Dropout()
-        attending = {"attention": AttentionLstm, "transformer": Transformer}
-        self.decoder: Any = (
-            attending[kind](word_dim, dim) if kind in attending else FusionLstm(word_dim, dim, kind == "early")
-        )
+        self.when = nn.Linear(self.N_TIME_WAVES, dim)
+        self.tag = nn.Linear(dim, len(words))
+        odds_against_a_word = max(1, len(words) / self.WORDS_A_CAPTION)
+        nn.init.constant_(self.tag.bias, -math.log(odds_against_a_word))
+        self.embed = nn.Embedding(len(words), word_dim)
+        self.dropout = models.Dropout()
+        self.decoder = build_decoder(options["decoder"], word_dim, dim)
         self.out = weight_norm(nn.Linear(dim, len(words)))
 
     def encode(self, audio: Tensor, lengths: Tensor, channel_mask: float = 0) -> models.Frames:
         """Encode each clip in equal chunks, none dropped, and join their frames."""
-        n_chunks = (lengths / (self.options["chunk_seconds"] * preprocess.SAMPLE_RATE)).ceil().long().tolist()
-        chunks = [part for x, n, k in zip(audio, lengths, n_chunks, strict=True) for part in x[:n].tensor_split(k)]
+        chunk_samples = self.options["chunk_seconds"] * preprocess.SAMPLE_RATE
+        n_chunks = (lengths / chunk_samples).ceil().long().tolist()
+        chunks: list[Tensor] = []
+        for clip, length, n in zip(audio, lengths, n_chunks, strict=True):
+            chunks += clip[:length].tensor_split(n)
+
         x, lengths = self.encoder.lower(*preprocess.pad(chunks, audio.device))
-        if channel_mask:
-            level = models.masked_mean(x, models.valid_mask(x, lengths)).mean(2, keepdim=True)  # keeps the loudness
-            x = level + models.augment(self.encoder, x - level, lengths, 0, channel_mask)[0]
+        if channel_mask:  # hidden channels take the clip's level, so that its loudness stays
+            level = models.masked_mean(x, models.valid_mask(x, lengths)).mean(2, keepdim=True)
+            around_level, _ = self.encoder.mask(x - level, lengths, time_share=0, channel_share=channel_mask)
+            x = level + around_level
         states, lengths = self.encoder.upper(x, lengths)
-        rows = (F.avg_pool1d(x[:n].T, self.pool, ceil_mode=True).T for x, n in zip(states[-1], lengths, strict=True))
-        return preprocess.pad([torch.cat([next(rows) for _ in range(k)]) for k in n_chunks], audio.device)
+
+        unpadded = (frames[:length] for frames, length in zip(states[-1], lengths, strict=True))
+        pooled = (F.avg_pool1d(frames.T, self.pool, ceil_mode=True).T for frames in unpadded)
+        clips = [torch.cat(list(islice(pooled, n))) for n in n_chunks]
+        return preprocess.pad(clips, audio.device)
 
     def listen(self, frames: Tensor, lengths: Tensor) -> tuple[State, Tensor, Tensor]:
         """The decoder's first State, its audio and their mask. Each frame is told how far into the clip it lies."""
-        valid, audio = models.valid_mask(frames, lengths), self.project(self.dropout(frames))
+        valid = models.valid_mask(frames, lengths)
+        audio = self.project(self.dropout(frames))  # (B, T, D)
         mean = models.masked_mean(audio, valid)[:, 0]
         share = (torch.arange(frames.shape[1]) + 0.5) / lengths[:, None]
-        when = send(torch.cos(share[..., None] * math.pi * torch.arange(1, 17) / 2), frames.device)
-        return self.decoder.start(mean), audio + self.when(when), valid
+        harmonics = torch.arange(1, self.N_TIME_WAVES + 1)
+        waves = send(torch.cos(share[..., None] * math.pi * harmonics / 2), frames.device)
+        return self.decoder.start(mean), audio + self.when(waves), valid
 
-    def forward(self, tokens: Tensor, state: State, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, State]:
-        """Logits of the word after each token, the last token's attention over the audio, and the new State."""
-        outputs, weights, state = self.decoder(self.dropout(self.embed(tokens)), state, audio, valid)
-        return self.out(self.dropout(outputs)).float(), weights, state
+    def forward(self, tokens: Tensor, state: State, audio: Tensor, valid: Tensor) -> Decoded:
+        """Logits of the word after each token."""
+        words = self.dropout(self.embed(tokens))
+        outputs, attention, state = self.decoder(words, state, audio, valid)
+        return Decoded(self.out(self.dropout(outputs)).float(), attention, state)
 
 
-def caption_loss(
-    model: Captioner, frames: models.Frames, captions: list[list[str]], tagging: float = 0
-) -> tuple[Tensor, int]:
-    """Cross-entropy summed over every word of every caption of each clip, and the number of those words."""
-    owners = send(torch.tensor([i for i, texts in enumerate(captions) for _ in texts]), frames[0].device)
-    rows = [[START, *(model.ids.get(w, UNKNOWN) for w in split(text)), END] for texts in captions for text in texts]
-    tokens, sizes = preprocess.pad([torch.tensor(row) for row in rows], frames[0].device)
-    state, audio, valid = model.listen(*frames)
-    logits = model(tokens[:, :-1], [part[owners] for part in state], audio[owners], valid[owners])[0]
-    loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD, reduction="sum")
-    if tagging:  # which words does the caption hold? This teaches the encoder long before the decoder asks
-        evidence = model.tag(audio).float().masked_fill(~valid[..., None], -math.inf)
-        evidence = evidence.logsumexp(1) - valid.sum(1, True).log()
-        present = evidence.new_zeros(len(tokens), len(model.words)).scatter(1, tokens, 1)
-        loss = loss + tagging * F.binary_cross_entropy_with_logits(evidence[owners], present, reduction="sum")
-    return loss, int((sizes - 1).sum())
+# ---- The loss
 
 
 def split(text: str) -> list[str]:
@@ -197,144 +245,262 @@ def split(text: str) -> list[str]:
     return preprocess.UNSPACED.sub(r" \g<0> ", text).split()
 
 
+def tokens_of(model: Captioner, caption: str) -> Tensor:
+    ids = [model.ids.get(word, UNKNOWN) for word in split(caption)]
+    return torch.tensor([START, *ids, END])
+
+
+def caption_loss(
+    model: Captioner, encoded: models.Frames, captions: list[list[str]], tagging: float = 0
+) -> tuple[Tensor, int]:
+    """Cross-entropy summed over every word of every caption of each clip, and the number of those words."""
+    frames, lengths = encoded
+    rows = [tokens_of(model, caption) for of_clip in captions for caption in of_clip]
+    tokens, sizes = preprocess.pad(rows, frames.device)  # (B, L)
+    owners = torch.tensor([clip for clip, of_clip in enumerate(captions) for _ in of_clip])
+    owners = send(owners, frames.device)
+
+    state, audio, valid = model.listen(frames, lengths)
+    state = [part[owners] for part in state]
+    logits, _, _ = model(tokens[:, :-1], state, audio[owners], valid[owners])
+    following = tokens[:, 1:]
+    loss = F.cross_entropy(logits.flatten(0, 1), following.flatten(), ignore_index=PAD, reduction="sum")
+
+    if tagging:  # which words does the caption hold? This teaches the encoder long before the decoder asks
+        by_frame = model.tag(audio).float().masked_fill(~valid[..., None], -math.inf)  # (clips, T, V)
+        evidence = by_frame.logsumexp(1) - valid.sum(1, keepdim=True).log()
+        present = evidence.new_zeros(len(tokens), len(model.words)).scatter(1, tokens, 1)
+        loss = loss + tagging * F.binary_cross_entropy_with_logits(evidence[owners], present, reduction="sum")
+    return loss, int((sizes - 1).sum())
+
+
+# ---- Decoding
+
+
+def forbid(log_p: Tensor, tokens: Tensor, done: Tensor, no_repeat: int) -> None:
+    """Rule out, in place, the next words (B, V) that may not follow `tokens`."""
+    log_p[:, [PAD, UNKNOWN, START]] = -math.inf
+    if tokens.shape[1] == 1:  # a caption has at least one word
+        log_p[:, END] = -math.inf
+    if tokens.shape[1] >= no_repeat:
+        ngrams = tokens.unfold(1, no_repeat, 1)
+        latest = tokens[:, None, 1 - no_repeat :]
+        would_repeat = (ngrams[..., :-1] == latest).all(2)
+        log_p.scatter_(1, torch.where(would_repeat, ngrams[..., -1], PAD), -math.inf)
+    log_p[done] = -math.inf
+    log_p[done, PAD] = 0  # a finished caption only pads
+
+
 @torch.no_grad()
 def describe(
     model: Captioner, encoded: models.Frames, beam: int = 1, length_penalty: float = 1.0
 ) -> list[tuple[list[str], Tensor]]:
-    """Batched beam search: each clip's words, and their attention (words, frames). A beam of 1 is greedy.
+    """Batched beam search: each clip's words, and their attention (L, T). A beam of 1 is greedy.
 
-    Captions rank by log-probability over length ** `length_penalty`. None repeats an n-gram of a length that the
-    training captions hardly ever repeat.
+    Captions rank by log-probability over length ** `length_penalty`.
     """
     frames, lengths = encoded
-    n_clips, n_words, device, n = len(frames), len(model.words), frames.device, model.options["no_repeat"]
+    n_clips, n_words, device = len(frames), len(model.words), frames.device
     state, audio, valid = model.listen(frames, lengths)
-    *state, audio, valid = (part.repeat_interleave(beam, 0) for part in (*state, audio, valid))
-    tokens = torch.full((n_clips * beam, 1), START, device=device)
-    looks = audio.new_zeros(len(audio), 0, audio.shape[1])
-    totals = F.pad(torch.zeros(n_clips, 1, device=device), (0, beam - 1), value=-math.inf).flatten()
-    sizes, done = torch.zeros_like(totals), torch.zeros_like(totals, dtype=torch.bool)
-    for step in range(model.options["max_words"]):
-        logits, weights, state = model(tokens[:, -1:], state, audio, valid)
+    state = [part.repeat_interleave(beam, 0) for part in state]  # from here on, B is clips * beam
+    audio = audio.repeat_interleave(beam, 0)
+    valid = valid.repeat_interleave(beam, 0)
+    first_rows = beam * torch.arange(n_clips, device=device)
+
+    tokens = torch.full((len(audio), 1), START, device=device)
+    looks = audio.new_zeros(len(audio), 0, audio.shape[1])  # (B, L, T)
+    totals = torch.full([len(audio)], -math.inf, device=device)
+    totals[first_rows] = 0  # each clip starts with one caption
+    sizes = torch.zeros_like(totals)
+    done = torch.zeros_like(totals, dtype=torch.bool)
+    for _ in range(model.options["max_words"]):
+        logits, attention, state = model(tokens[:, -1:], state, audio, valid)
         log_p = logits[:, 0].log_softmax(1)
-        log_p[:, : END + (step == 0)] = -math.inf  # no special token, and at least one word
-        if tokens.shape[1] >= n:
-            grams = tokens.unfold(1, n, 1)
-            repeats = (grams[..., :-1] == tokens[:, None, 1 - n :]).all(2)
-            log_p.scatter_(1, grams[..., -1] * repeats, -math.inf)
-        log_p[done] = F.pad(log_p.new_zeros(1), (0, n_words - 1), value=-math.inf)  # a finished caption only pads
-        candidates, sizes = totals[:, None] + log_p, sizes + ~done
-        best = (candidates / sizes[:, None] ** length_penalty).view(n_clips, -1).topk(beam).indices
-        parents = (best // n_words + beam * torch.arange(n_clips, device=device)[:, None]).flatten()
+        forbid(log_p, tokens, done, model.options["no_repeat"])
+        candidates = totals[:, None] + log_p  # (B, V)
+        sizes = torch.where(done, sizes, sizes + 1)
+        merits = candidates / sizes[:, None] ** length_penalty
+        best = merits.view(n_clips, -1).topk(beam).indices  # (clips, beam), among beam * V
+        parents = (first_rows[:, None] + best // n_words).flatten()
         word = best.flatten() % n_words
-        totals, sizes, done = candidates[parents, word], sizes[parents], done[parents] | (word == END)
-        tokens, state = torch.cat([tokens[parents], word[:, None]], 1), [part[parents] for part in state]
-        looks = torch.cat([looks, weights[:, None]], 1)[parents]
+
+        totals = candidates[parents, word]
+        sizes = sizes[parents]
+        done = done[parents] | (word == END)
+        tokens = torch.cat([tokens[parents], word[:, None]], 1)
+        state = [part[parents] for part in state]
+        looks = torch.cat([looks, attention[:, None]], 1)[parents]
         if (done | totals.isinf()).all():
             break
-    captions = [[model.words[i] for i in row if i > END] for row in tokens[::beam].tolist()]
-    return [(words, looks[i * beam, : len(words), : lengths[i]].float().cpu()) for i, words in enumerate(captions)]
+
+    results = []
+    for row, n_frames in zip(first_rows.tolist(), lengths, strict=True):
+        words = [model.words[i] for i in tokens[row].tolist() if i >= len(SPECIALS)]
+        results.append((words, looks[row, : len(words), :n_frames].float().cpu()))
+    return results
+
+
+# ---- Validation
 
 
 def score(captions: list[list[str]], references: list[list[str]]) -> dict[str, Any]:
     """The usual scores, and two that expose a model that does not listen: variety, and CIDEr on the wrong clips."""
-    texts, wanted = [" ".join(words) for words in captions], [[" ".join(split(r)) for r in rs] for rs in references]
-    wrong = caption_scores.score(texts, wanted[len(wanted) // 2 :] + wanted[: len(wanted) // 2])["cider"]
-    return caption_scores.score(texts, wanted) | {"distinct": len(set(texts)) / len(texts), "cider_other_clips": wrong}
+    texts = [" ".join(words) for words in captions]
+    wanted = [[" ".join(split(text)) for text in of_clip] for of_clip in references]
+    half = len(wanted) // 2
+    of_other_clips = wanted[half:] + wanted[:half]
+    scores = models.caption_scores.score(texts, wanted)
+    scores["distinct"] = len(set(texts)) / len(texts)
+    scores["cider_other_clips"] = models.caption_scores.score(texts, of_other_clips)["cider"]
+    return scores
 
 
-def validate(
-    run: models.Run, model: Captioner, ids: list[int], encode: Callable[..., Any], beam: int
-) -> dict[str, Any]:
-    def measure(batch: preprocess.Batch) -> list[Any]:
-        frames, references = encode(batch), [run.data.texts[i] for i in batch.ids]
-        loss, count = caption_loss(model, frames, references)
-        return [([words for words, _ in describe(model, frames, beam)], references, float(loss), count)]
+@dataclass
+class Outcome:
+    """Of one validation batch."""
 
-    captions, references, losses, counts = zip(*run.evaluate(ids, measure), strict=True)
-    said, wanted = list(chain(*captions)), list(chain(*references))
-    run.show([texts[0] for texts in wanted], [" ".join(words) for words in said])
-    return {"loss": sum(losses) / sum(counts)} | score(said, wanted)
+    captions: list[list[str]]  # each clip's words
+    references: list[list[str]]  # each clip's texts
+    loss: float
+    n_words: int
 
 
-def read_glove(path: str, words: list[str]) -> dict[str, Tensor]:
-    vectors, wanted, size = {}, set(words), 0
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            word, _, rest = line.strip().partition(" ")
-            try:
-                if word in wanted and " " in rest and not rest.startswith((". ", "name@")):  # some keys hold spaces
-                    vectors[word] = torch.tensor([float(x) for x in rest.split()])
-                    if len(vectors[word]) != (size := size or len(vectors[word])):
-                        raise ValueError
-            except ValueError:
-                raise preprocess.InputError(f"{path}:{number}: not a word and its vector; give GloVe text") from None
-    if not vectors:
-        raise preprocess.InputError(f"{path}: it has none of the captions' words; check its language and format")
-    return vectors
+def validate(run: models.Run, model: Captioner, ids: list[int], encode: Encode, beam: int) -> dict[str, Any]:
+    def measure(batch: preprocess.Batch) -> list[Outcome]:
+        encoded = encode(batch)
+        references = [run.data.texts[i] for i in batch.ids]
+        loss, n_words = caption_loss(model, encoded, references)
+        captions = [words for words, _ in describe(model, encoded, beam)]
+        return [Outcome(captions, references, float(loss), n_words)]
+
+    batches: list[Outcome] = run.evaluate(ids, measure)
+    captions = [words for batch in batches for words in batch.captions]
+    references = [texts for batch in batches for texts in batch.references]
+    run.show([texts[0] for texts in references], [" ".join(words) for words in captions])
+    loss = sum(batch.loss for batch in batches) / sum(batch.n_words for batch in batches)
+    return {"loss": loss} | score(captions, references)
+
+
+# ---- The model
+
+
+def shortest_unrepeated(captions: list[list[str]]) -> int:
+    """The length, from 3 to 20, of the shortest n-grams that hardly any caption repeats."""
+
+    def repeats(words: list[str], n: int) -> bool:
+        ngrams = [tuple(words[i : i + n]) for i in range(len(words) - n + 1)]
+        return len(set(ngrams)) < len(ngrams)
+
+    for n in range(3, 20):
+        if sum(repeats(words, n) for words in captions) <= len(captions) / 1000:
+            return n
+    return 20
+
+
+@torch.no_grad()
+def start_from_vectors(model: Captioner, vectors: dict[str, Tensor]) -> None:
+    """The words with no vector stay random, at the same scale."""
+    known = torch.stack(list(vectors.values()))
+    model.embed.weight *= known.std()
+    model.embed.weight[[model.words.index(word) for word in vectors]] = known
 
 
 def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
+    """The model. Fills in the settings that depend on it."""
     captions = [split(text) for i in ids for text in run.data.texts[i]]
-    counts = Counter(word for words in captions for word in words)
-    words = SPECIALS + sorted(word for word, count in counts.items() if count >= cfg.min_count and word not in SPECIALS)
-    if words == SPECIALS:
+    counts = Counter(word for words in captions for word in words if word not in SPECIALS)
+    common = sorted(word for word, count in counts.items() if count >= cfg.min_count)
+    if not common:
         raise preprocess.InputError(f"{cfg.data}: no word occurs {cfg.min_count} times; lower --min-count")
+    words = SPECIALS + common
+    vectors = models.read_glove(cfg.glove, words) if cfg.glove else {}
 
-    def repeating(n: int) -> int:
-        return sum(len({tuple(c[i : i + n]) for i in range(len(c) - n + 1)}) < len(c) - n + 1 for c in captions)
-
-    cfg.fill(model=None if cfg.init else "musicnn-tiny", freeze_encoder=bool(cfg.init))
-    encoder = models.pretrained_encoder(cfg.init, cfg.model)[0] if cfg.init else models.build_encoder(cfg.model)
+    if cfg.init:
+        cfg.use_defaults({"freeze_encoder": True})
+        encoder, _ = models.pretrained_encoder(cfg.init, cfg.model)
+    else:
+        cfg.use_defaults({"model": "musicnn-tiny", "freeze_encoder": False})
+        encoder = models.build_encoder(cfg.model)
     encoder.requires_grad_(not cfg.freeze_encoder)
-    vectors = read_glove(cfg.glove, words) if cfg.glove else {}
+
     options = {
-        "decoder": cfg.decoder, "width": cfg.width, "chunk_seconds": cfg.chunk_seconds, "rules": run.data.rules,
-        "word_dim": max(map(len, vectors.values()), default=cfg.width), "max_words": max(map(len, captions)) + 5,
-        "no_repeat": next((n for n in range(3, 20) if repeating(n) <= len(captions) / 1000), 20),
-    }  # fmt: skip
+        "decoder": cfg.decoder,
+        "width": cfg.width,
+        "chunk_seconds": cfg.chunk_seconds,
+        "rules": run.data.rules,
+        "word_dim": max(map(len, vectors.values()), default=cfg.width),
+        "max_words": max(map(len, captions)) + 5,
+        "no_repeat": shortest_unrepeated(captions),
+    }
     model = Captioner(encoder, words, options)
     if vectors:
-        run.say(f"{cfg.glove}: vectors for {len(vectors)} of {len(model.ids)} words; the others start at random")
-        model.embed.weight.data *= torch.stack(list(vectors.values())).std()
-        model.embed.weight.data[[words.index(word) for word in vectors]] = torch.stack(list(vectors.values()))
+        run.say(f"{cfg.glove}: vectors for {len(vectors)} of {len(common)} words; the others start at random")
+        start_from_vectors(model, vectors)
     model.embed.requires_grad_(not cfg.freeze_words)
+
+    trains_a_large_encoder = encoder.n_parameters > 2e7 and not cfg.freeze_encoder
+    cfg.use_defaults({"lr": 1e-4 if trains_a_large_encoder else 3e-3, "dropout": 0.0 if cfg.overfit else 0.1})
     return model
 
 
-def train(run: models.Run, cfg: Config) -> None:
-    train_ids, val_ids = run.data.split("train", "captions"), run.validation_ids("captions")
-    model = build(run, cfg, train_ids)
-    large = sum(p.numel() for p in model.encoder.parameters() if p.requires_grad) > 2e7
-    cfg.fill(lr=cfg.rate(1e-4 if large else 3e-3), dropout=0.0 if cfg.overfit else 0.1)
-    run.plan(train_ids, epochs=20, min_steps=1500)
-    cache = models.FrozenCache(model, model.encode, cfg.cache_gb)
+def encoding(model: Captioner, cfg: Config) -> Encode:
+    """How batches reach the decoder. Gain, tempo, pitch and crops could each make a caption false, so none changes."""
 
-    def encode(batch: preprocess.Batch) -> models.Frames:
-        """Gain, tempo, pitch and crops could each make a caption false, so none of them is changed."""
-        if cfg.freeze_encoder:
-            return cache(batch)
+    def afresh(batch: preprocess.Batch) -> models.Frames:
         if cfg.overfit or not model.training:
             return model.encode(batch.audio, batch.lengths)
-        shift = int(torch.rand(()) * min(cfg.shift * preprocess.SAMPLE_RATE, int(batch.lengths.min()) / 20))
+        largest_shift = min(cfg.shift * preprocess.SAMPLE_RATE, int(batch.lengths.min()) / 20)
+        shift = int(torch.rand(()) * largest_shift)
         return model.encode(batch.audio[:, shift:], batch.lengths - shift, cfg.channel_mask)
 
+    if cfg.freeze_encoder:
+        return models.FrozenCache(model, model.encode, cfg.cache_gb)
+    return afresh
+
+
+# ---- Training
+
+
+def train(run: models.Run, cfg: Config) -> None:
+    train_ids = run.data.split("train", "captions")
+    val_ids = run.validation_ids("captions")
+    model = build(run, cfg, train_ids)
+    run.plan(train_ids, epochs=20, min_steps=1500)
+    encode = encoding(model, cfg)
+
     def batch_loss(model: Captioner, batch: preprocess.Batch) -> tuple[Tensor, int]:
-        return caption_loss(model, encode(batch), [run.data.texts[i] for i in batch.ids], cfg.tagging)
+        captions = [run.data.texts[i] for i in batch.ids]
+        return caption_loss(model, encode(batch), captions, cfg.tagging)
 
-    objective, optimizer = run.prepare(model, batch_loss, unused=not cfg.tagging)
+    run.place(model)
+    optimizer = models.build_optimizer(model, cfg)
+    run.resume(optimizer)
+    schedule = models.build_schedule(optimizer, cfg, run.history)
+    objective = run.across_ranks(batch_loss, unused=not cfg.tagging)
 
-    for _ in run.steps():
-        for batch in run.batches():
+    for step in range(run.first_step, cfg.steps):
+        optimizer.zero_grad()
+        for batch in run.batches(step):
             with run.autocast():
                 loss, n_words = objective(batch)
-            run.scaled(loss, n_words).backward()
-        parameters = run.averaged()
-        if run.may_step(nn.utils.clip_grad_norm_(parameters, cfg.clip)):
+            run.backward(loss, n_words)
+        run.average_gradients()
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        if run.is_finite(grad_norm):
             optimizer.step()
-        if run.validation_due():
+        else:
+            run.skip_step()
+
+        if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg.beam)
-            run.report(scores, scores["loss"] if scores["cider"] is None else -scores["cider"])
+            cider = scores["cider"]  # None for a single clip
+            run.report(scores, scores["loss"] if cider is None else -cider)
+        run.end_step(grad_norm)
+        schedule.step()
+        if run.save_due:
+            run.save()
+        if run.stop_due:
+            break
 
 
 @models.command

@@ -8,16 +8,15 @@ WAN=1 python train_ctc.py --config configs/an4.yaml --data data/an4  # also logs
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from nanoaudio.models import CTC, option
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from nanoaudio import models, preprocess
 
+option = models.option
 Lower = Callable[[preprocess.Batch], models.Frames]  # a batch through encoder.lower, perhaps from a cache
 
 
@@ -37,136 +36,244 @@ class Config(models.RunConfig):
     cache_gb: float = option(4.0, "each rank's memory for the output of what is frozen")
 
 
-def build(run: models.Run, cfg: Config, ids: list[int]) -> tuple[CTC, bool]:
-    """The model, and whether its head is mostly new. Fills in the settings that depend on it."""
-    data = run.data
-    vocab = preprocess.Vocab.build([data.text(i) for i in ids], data.rules, cfg.subwords)
-    if cfg.overfit:
-        cfg.fill(speed=0.0, warp=0.0, time_mask=0.0, channel_mask=0.0, join=0.0, dropout=0.0)
-    if not cfg.init:
-        cfg.fill(model="conformer-tiny" if data.hours(ids) < 20 else "conformer-small")
-        encoder = models.build_encoder(cfg.model)
-        conformer = encoder.config["kind"] == "conformer"
-        if conformer and len(too_short(CTC(encoder, vocab), data, ids, margin=1.1)) > 0.05 * len(ids):
-            run.say("this text is dense, so the model makes 50 frames a second and not 25")
-            encoder = models.build_encoder(cfg.model, stride=2)
-        small = sum(p.numel() for p in encoder.parameters()) < 3e6
-        rate = (3e-3 if small else 1.5e-3) if conformer else 1e-3 if small else 3e-4
-        cfg.fill(lr=2 * rate if conformer and cfg.optimizer == "muon" else cfg.rate(rate))
-        cfg.fill(freeze_convs=False, freeze_layers=0, intermediate=0.3 * conformer)
-        model, new_head = CTC(encoder, vocab), False
-    else:
-        encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
-        model, large = CTC(encoder, vocab), sum(p.numel() for p in encoder.parameters()) > 5e7
-        new = models.keep_head_rows(model.head, vocab, saved)
-        named = f"; new: {', '.join([*map(repr, new[:30]), *saved.get('new', [])])}" if new or saved.get("new") else ""
-        run.say(f"{cfg.init}: loaded the encoder and {len(vocab) - len(new)} of {len(vocab)} output rows{named}")
-        new_head = 2 * len(new) > len(vocab)
-        cfg.fill(lr=cfg.rate(1e-4 if large else 1e-3), freeze_convs=isinstance(encoder, models.Wav2Vec2))
-        cfg.fill(freeze_layers=len(encoder.blocks) // 2 if large and run.device.type == "cpu" else 0, intermediate=0.0)
-    if cfg.freeze_convs or cfg.freeze_layers:
-        encoder.freeze(cfg.freeze_layers)
-    mel = encoder.mel and not cfg.freeze_layers
-    cfg.fill(speed=0.15, warp=0.1 * mel, time_mask=0.08, channel_mask=0.15 if mel else 0.1, join=0.5)
-    return model, new_head
+# What the user and the encoder leave open.
+DEFAULTS = {
+    "speed": 0.15,
+    "time_mask": 0.08,
+    "join": 0.5,
+    "intermediate": 0.0,
+    "freeze_convs": False,
+    "freeze_layers": 0,
+    "freeze_steps": 0,
+}
+NO_AUGMENTATION = dict.fromkeys(["speed", "warp", "time_mask", "channel_mask", "join", "dropout"], 0.0)
 
 
-def too_short(model: CTC, data: preprocess.Blob, ids: list[int], margin: float = 1) -> list[int]:
-    n_frames = model.encoder.n_frames(torch.tensor(data.lengths[ids])).tolist()
-    needed = (models.frames_needed(model.vocab.encode(data.text(i))) for i in ids)
-    return [i for i, have, need in zip(ids, n_frames, needed, strict=True) if have < margin * need]
+# ---- The loss
 
 
-def ctc_loss(model: CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ramp: float) -> tuple[Tensor, int, int]:
-    """The summed loss, the number of labels, and how many clips were too short for theirs. `ramp` scales the masks."""
-    encoder, texts = model.encoder, batch.texts
-    x, lengths = lower(batch)
+def ctc_loss(
+    model: models.CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ramp: float
+) -> tuple[Tensor, int, int]:
+    """The summed loss, the number of labels, and how many clips were too short for theirs.
+
+    `ramp`, from 0 to 1, scales the augmentation.
+    """
+    encoder = model.encoder
+    x, lengths = lower(batch)  # (B, T, D)
+    texts = batch.texts
     if torch.rand(()) < cfg.join * ramp:
         x, lengths, texts = preprocess.join_pairs(x, lengths, batch, model.vocab)
     labels = [model.vocab.encode(text) for text in texts]
     needed = torch.tensor([models.frames_needed(row) for row in labels])
-    per_frame = 1 if encoder.frozen_layers else encoder.hop // encoder.feature_hop
-    x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest=needed * per_frame)
-    views = 2 if cfg.consistency else 1
-    if cfg.consistency:
-        x, lengths, needed = x.repeat(views, 1, 1), lengths.repeat(views), needed.repeat(views)
-    x, masked = models.augment(encoder, x, lengths, cfg.time_mask * ramp, cfg.channel_mask * ramp)
+    shortest = needed * (encoder.hop // encoder.lower_hop)
+    x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest)
+
+    n_views = 1
+    if cfg.consistency:  # each clip twice, under different masks
+        n_views = 2
+        x = x.repeat(n_views, 1, 1)
+        lengths = lengths.repeat(n_views)
+    x, masked = encoder.mask(x, lengths, cfg.time_mask * ramp, cfg.channel_mask * ramp)
     states, lengths = encoder.upper(x, lengths, masked)
-    log_probs = model.emit(states[-1])
-    loss = models.summed_ctc(log_probs, lengths, views * labels)
-    if cfg.intermediate:
-        middle = models.summed_ctc(model.emit(states[len(states) // 2]), lengths, views * labels)
-        loss = loss.lerp(middle, cfg.intermediate)
-    if cfg.consistency:  # each view learns from the other
-        divergence = F.kl_div(log_probs, log_probs.detach().roll(len(labels), 0), reduction="none", log_target=True)
-        loss = loss + cfg.consistency * ramp * (divergence.sum(2) * models.valid_mask(log_probs, lengths)).sum()
-    return loss / views, sum(map(len, labels)), int((lengths < needed).sum()) // views
+    log_probs = model.emit(states[-1])  # (B, T, V)
+
+    loss = models.summed_ctc(log_probs, lengths, n_views * labels)
+    if cfg.intermediate:  # Lee and Watanabe 2021, section 3: https://arxiv.org/abs/2102.03216
+        halfway = model.emit(states[len(states) // 2])
+        loss = loss.lerp(models.summed_ctc(halfway, lengths, n_views * labels), cfg.intermediate)
+    if cfg.consistency:
+        loss = loss + cfg.consistency * ramp * disagreement(log_probs, lengths)
+
+    n_labels = sum(len(row) for row in labels)
+    n_too_short = int((lengths[: len(labels)] < needed).sum())
+    return loss / n_views, n_labels, n_too_short
 
 
-def greedy(log_probs: Tensor, lengths: Tensor, vocab: preprocess.Vocab) -> list[str]:
-    paths = log_probs.argmax(2).cpu()
-    return [vocab.decode(path[:n].unique_consecutive().tolist()) for path, n in zip(paths, lengths, strict=True)]
+def disagreement(log_probs: Tensor, lengths: Tensor) -> Tensor:
+    """Each half of the batch learns from the other. CR-CTC, section 3: https://arxiv.org/abs/2410.05101"""
+    other_view = log_probs.detach().roll(len(log_probs) // 2, 0)
+    divergence = F.kl_div(log_probs, other_view, reduction="none", log_target=True).sum(2)  # (B, T)
+    return (divergence * models.valid_mask(log_probs, lengths)).sum()
 
 
-def validate(run: models.Run, model: CTC, ids: list[int], lower: Lower) -> dict[str, float]:
-    def measure(batch: preprocess.Batch) -> list[Any]:
+# ---- Decoding and validation
+
+
+def greedy(path: Tensor, vocab: preprocess.Vocab) -> str:
+    """The text of each frame's likeliest symbol: repeats merge, and blanks spell nothing."""
+    return vocab.decode(path.unique_consecutive().tolist())
+
+
+@dataclass
+class Outcome:
+    """Of one validation clip."""
+
+    reference: str
+    hypothesis: str
+    loss: float
+    n_labels: int
+    n_frames: int
+    n_blanks: int
+    too_short: bool
+
+
+def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> dict[str, float]:
+    def judge(log_probs: Tensor, text: str) -> Outcome:
+        labels = model.vocab.encode(text)
+        path = log_probs.argmax(1)  # (T,)
+        loss = models.summed_ctc(log_probs[None], torch.tensor([len(path)]), [labels])
+        return Outcome(
+            reference=text,
+            hypothesis=greedy(path, model.vocab),
+            loss=float(loss),
+            n_labels=len(labels),
+            n_frames=len(path),
+            n_blanks=int((path == 0).sum()),
+            too_short=len(path) < models.frames_needed(labels),
+        )
+
+    def measure(batch: preprocess.Batch) -> list[Outcome]:
         states, lengths = model.encoder.upper(*lower(batch))
-        log_probs, rows = model.emit(states[-1]), []
-        for i, hypothesis in enumerate(greedy(log_probs, lengths, model.vocab)):
-            clip, labels = log_probs[i : i + 1, : lengths[i]], model.vocab.encode(batch.texts[i])
-            fits = bool(lengths[i] >= models.frames_needed(labels))
-            loss = float(models.summed_ctc(clip, lengths[i : i + 1], [labels]))
-            blanks = int((clip.argmax(2) == 0).sum())
-            rows.append((batch.texts[i], hypothesis, loss, fits * len(labels), blanks, int(lengths[i]), not fits))
-        return rows
+        log_probs = model.emit(states[-1]).cpu()
+        return [judge(log_probs[i, : lengths[i]], text) for i, text in enumerate(batch.texts)]
 
-    references, hypotheses, *columns = zip(*run.evaluate(ids, measure), strict=True)
-    loss, n_labels, n_blank, n_frames, n_short = map(sum, columns)
+    clips: list[Outcome] = run.evaluate(ids, measure)
+    references = [clip.reference for clip in clips]
+    hypotheses = [clip.hypothesis for clip in clips]
     run.show(references, hypotheses)
-    if n_blank > 0.99 * n_frames and run.state.step + 1 >= min(1000, max(200, run.cfg.steps // 2)):
+
+    n_labels = sum(clip.n_labels for clip in clips if not clip.too_short)
+    n_too_short = sum(clip.too_short for clip in clips)
+    scores = {"loss": sum(clip.loss for clip in clips) / max(1, n_labels)}
+    scores |= preprocess.error_rates(references, hypotheses)
+    scores["blank"] = sum(clip.n_blanks for clip in clips) / sum(clip.n_frames for clip in clips)
+    if n_too_short:
+        scores["too_short"] = n_too_short
+
+    steps_to_find_letters = min(1000, max(200, run.cfg.steps // 2))
+    if scores["blank"] > 0.99 and run.history.step + 1 >= steps_to_find_letters:
         run.say(
             "warning: the output is still blank. Check that text and audio match (overview.png in the data folder), "
             "that --overfit reaches a WER of 0, and then try a lower --lr or more --steps"
         )
-    scores = {"loss": loss / max(1, n_labels), **preprocess.error_rates(references, hypotheses)}
-    return scores | {"blank": n_blank / n_frames} | ({"too_short": n_short} if n_short else {})
+    return scores
+
+
+# ---- The model
+
+
+def too_short(model: models.CTC, data: preprocess.Blob, ids: list[int], margin: float = 1) -> list[int]:
+    """The clips that have fewer frames than their text needs, times `margin`."""
+    n_frames = model.encoder.n_frames(torch.tensor(data.lengths[ids])).tolist()
+    needed = [models.frames_needed(model.vocab.encode(data.text(i))) for i in ids]
+    return [i for i, have, need in zip(ids, n_frames, needed, strict=True) if have < margin * need]
+
+
+def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> models.CTC:
+    cfg.use_defaults({"model": "conformer-tiny" if run.data.hours(ids) < 20 else "conformer-small"})
+    encoder = models.build_encoder(cfg.model)
+    if encoder.denser:
+        n_tight = len(too_short(models.CTC(encoder, vocab), run.data, ids, margin=1.1))
+        if n_tight > len(ids) / 20:
+            encoder = models.build_encoder(cfg.model, **encoder.denser)
+            run.say(f"this text is dense, so the model makes {preprocess.SAMPLE_RATE // encoder.hop} frames a second")
+    cfg.use_defaults(encoder.ctc_defaults())
+    return models.CTC(encoder, vocab)
+
+
+def from_pretrained(run: models.Run, cfg: Config, vocab: preprocess.Vocab) -> models.CTC:
+    encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
+    cfg.use_defaults(encoder.finetuning_defaults(run.device))
+    cfg.use_defaults({"dropout": 0.1})
+    model = models.CTC(encoder, vocab)
+    new_symbols = models.keep_head_rows(model.head, vocab, saved)
+    if len(new_symbols) > len(vocab) / 2:  # a random head would send noise into the encoder
+        cfg.use_defaults({"freeze_steps": 50})
+
+    message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
+    new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
+    run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
+    return model
+
+
+def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
+    """The model. Fills in the settings that depend on it."""
+    vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
+    if cfg.overfit:
+        cfg.use_defaults(NO_AUGMENTATION)
+    model = from_pretrained(run, cfg, vocab) if cfg.init else from_scratch(run, cfg, vocab, ids)
+    cfg.use_defaults(DEFAULTS)
+    if cfg.freeze_convs or cfg.freeze_layers:
+        model.encoder.freeze(cfg.freeze_layers)
+    cfg.use_defaults(model.encoder.augmentation_defaults())
+    return model
+
+
+def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]:
+    """The clips that CTC can learn from. The others are named."""
+    short = too_short(model, run.data, ids)
+    if short:
+        lines = ", ".join(str(i + 1) for i in short[:10])
+        notice = f"{len(short)} of {len(ids)} clips are too short for their text (manifest.jsonl lines {lines})"
+        if len(short) == len(ids):
+            raise preprocess.InputError(f"{run.cfg.data}: {notice}; check the transcripts, or use --subwords")
+        run.say(f"warning: {notice} and are left out")
+    return sorted(set(ids) - set(short))
+
+
+# ---- Training
 
 
 def train(run: models.Run, cfg: Config) -> None:
-    data = run.data
-    train_ids, val_ids = data.split("train", "speech"), run.validation_ids("speech")
-    model, new_head = build(run, cfg, train_ids)
-    if short := too_short(model, data, train_ids):
-        examples = ", ".join(str(i + 1) for i in short[:10])
-        notice = f"{len(short)} of {len(train_ids)} clips are too short for their text"
-        notice += f" (manifest.jsonl lines {examples})"
-        if len(short) == len(train_ids):
-            raise preprocess.InputError(f"{cfg.data}: {notice}; check the transcripts, or use --subwords")
-        run.say(f"warning: {notice} and are left out")
-        train_ids = sorted(set(train_ids) - set(short))
-    frozen = cfg.freeze_convs or cfg.freeze_layers
-    run.plan(train_ids, epochs=10 if frozen else 15, min_steps=500 if frozen else 1400)
-    cfg.fill(dropout=0.1 if cfg.init or run.epochs > 30 else 0.0)  # a short run has no time to overfit
-    cfg.fill(freeze_steps=50 * new_head)
-    cache = models.FrozenCache(model, model.encoder.lower, cfg.cache_gb)
-    lower: Lower = cache if frozen else lambda batch: model.encoder.lower(batch.audio, batch.lengths)
-    criterion = "cer" if preprocess.is_unspaced([data.text(i) for i in train_ids]) else "wer"
-    objective, optimizer = run.prepare(model, ctc_loss)
+    train_ids = run.data.split("train", "speech")
+    val_ids = run.validation_ids("speech")
+    model = build(run, cfg, train_ids)
+    train_ids = long_enough(run, model, train_ids)
+    criterion = "cer" if preprocess.is_unspaced([run.data.text(i) for i in train_ids]) else "wer"
 
-    for step in run.steps():
+    def lower_afresh(batch: preprocess.Batch) -> models.Frames:
+        return model.encoder.lower(batch.audio, batch.lengths)
+
+    lower: Lower = lower_afresh
+    if cfg.freeze_convs or cfg.freeze_layers:
+        run.plan(train_ids, epochs=10, min_steps=500)
+        lower = models.FrozenCache(model, model.encoder.lower, cfg.cache_gb)
+    else:
+        run.plan(train_ids, epochs=15, min_steps=1400)
+    cfg.use_defaults({"dropout": 0.1 if run.epochs > 30 else 0.0})  # a short run has no time to overfit
+
+    run.place(model)
+    optimizer = models.build_optimizer(model, cfg)
+    run.resume(optimizer)
+    schedule = models.build_schedule(optimizer, cfg, run.history)
+    objective = run.across_ranks(ctc_loss)
+
+    for step in range(run.first_step, cfg.steps):
         ramp = 1 if cfg.init else min(1, 3 * step / cfg.steps)  # alignment is found sooner on easy clips
-        for batch in run.batches():
+        optimizer.zero_grad()
+        for batch in run.batches(step):
             with run.autocast():
-                loss, n_labels, n_short = objective(batch, lower, cfg, ramp)
-            run.scaled(loss, n_labels, n_too_short=n_short).backward()
+                loss, n_labels, n_too_short = objective(batch, lower, cfg, ramp)
+            run.backward(loss, n_labels, n_too_short=n_too_short)
         if step < cfg.freeze_steps:
             model.encoder.zero_grad()
-        grad_norm = clip_grad_norm_(run.averaged(), cfg.clip)
-        if run.may_step(grad_norm):
+        run.average_gradients()
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        if run.is_finite(grad_norm):
             optimizer.step()
-        if run.validation_due():
+        else:
+            run.skip_step()
+
+        if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, lower)
             run.report(scores, scores[criterion])
+        run.end_step(grad_norm)
+        schedule.step()
+        if run.save_due:
+            run.save()
+        if run.stop_due:
+            break
 
 
 @models.command

@@ -5,31 +5,37 @@
     python train_diffusion.py --data data/mine --noise uniform              # the published, multinomial noise
 
 Text lies on a canvas of N slots, filled up with symbol 0. K is the size of the alphabet, and symbol K is the mask.
+TransFusion is Baas et al. 2022: https://arxiv.org/abs/2210.07677
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
-from itertools import chain
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from nanoaudio.models import option
-from nanoaudio.preprocess import send
 from torch import Tensor, nn
+from torch.nn.utils import clip_grad_norm_
 
 from nanoaudio import models, preprocess
 
+option = models.option
+send = preprocess.send
+Encode = Callable[[preprocess.Batch], models.Frames]  # a batch through the encoder, perhaps from a cache
+Predict = Callable[[Tensor, int], Tensor]  # a noisy canvas and its level, to logits of the clean text
+
 LEVELS = 200  # of uniform noise
+CLEAN = -1  # the level with no noise
 SPARE = 6  # slots beyond the expected length of the text
 DENOISERS: dict[str, dict[str, int]] = {
     "tiny": dict(dim=128, layers=3, heads=4, hidden=384, audio_every=1, kernel=8, groups=8),
     "small": dict(dim=256, layers=8, heads=4, hidden=1024, audio_every=2, kernel=32, groups=16),
     "paper": dict(dim=768, layers=24, heads=8, hidden=3072, audio_every=4, kernel=256, groups=32),
 }
+LEARNING_RATES = {"tiny": 2.5e-3, "small": 8e-4, "paper": 1e-4}
 
 
 @dataclass
@@ -48,13 +54,17 @@ class Config(models.RunConfig):
     val_clips: int = option(200, "validate on at most this many clips", low=1)
 
 
-# ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t; level -1 is clean.
+# ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t.
+# Hoogeboom et al. 2021, section 4: https://arxiv.org/abs/2102.05379
 
 
 def log_keep(t: Tensor | int) -> Tensor:
     """log A_t of the cosine schedule."""
-    f = torch.cos(math.pi / 2 * (torch.arange(LEVELS + 1, dtype=torch.float64) / LEVELS + 0.008) / 1.008) ** 2
-    return F.pad(((f[1:] / f[:-1]).clamp(min=0.001).log() / 2).cumsum(0), (1, 0)).float()[t + 1]
+    progress = torch.arange(LEVELS + 1, dtype=torch.float64) / LEVELS
+    f = torch.cos(math.pi / 2 * (progress + 0.008) / 1.008) ** 2
+    log_a = (f[1:] / f[:-1]).clamp(min=0.001).log() / 2  # of each single step
+    from_clean = F.pad(log_a.cumsum(0), (1, 0)).float()
+    return from_clean[t - CLEAN]
 
 
 def log_one_hot(x: Tensor, n_symbols: int) -> Tensor:
@@ -64,22 +74,25 @@ def log_one_hot(x: Tensor, n_symbols: int) -> Tensor:
 def mix(log_a: Tensor, log_x: Tensor) -> Tensor:
     """log(a x + (1 - a) / K)"""
     log_a = send(log_a, log_x.device)
-    return torch.logaddexp(log_a + log_x, (-log_a.expm1() / log_x.shape[-1]).clamp(min=1e-30).log())
+    uniform = -log_a.expm1() / log_x.shape[-1]
+    return torch.logaddexp(log_a + log_x, uniform.clamp(min=1e-30).log())
 
 
 def posterior(log_x0: Tensor, x_t: Tensor, t: Tensor | int, s: Tensor | int) -> Tensor:
     """log q(x_s | x_t, x_0) for any s < t, with x_0 one-hot or a prediction."""
-    noisy = mix(log_keep(t) - log_keep(s), log_one_hot(x_t, log_x0.shape[-1]))
-    return (noisy + mix(log_keep(s), log_x0)).log_softmax(-1)
+    from_noisy = mix(log_keep(t) - log_keep(s), log_one_hot(x_t, log_x0.shape[-1]))
+    from_clean = mix(log_keep(s), log_x0)
+    return (from_noisy + from_clean).log_softmax(-1)
 
 
 def draw(log_p: Tensor, uniform: Tensor) -> Tensor:
     """Sample the last axis by inverting its distribution at the given uniform numbers."""
-    below = log_p.softmax(-1).cumsum(-1) < send(uniform, log_p.device)[..., None]
+    cumulative = log_p.softmax(-1).cumsum(-1)
+    below = cumulative < send(uniform, log_p.device)[..., None]
     return below.sum(-1).clamp(max=log_p.shape[-1] - 1)
 
 
-# ---- The denoiser
+# ---- The denoiser: TransFusion's section 3
 
 
 @dataclass
@@ -87,9 +100,9 @@ class Condition:
     """All that the denoiser takes from the audio, computed once for any number of calls."""
 
     pooled: Tensor  # (B, 1, D)
-    keys_values: list[Tensor | None]  # for each layer that listens: (2, B, heads, T, D / heads)
+    keys_values: list[Tensor | None]  # for each layer that listens: (2, B, H, T, D / H)
     valid: Tensor  # (B, T)
-    places: Tensor  # (B, T): the slot that each frame is thought to speak
+    places: Tensor | None  # (B, T): the slot that each frame is thought to speak
     counts: Tensor  # (B,): the expected length of the text
 
 
@@ -98,39 +111,61 @@ class Layer(models.Block):
 
     def __init__(self, dim: int, heads: int, hidden: int, listens: bool) -> None:
         super().__init__()
-        self.heads, self.qkv, self.out = heads, nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
-        self.time, self.pooled = (models.feed_forward(dim, dim, nn.SiLU()) for _ in range(2))
+        self.heads = heads
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.out = nn.Linear(dim, dim)
+        self.time = models.feed_forward(dim, dim, nn.SiLU())
+        self.pooled = models.feed_forward(dim, dim, nn.SiLU())
         self.audio = nn.Linear(dim, 2 * dim) if listens else None
-        self.mlp, self.dropout = models.feed_forward(dim, hidden, nn.SELU()), models.Dropout()
-        self.norms = nn.ModuleList([nn.LayerNorm(dim), nn.LayerNorm(dim)])
+        self.mlp = models.feed_forward(dim, hidden, nn.SELU())
+        self.dropout = models.Dropout()
+        self.attention_norm = nn.LayerNorm(dim)
+        self.mlp_norm = nn.LayerNorm(dim)
 
-    def split(self, x: Tensor, n: int) -> Tensor:
-        return x.unflatten(2, (n, self.heads, -1)).permute(2, 0, 3, 1, 4)
+    def keys_values(self, audio: Tensor) -> Tensor | None:
+        return models.split_heads(self.audio(audio), 2, self.heads) if self.audio else None
 
     def forward(self, x: Tensor, time: Tensor, pooled: Tensor, bias: Tensor, audio: Tensor | None) -> Tensor:
-        x = x + self.time(time) + self.pooled(pooled)
-        q, k, v = self.split(self.qkv(x), 3)
+        x = x + self.time(time) + self.pooled(pooled)  # (B, N, D)
+        q, k, v = models.split_heads(self.qkv(x), 3, self.heads)
         if audio is not None:
-            k, v = torch.cat([k, audio[0]], 2), torch.cat([v, audio[1]], 2)
-        heard = F.scaled_dot_product_attention(q, k, v, bias[..., : k.shape[2]].to(q.dtype))
-        x = self.norms[0](x + self.dropout(self.out(heard.transpose(1, 2).flatten(2))))
-        return self.norms[1](x + self.dropout(self.mlp(x)))
+            audio_keys, audio_values = audio
+            k = torch.cat([k, audio_keys], 2)  # (B, H, N + T, D / H)
+            v = torch.cat([v, audio_values], 2)
+        heard = models.attend(q, k, v, bias[..., : k.shape[2]])
+        x = self.attention_norm(x + self.dropout(self.out(heard)))
+        return self.mlp_norm(x + self.dropout(self.mlp(x)))
+
+
+def sinusoids(t: Tensor, dim: int) -> Tensor:
+    """(B,) to (B, 1, D)"""
+    half = dim // 2
+    frequencies = 10_000 ** (-torch.arange(half, device=t.device) / half)
+    angles = t[:, None, None] * frequencies
+    return torch.cat([angles.sin(), angles.cos()], 2)
 
 
 class Diffusion(nn.Module):
     def __init__(self, encoder: models.Encoder, vocab: preprocess.Vocab, options: dict[str, Any]) -> None:
         super().__init__()
-        self.encoder, self.vocab, self.options = encoder, vocab, options
+        self.encoder = encoder
+        self.vocab = vocab
+        self.options = options
         self.spec = {"task": "diffusion", "encoder": encoder.config, "vocab": asdict(vocab), "options": options}
-        dim, heads, kernel, groups = (options[name] for name in ("dim", "heads", "kernel", "groups"))
-        self.absorbing, self.aligned = options["noise"] == "absorbing", options["align"]
-        self.embed, self.text_positions = nn.Embedding(len(vocab) + 1, dim), models.PositionalConv(dim, kernel, groups)
+        self.absorbing = options["noise"] == "absorbing"
+        self.aligned = options["align"]
+        dim, heads = options["dim"], options["heads"]
+
+        self.embed = nn.Embedding(len(vocab) + 1, dim)  # the mask too
+        self.text_positions = models.PositionalConv(dim, options["kernel"], options["groups"])
         self.audio_in = nn.Sequential(nn.LayerNorm(encoder.dim), models.Dropout(), nn.Linear(encoder.dim, dim))
-        self.audio_positions, self.audio_norm = models.PositionalConv(dim, kernel, groups), nn.LayerNorm(dim)
+        self.audio_positions = models.PositionalConv(dim, options["kernel"], options["groups"])
+        self.audio_norm = nn.LayerNorm(dim)
         self.audio_mlp = models.feed_forward(dim, dim, nn.SiLU())
-        self.relative = models.RelativeBias(140, 280, heads)
-        listening = (i % options["audio_every"] == 0 for i in range(options["layers"]))
-        self.layers: Any = nn.ModuleList(Layer(dim, heads, options["hidden"], listens) for listens in listening)
+        self.relative = models.RelativeBias(buckets=140, max_distance=280, heads=heads)
+        self.layers: Any = nn.ModuleList()
+        for i in range(options["layers"]):
+            self.layers.append(Layer(dim, heads, options["hidden"], listens=i % options["audio_every"] == 0))
         self.out = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, len(vocab)))
         if self.aligned:
             self.head = nn.Linear(encoder.dim, len(vocab))  # CTC: it says when a label starts, never which
@@ -139,78 +174,128 @@ class Diffusion(nn.Module):
 
     def encode(self, audio: Tensor, lengths: Tensor, augment: float = 0) -> models.Frames:
         """The mean of the chosen encoder layers."""
-        encoder, masked = self.encoder, None
+        encoder = self.encoder
         x, lengths = encoder.lower(audio, lengths)
+        masked = None
         if augment:
-            x, lengths = preprocess.change_speed(x, lengths, 0.15 * augment, 0.1 * augment * encoder.mel, lengths // 2)
-            x, masked = models.augment(encoder, x, lengths, 0.05 * augment, 0.1 * augment)
+            warp = 0.1 * augment if encoder.mel else 0
+            x, lengths = preprocess.change_speed(x, lengths, 0.15 * augment, warp, shortest=lengths // 2)
+            x, masked = encoder.mask(x, lengths, time_share=0.05 * augment, channel_share=0.1 * augment)
         states, lengths = encoder.upper(x, lengths, masked)
-        return torch.stack([states[i] for i in self.options["average"]]).mean(0), lengths
+        chosen = [states[i] for i in self.options["average"]]
+        return torch.stack(chosen).mean(0), lengths
+
+    def align(self, frames: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frame's slot and each text's length, by counting the labels that the CTC head has started."""
+        path = self.head(frames).argmax(2) * valid  # (B, T)
+        previous = F.pad(path, (1, -1))
+        is_blank = path == 0
+        n_started = (~is_blank & (path != previous)).cumsum(1)
+        slot = n_started - 1
+        places = torch.where(is_blank, slot + 0.5, slot)  # a blank lies between two slots
+        return places, n_started[:, -1].cpu()
 
     def condition(self, frames: Tensor, lengths: Tensor) -> Condition:
         valid = models.valid_mask(frames, lengths)
-        audio = self.audio_in(frames)
+        audio = self.audio_in(frames)  # (B, T, D)
         pooled = F.layer_norm(models.masked_mean(audio, valid), audio.shape[2:])
         audio = self.audio_norm(self.audio_positions(audio, valid))
         audio = audio + self.audio_mlp(audio)
-        keys_values = [layer.split(layer.audio(audio), 2) if layer.audio else None for layer in self.layers]
-        if not self.aligned:
-            counts = (lengths * self.options["slots_per_frame"]).ceil().long()
-            return Condition(pooled, keys_values, valid, valid, counts)
-        path = self.head(frames).argmax(2) * valid
-        count = ((path != 0) & (path != F.pad(path, (1, -1)))).cumsum(1)
-        return Condition(pooled, keys_values, valid, count - 1 + (path == 0) / 2, count[:, -1].cpu())
+        keys_values = [layer.keys_values(audio) for layer in self.layers]
+        if self.aligned:
+            places, counts = self.align(frames, valid)
+            return Condition(pooled, keys_values, valid, places, counts)
+        counts = (lengths * self.options["slots_per_frame"]).ceil().long()
+        return Condition(pooled, keys_values, valid, None, counts)
 
     def forward(self, x: Tensor, slots: Tensor, t: Tensor, audio: Condition, heard: Tensor) -> Tensor:
         """Logits (B, N, K) of the clean text, from noisy `x` at level `t`. Clips not `heard` get no audio."""
-        inside, positions = models.valid_mask(x, slots), torch.arange(x.shape[1], device=x.device)
-        t, heard = send(t, x.device), send(heard, x.device)[:, None]
-        h = self.text_positions(self.embed(x), inside)
-        half = h.shape[2] // 2
-        angles = t[:, None, None] * 10_000 ** (-torch.arange(half, device=x.device) / half)
-        time = torch.cat([angles.sin(), angles.cos()], 2)
-        to_text = self.relative.between(x.shape[1]).masked_fill(~inside[:, None, None], -math.inf)
-        to_audio = to_text.new_zeros(*to_text.shape[:3], audio.valid.shape[1])
-        if self.aligned:  # each head prefers, more or less sharply, the frames placed near its slot
-            h = h + self.beyond((positions - audio.counts.to(x.device)[:, None]).clamp(-SPARE, SPARE) + SPARE)
-            to_audio = 2 - self.log_slopes.exp() * (positions[:, None] - audio.places[:, None, None]).abs()
-        bias = torch.cat([to_text, to_audio.masked_fill(~(audio.valid & heard)[:, None, None], -math.inf)], 3)
+        inside = models.valid_mask(x, slots)
+        positions = torch.arange(x.shape[1], device=x.device)
+        heard = send(heard, x.device)[:, None]
+        h = self.text_positions(self.embed(x), inside)  # (B, N, D)
+        time = sinusoids(send(t, x.device), h.shape[2])
+
+        to_text = self.relative.between(x.shape[1])
+        to_text = to_text.masked_fill(~inside[:, None, None], -math.inf)  # (B, H, N, N)
+        if audio.places is None:
+            to_audio = to_text.new_zeros(*to_text.shape[:3], audio.valid.shape[1])  # (B, H, N, T)
+        else:  # each head prefers, more or less sharply, the frames placed near its slot
+            from_end = positions - send(audio.counts, x.device)[:, None]
+            h = h + self.beyond(from_end.clamp(-SPARE, SPARE) + SPARE)
+            distance = (positions[:, None] - audio.places[:, None, None]).abs()
+            to_audio = 2 - self.log_slopes.exp() * distance
+        audible = audio.valid & heard
+        to_audio = to_audio.masked_fill(~audible[:, None, None], -math.inf)
+        bias = torch.cat([to_text, to_audio], 3)
+
         for layer, keys_values in zip(self.layers, audio.keys_values, strict=True):
             h = layer.apply_to(h, time, audio.pooled * heard[..., None], bias, keys_values)
         return self.out(h).float()
 
 
-def diffusion_loss(
-    model: Diffusion, batch: preprocess.Batch, encode: Callable[[preprocess.Batch], models.Frames], cfg: Config
-) -> tuple[Tensor, int]:
+# ---- The loss
+
+
+def absorbing_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: int) -> Tensor:
+    """(B, N): cross-entropy at masked slots. Austin et al. 2021, section 3.1: https://arxiv.org/abs/2107.03006"""
+    n_clips = len(x0)
+    rate = (0.05 + torch.rand(n_clips, 1) * 1.27).clamp(max=1)  # a quarter are wholly masked, as when sampling starts
+    masked = send(torch.rand(x0.shape) < rate, x0.device)
+    logits = denoiser(x0.masked_fill(masked, mask_symbol), torch.zeros(n_clips))
+    return F.cross_entropy(logits.mT, x0, reduction="none") * masked / send(rate, x0.device)
+
+
+def uniform_losses(denoiser: Callable[..., Tensor], x0: Tensor, n_symbols: int, cross_entropy: float) -> Tensor:
+    """(B, N): the divergence from the true posterior one level down, plus some cross-entropy of the clean text."""
+    t = torch.randint(LEVELS, (len(x0), 1, 1))
+    clean = log_one_hot(x0, n_symbols)
+    x_t = draw(mix(log_keep(t), clean), torch.rand(x0.shape))
+    predicted = denoiser(x_t, t.flatten()).log_softmax(2)
+    true = posterior(clean, x_t, t, t - 1)
+    estimate = posterior(predicted, x_t, t, t - 1)
+    divergence = (true.exp() * (true - estimate)).sum(2)
+    log_p_clean = predicted.gather(2, x0[..., None])[..., 0]
+    return divergence - cross_entropy * log_p_clean
+
+
+def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cfg: Config) -> tuple[Tensor, int]:
     """The loss summed over the batch, and its number of characters."""
-    (frames, lengths), texts, n_symbols = encode(batch), batch.texts, len(model.vocab)
+    frames, lengths = encode(batch)
+    texts = batch.texts
     if model.training and torch.rand(()) < cfg.join:
         frames, lengths, texts = preprocess.join_pairs(frames, lengths, batch, model.vocab)
-    labels, audio = [model.vocab.encode(text) for text in texts], model.condition(frames, lengths)
+    audio = model.condition(frames, lengths)
+
+    labels = [model.vocab.encode(text) for text in texts]
     x0, sizes = preprocess.pad([torch.tensor(row, dtype=torch.long) for row in labels], frames.device)
     slots = (audio.counts + SPARE).maximum(sizes + 1)  # the canvas grows to hold any transcript
-    x0 = F.pad(x0, (0, int(slots.max()) - x0.shape[1]))
-    inside, heard = models.valid_mask(x0, slots), torch.rand(len(x0)) >= cfg.drop_audio * model.training
-    if model.absorbing:  # a quarter of the clips are wholly masked, as at the start of sampling
-        rate = (0.05 + torch.rand(len(x0), 1) * 1.27).clamp(max=1)
-        masked = send(torch.rand(x0.shape) < rate, x0.device)
-        logits = model(x0.masked_fill(masked, n_symbols), slots, torch.zeros(len(x0)), audio, heard)
-        losses = F.cross_entropy(logits.mT, x0, reduction="none") * masked / send(rate, x0.device)
+    x0 = F.pad(x0, (0, int(slots.max()) - x0.shape[1]))  # (B, N)
+    heard = torch.rand(len(x0)) >= (cfg.drop_audio if model.training else 0)
+
+    def denoiser(x: Tensor, t: Tensor) -> Tensor:
+        return model(x, slots, t, audio, heard)
+
+    if model.absorbing:
+        losses = absorbing_losses(denoiser, x0, mask_symbol=len(model.vocab))
     else:
-        t, clean = torch.randint(LEVELS, (len(x0), 1, 1)), log_one_hot(x0, n_symbols)
-        x_t = draw(mix(log_keep(t), clean), torch.rand(x0.shape))
-        predicted = model(x_t, slots, t.flatten(), audio, heard).log_softmax(2)
-        true, estimate = posterior(clean, x_t, t, t - 1), posterior(predicted, x_t, t, t - 1)
-        kl = (true.exp() * (true - estimate)).sum(2)
-        losses = kl - cfg.cross_entropy * predicted.gather(2, x0[..., None])[..., 0]
-    loss = (losses * inside).sum()
+        losses = uniform_losses(denoiser, x0, len(model.vocab), cfg.cross_entropy)
+    loss = (losses * models.valid_mask(x0, slots)).sum()
     if model.aligned:
-        loss = loss + models.summed_ctc(model.head(frames).float().log_softmax(2), lengths, labels)
+        log_probs = model.head(frames).float().log_softmax(2)
+        loss = loss + models.summed_ctc(log_probs, lengths, labels)
     return loss, int(sizes.sum())
 
 
 # ---- Sampling
+
+
+class Move(NamedTuple):
+    """From one level of uniform noise to another."""
+
+    start: int
+    end: int
+    spared: float = 0  # on the way up: how far the spared prefix has grown, from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -222,149 +307,237 @@ class Sampler:
     progressive: bool = False  # on the way up, spare a prefix that grows
     seed: int = 0
 
-    def path(self) -> Iterator[tuple[int, int, float]]:
-        """Each move of uniform noise: from a level, to a level, and how far the spared prefix has grown (0 to 1)."""
-        levels = np.linspace(LEVELS - 1, -1, min(self.steps, LEVELS) + 1).round().astype(int).tolist()
-        for i in range(1, len(levels)):
-            yield levels[i - 1], levels[i], 0
-            if i > self.jump and (i + 1) % self.jump == 0 and i + 1 < len(levels):
-                for repeat in range(1, self.resample):
-                    yield from ((levels[j], levels[j - 1], repeat / self.resample) for j in range(i, i - self.jump, -1))
-                    yield from ((levels[j - 1], levels[j], 0) for j in range(i - self.jump + 1, i + 1))
+    def path(self) -> Iterator[Move]:
+        n_steps = min(self.steps, LEVELS)
+        levels = np.linspace(LEVELS - 1, CLEAN, n_steps + 1).round().astype(int).tolist()
+        for step in range(1, n_steps + 1):
+            yield Move(levels[step - 1], levels[step])
+            goes_back = self.jump < step < n_steps and (step + 1) % self.jump == 0
+            if not goes_back:
+                continue
+            stretch = levels[step - self.jump : step + 1]
+            for repeat in range(1, self.resample):
+                yield from (Move(low, high, repeat / self.resample) for low, high in pairwise(reversed(stretch)))
+                yield from (Move(high, low) for high, low in pairwise(stretch))
 
 
-def denoise(
-    predict: Callable[[Tensor, int], Tensor], slots: Tensor, n_symbols: int, absorbing: bool, sampler: Sampler
-) -> Iterator[Tensor]:
-    """From pure noise, yield the canvas (B, N) after each step. `predict(x, t)` gives logits of the clean text."""
-    positions = torch.arange(int(slots.max()))
-    if absorbing:  # fill every masked slot, then mask again those least sure
-        x = torch.full((len(slots), len(positions)), n_symbols) * (positions < slots[:, None])
-        for step in range(1, sampler.steps + 1):
-            confidence, best = predict(x, 0).log_softmax(2).max(2)
-            rank = confidence.masked_fill(x != n_symbols, math.inf).argsort(dim=1, stable=True).argsort(1)
-            unsure = rank < (slots * (sampler.steps - step) // sampler.steps)[:, None]
-            x = torch.where(x == n_symbols, best, x).masked_fill(unsure, n_symbols)
-            yield x
-        return
+def unmask(predict: Predict, slots: Tensor, mask_symbol: int, sampler: Sampler) -> Iterator[Tensor]:
+    """Absorbing noise: fill every masked slot, then mask again those least sure. Yields each canvas, (B, N)."""
+    inside = torch.arange(int(slots.max())) < slots[:, None]
+    x = torch.where(inside, mask_symbol, 0)
+    for step in range(1, sampler.steps + 1):
+        confidence, best = predict(x, 0).log_softmax(2).max(2)
+        masked = x == mask_symbol
+        confidence = confidence.masked_fill(~masked, math.inf)
+        rank = confidence.argsort(dim=1, stable=True).argsort(1)  # 0 is the least sure
+        n_left = slots * (sampler.steps - step) // sampler.steps
+        x = torch.where(masked, best, x)
+        x = x.masked_fill(rank < n_left[:, None], mask_symbol)
+        yield x
+
+
+def renoised(x: Tensor, slots: Tensor, n_symbols: int, move: Move, progressive: bool) -> Tensor:
+    """Log-probabilities (B, N, K) after a move up. `progressive` noise spares the start of the text."""
+    a = (log_keep(move.end) - log_keep(move.start)).exp()
+    g: Tensor | int = 1
+    if progressive:  # the paper's soft edge: 20 slots early, and 8 wide
+        beyond_prefix = torch.arange(x.shape[1]) - slots[:, None] * move.spared
+        g = torch.sigmoid((beyond_prefix + 20) / 8)[..., None]
+    kept = (a / g).clamp(max=1) * F.one_hot(x, n_symbols)
+    return (kept + g * (1 - a) / n_symbols).log()
+
+
+def denoise(predict: Predict, slots: Tensor, n_symbols: int, sampler: Sampler) -> Iterator[Tensor]:
+    """Uniform noise: start from random symbols, and yield the canvas, (B, N), after each move down."""
     generators = [torch.Generator().manual_seed(sampler.seed) for _ in slots]  # one a clip: the batch has no effect
 
     def uniform() -> Tensor:
-        return preprocess.pad([torch.rand(int(n), generator=g) for n, g in zip(slots, generators, strict=True)])[0]
+        rows = [torch.rand(int(n), generator=generator) for n, generator in zip(slots, generators, strict=True)]
+        return preprocess.pad(rows)[0]
 
     x = (uniform() * n_symbols).long()
-    for t, s, grown in sampler.path():
-        if s < t:
-            log_p = posterior(predict(x, t).log_softmax(2), x, t, s)
-            x = log_p.argmax(2) if s < 0 and sampler.steps < LEVELS else draw(log_p, uniform())  # a stride ends clean
-            yield x
-        else:
-            a = (log_keep(s) - log_keep(t)).exp()
-            g = torch.sigmoid((positions - slots[:, None] * grown + 20) / 8)[..., None] if sampler.progressive else 1
-            x = draw(((a / g).clamp(max=1) * F.one_hot(x, n_symbols) + g * (1 - a) / n_symbols).log(), uniform())
+    for move in sampler.path():
+        if move.end > move.start:
+            x = draw(renoised(x, slots, n_symbols, move, sampler.progressive), uniform())
+            continue
+        log_x0 = predict(x, move.start).log_softmax(2)
+        log_p = posterior(log_x0, x, move.start, move.end)
+        is_last_stride = move.end == CLEAN and sampler.steps < LEVELS
+        x = log_p.argmax(2) if is_last_stride else draw(log_p, uniform())
+        yield x
 
 
 @torch.no_grad()
 def transcribe(
     model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Callable[[str], None] | None, spare: int = SPARE
 ) -> list[str]:
+    """Each clip's text. `watch` is shown every canvas on the way."""
     frames, lengths = encoded
-    audio, n_symbols, everyone = model.condition(frames, lengths), len(model.vocab), torch.ones(len(frames)).bool()
+    audio = model.condition(frames, lengths)
     slots = audio.counts + spare
+    everyone = torch.ones(len(frames), dtype=torch.bool)
+    signs = ["·", *model.vocab.symbols[1:], "_"]  # the filling and the mask, made visible
 
-    def predict(x: Tensor, t: int) -> Tensor:
-        call = partial(model, x.to(frames.device), slots, torch.full([len(x)], t), audio)
-        logits = call(everyone)
-        return (logits if sampler.guidance == 1 else call(~everyone).lerp(logits, sampler.guidance)).cpu()
+    def predict(x: Tensor, level: int) -> Tensor:
+        x = x.to(frames.device)
+        t = torch.full([len(x)], level)
+        logits = model(x, slots, t, audio, everyone)
+        if sampler.guidance != 1:
+            deaf = model(x, slots, t, audio, ~everyone)
+            logits = deaf.lerp(logits, sampler.guidance)
+        return logits.cpu()
 
-    for x in denoise(predict, slots, n_symbols, model.absorbing, sampler):
+    sample = unmask if model.absorbing else denoise
+    for x in sample(predict, slots, len(model.vocab), sampler):
         rows = [row[:n].tolist() for row, n in zip(x, slots, strict=True)]
-        for row in rows if watch else []:
-            watch("".join([*model.vocab.symbols, "_"][i] or "·" for i in row))  # type: ignore[misc]
+        if watch:
+            for row in rows:
+                watch("".join(signs[i] for i in row))
+
     texts = [model.vocab.decode(row) for row in rows]
     for i, row in enumerate(rows):
-        if row[-1] and spare < lengths[i]:  # the text filled its canvas: try a larger one, up to a slot a frame
-            texts[i : i + 1] = transcribe(model, (frames[i : i + 1], lengths[i : i + 1]), sampler, watch, 4 * spare)
+        filled_its_canvas = row[-1] != 0
+        if filled_its_canvas and spare < lengths[i]:  # try a larger one, up to a slot a frame
+            clip = frames[i : i + 1], lengths[i : i + 1]
+            (texts[i],) = transcribe(model, clip, sampler, watch, 4 * spare)
     return texts
 
 
-def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Any, cfg: Config) -> dict[str, float]:
-    def measure(batch: preprocess.Batch) -> list[Any]:
-        frames = encode(batch)
-        loss, count = diffusion_loss(model, batch, lambda _: frames, cfg)
-        return [(batch.texts, transcribe(model, frames, Sampler(cfg.sample_steps), None), float(loss), count)]
+# ---- Validation
 
-    texts, outputs, losses, counts = zip(*run.evaluate(ids, measure), strict=True)
-    references, hypotheses = list(chain(*texts)), list(chain(*outputs))
+
+@dataclass
+class Outcome:
+    """Of one validation batch."""
+
+    references: list[str]
+    hypotheses: list[str]
+    loss: float
+    n_characters: int
+
+
+def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Encode, cfg: Config) -> dict[str, float]:
+    def measure(batch: preprocess.Batch) -> list[Outcome]:
+        encoded = encode(batch)
+        loss, n_characters = diffusion_loss(model, batch, lambda _: encoded, cfg)
+        hypotheses = transcribe(model, encoded, Sampler(cfg.sample_steps), watch=None)
+        return [Outcome(batch.texts, hypotheses, float(loss), n_characters)]
+
+    batches: list[Outcome] = run.evaluate(ids, measure)
+    references = [text for batch in batches for text in batch.references]
+    hypotheses = [text for batch in batches for text in batch.hypotheses]
     run.show(references, hypotheses)
-    each = [preprocess.error_rates([r], [h]) for r, h in zip(references, hypotheses, strict=True)]
-    spread = {f"{name}_std": float(np.std([rates[name] for rates in each])) for name in ("wer", "cer")}  # over clips
-    return {"loss": sum(losses) / max(1, sum(counts)), **preprocess.error_rates(references, hypotheses), **spread}
+
+    n_characters = sum(batch.n_characters for batch in batches)
+    scores = {"loss": sum(batch.loss for batch in batches) / max(1, n_characters)}
+    scores |= preprocess.error_rates(references, hypotheses)
+    by_clip = [preprocess.error_rates([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
+    for name in "wer", "cer":
+        scores[f"{name}_std"] = float(np.std([rates[name] for rates in by_clip]))
+    return scores
 
 
-def chosen_layers(text: str, n_layers: int) -> list[int]:
-    try:
-        ranges = [part.partition("-") for part in text.replace("last", str(n_layers)).split(",")]
-        layers = [i for first, _, last in ranges for i in range(int(first), min(int(last or first), n_layers + 1) + 1)]
-        if layers and max(layers) <= n_layers:
-            return layers
-    except ValueError:
-        pass
-    raise preprocess.InputError(f"--layers {text}: give numbers or ranges from 0 to {n_layers}, such as 1-{n_layers}")
+# ---- The model
 
 
 def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
-    data = run.data
-    vocab = preprocess.Vocab.build([data.text(i) for i in ids], data.rules)
+    """The model. Fills in the settings that depend on it."""
+    texts = [run.data.text(i) for i in ids]
+    vocab = preprocess.Vocab.build(texts, run.data.rules)
     if cfg.init:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
-    else:
-        cfg.fill(model="conformer-tiny")
-        encoder = models.build_encoder(cfg.model)
-    density = np.array([len(data.text(i)) for i in ids]) / encoder.n_frames(torch.tensor(data.lengths[ids])).numpy()
-    average = chosen_layers(cfg.layers, len(encoder.blocks))
-    options = DENOISERS[cfg.denoiser] | {"noise": cfg.noise, "align": cfg.align, "average": average}
-    model = Diffusion(encoder, vocab, options | {"slots_per_frame": float(np.percentile(density, 99))})
-    if cfg.align and (n_dense := int((density > 1).sum())):
-        run.say(f"warning: {n_dense} clips have more characters than frames and cannot be aligned; try --align false")
-    if cfg.init:
         encoder.requires_grad_(False)
-        if cfg.align and max(average) == len(encoder.blocks):
-            models.keep_head_rows(model.head, vocab, saved)
+    else:
+        cfg.use_defaults({"model": "conformer-tiny"})
+        encoder = models.build_encoder(cfg.model)
+
+    n_frames = encoder.n_frames(torch.tensor(run.data.lengths[ids])).numpy()
+    density = np.array([len(vocab.encode(text)) for text in texts]) / n_frames
+    n_too_dense = int((density > 1).sum())
+    if cfg.align and n_too_dense:
+        run.say(f"warning: {n_too_dense} clips have more characters than frames, so cannot align; try --align false")
+    options = {
+        **DENOISERS[cfg.denoiser],
+        "noise": cfg.noise,
+        "align": cfg.align,
+        "average": models.chosen_layers(cfg.layers, len(encoder.blocks)),
+        "slots_per_frame": float(np.percentile(density, 99)),
+    }
+    model = Diffusion(encoder, vocab, options)
+    if cfg.init and cfg.align and max(options["average"]) == len(encoder.blocks):
+        models.keep_head_rows(model.head, vocab, saved)
+
+    if cfg.overfit:
+        cfg.augment = cfg.join = cfg.dropout = 0.0
+    defaults = {
+        "lr": LEARNING_RATES[cfg.denoiser],
+        "dropout": 0.1,
+        "drop_audio": 0.1 if cfg.noise == "uniform" else 0.0,
+        "variants": 8 if encoder.dim < 512 else 1,  # a large encoder is too slow to run eight times
+    }
+    cfg.use_defaults(defaults)
     return model
 
 
+def encoding(model: Diffusion, cfg: Config) -> Encode:
+    """How batches reach the denoiser: from a cache if the encoder is frozen, and augmented only in training."""
+
+    def afresh(batch: preprocess.Batch) -> models.Frames:
+        return model.encode(batch.audio, batch.lengths, cfg.augment if model.training else 0)
+
+    def variant_of(audio: Tensor, lengths: Tensor, variant: int) -> models.Frames:
+        return model.encode(audio, lengths, cfg.augment if variant else 0)
+
+    def cached(batch: preprocess.Batch) -> models.Frames:
+        variant = int(torch.randint(cfg.variants, ()))
+        return cache(batch, variant if model.training else 0)
+
+    if not cfg.init:
+        return afresh
+    cache = models.FrozenCache(model, variant_of, cfg.cache_gb)
+    return cached
+
+
+# ---- Training
+
+
 def train(run: models.Run, cfg: Config) -> None:
-    train_ids, val_ids = run.data.split("train", "speech"), run.validation_ids("speech")
+    train_ids = run.data.split("train", "speech")
+    val_ids = run.validation_ids("speech")
     val_ids = val_ids[:: math.ceil(len(val_ids) / cfg.val_clips) or 1]
-    if cfg.overfit:
-        cfg.augment = cfg.join = cfg.dropout = 0.0
     model = build(run, cfg, train_ids)
-    cfg.fill(lr=cfg.rate({"tiny": 2.5e-3, "small": 8e-4, "paper": 1e-4}[cfg.denoiser]), dropout=0.1)
-    cfg.fill(drop_audio=0.1 * (cfg.noise == "uniform"), variants=8 if model.encoder.dim < 512 else 1)
     run.plan(train_ids, epochs=15, min_steps=1500)
-    cache = models.FrozenCache(
-        model, lambda x, n, variant: model.encode(x, n, cfg.augment * (variant > 0)), cfg.cache_gb
-    )
-
-    def encode(batch: preprocess.Batch) -> models.Frames:
-        if cfg.init:
-            return cache(batch, int(torch.randint(cfg.variants, ())) * model.training)
-        return model.encode(batch.audio, batch.lengths, cfg.augment * model.training)
-
+    encode = encoding(model, cfg)
     criterion = "cer" if preprocess.is_unspaced([run.data.text(i) for i in train_ids]) else "wer"
-    objective, optimizer = run.prepare(model, diffusion_loss, unused=not cfg.init and cfg.layers != "last")
 
-    for _ in run.steps():
-        for batch in run.batches():
+    run.place(model)
+    optimizer = models.build_optimizer(model, cfg)
+    run.resume(optimizer)
+    schedule = models.build_schedule(optimizer, cfg, run.history)
+    objective = run.across_ranks(diffusion_loss, unused=not cfg.init and cfg.layers != "last")
+
+    for step in range(run.first_step, cfg.steps):
+        optimizer.zero_grad()
+        for batch in run.batches(step):
             with run.autocast():
                 loss, n_characters = objective(batch, encode, cfg)
-            run.scaled(loss, n_characters).backward()
-        grad_norm = nn.utils.clip_grad_norm_(run.averaged(), cfg.clip)
-        if run.may_step(grad_norm):
+            run.backward(loss, n_characters)
+        run.average_gradients()
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        if run.is_finite(grad_norm):
             optimizer.step()
-        if run.validation_due():
-            run.report(scores := validate(run, model, val_ids, encode, cfg), scores[criterion])
+        else:
+            run.skip_step()
+
+        if run.due(step, cfg.val_every):
+            scores = validate(run, model, val_ids, encode, cfg)
+            run.report(scores, scores[criterion])
+        run.end_step(grad_norm)
+        schedule.step()
+        if run.save_due:
+            run.save()
+        if run.stop_due:
+            break
 
 
 @models.command

@@ -2,39 +2,53 @@
 
 import ctypes
 import platform
+import warnings
 from typing import Any
 
 import torch
 
 from nanoaudio.console import InputError
 
+_HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
+_M_MMAP_THRESHOLD = -3
 
-def pick_device(name: str = "auto", index: int = 0) -> torch.device:
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    name, _, number = str(name).partition(":")
-    name = next(kind for kind in found if found[kind]) if name == "auto" else name
-    if name not in found or number and not number.isdecimal():
-        raise InputError(f"the device {name}{':' * bool(number)}{number} is unknown; give cpu, mps, cuda or cuda:N")
+
+def pick_device(name: str | torch.device = "auto", index: int = 0) -> torch.device:
+    """The device that a name such as auto, cpu or cuda:1 means. `index` serves for a name with no number."""
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kind, _, number = str(name).partition(":")
+    if kind == "auto":
+        kind = next(kind for kind in available if available[kind])
+    if kind not in available or (number and not number.isdecimal()):
+        raise InputError(f"the device {name} is unknown; give cpu, mps, cuda or cuda:N")
     index = int(number or index)
-    if not found[name] or name == "cuda" and index >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
-    if name == "cuda":
-        torch.cuda.set_device(index)
-        return torch.device(name, index)
-    return torch.device(name)
+    if not available[kind] or (kind == "cuda" and index >= torch.cuda.device_count()):
+        raise InputError(f"--device {kind}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.cuda.set_device(index)
+    return torch.device(kind, index)
+
+
+def training_precision(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "fp32"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
 def autocast(device: torch.device, precision: str) -> Any:
-    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=precision in ("fp16", "bf16"))
+    return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
 
 
 def tune_process() -> None:
-    """Process-wide speed settings, for commands only."""
+    """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
+    warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")  # a first step may be skipped
     if torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every length
     if platform.libc_ver()[0] == "glibc":  # keep freed blocks, or every step faults the same pages in again
-        for setting, size in (-3, 1 << 25), (-1, 1 << 30):  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
-            ctypes.CDLL(None).mallopt(setting, size)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nanoaudio.console import InputError
-from nanoaudio.models import StridedConv
+from nanoaudio.kernels import StridedConv
 
 
 class _Product:

@@ -1,4 +1,4 @@
-"""Start one machine's ranks with mp.spawn, pass stop signals on to them, and end them all as soon as one fails."""
+"""The processes of one run: what they tell each other, and how one machine's are started and ended together."""
 
 import multiprocessing.connection
 import os
@@ -13,52 +13,121 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import torch.multiprocessing as mp
 
 from nanoaudio.console import InputError
 
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+_INTERRUPTED = 128 + signal.SIGINT  # a shell's exit statuses
+_TERMINATED = 128 + signal.SIGTERM
 
-def _spawned(rank: int, work: Callable[..., None], world: int, folder: str, threads: int) -> None:
-    torch.set_num_threads(max(1, threads // world))
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gather(items: list[Any]) -> list[Any]:
+    """Every rank's items, on every rank."""
+    if world() == 1:
+        return items
+    parts: list[Any] = [None] * world()
+    dist.all_gather_object(parts, items)
+    return [item for part in parts for item in part]
+
+
+def broadcast(value: Any, source: int) -> Any:
+    """The source rank's value, on every rank."""
+    box = [value]
+    if world() > 1:
+        dist.broadcast_object_list(box, source)
+    return box[0]
+
+
+def largest(*numbers: int) -> list[int]:
+    """For each number, the largest that any rank has."""
+    values = torch.tensor(numbers, dtype=torch.long)
+    if world() > 1:
+        dist.all_reduce(values, dist.ReduceOp.MAX)
+    return values.tolist()
+
+
+def wait_for_all() -> None:
+    largest(0)  # dist.barrier would go through the GPUs
+
+
+def _spawned(number: int, work: Callable[..., None], n_ranks: int, folder: str, threads: int) -> None:
+    torch.set_num_threads(max(1, threads // n_ranks))
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    try:  # ranks meet through a file, so two jobs cannot want the same port
-        work(rank, init_method=Path(folder, "store").as_uri(), rank=rank, world_size=world)
+    try:
+        store = dist.FileStore(os.path.join(folder, "store"), n_ranks)  # a file, so two jobs cannot want one port
+        work(number, store=store, rank=number, world_size=n_ranks)
     except KeyboardInterrupt:
-        sys.exit(130)
-    except Exception as error:
-        message = str(error) if isinstance(error, (InputError, OSError)) else f"rank {rank}: {traceback.format_exc()}"
-        Path(folder, f"error-{time.time_ns()}").write_text(message, errors="replace")
-        sys.exit(1)
+        sys.exit(_INTERRUPTED)
+    except (InputError, OSError) as error:
+        _fail(folder, str(error))
+    except Exception:
+        _fail(folder, f"rank {number}: {traceback.format_exc()}")
 
 
-def spawn(work: Callable[..., None], world: int) -> None:
-    """Call work(rank, **init_process_group's arguments) in `world` processes, and wait for them."""
+def _fail(folder: str, message: str) -> None:
+    Path(folder, f"error-{time.time_ns()}").write_text(message, errors="replace")
+    sys.exit(1)
+
+
+def _wait(processes: list[Any]) -> list[int | None]:
+    """Wait until all have ended or one has failed, and end the rest. Returns their statuses from before that."""
+    while True:
+        statuses = [process.exitcode for process in processes]
+        failed = set(statuses) - {None, 0, _TERMINATED}
+        running = [process.sentinel for process in processes if process.exitcode is None]
+        if failed or None not in statuses:
+            break
+        if running:
+            multiprocessing.connection.wait(running, timeout=1)
+    grace_seconds = 2 if _INTERRUPTED in statuses else 0
+    for process in processes:
+        process.join(grace_seconds)
+        process.kill()
+        process.join()
+    return statuses
+
+
+def _raise_the_cause(statuses: list[int | None], folder: str, received: list[int]) -> None:
+    killers = {number: -status for number, status in enumerate(statuses) if status and status < 0}
+    errors = sorted(Path(folder).glob("error-*"))
+    if killers and not received:
+        number = min(killers)
+        name = signal.Signals(killers[number]).name
+        hint = "; if memory ran out, lower --batch-seconds" if name == "SIGKILL" else ""
+        raise InputError(f"rank {number} was killed by {name}{hint}")
+    if errors and not killers:
+        raise InputError(errors[0].read_text())  # the first is the cause; the others only lost their peer
+    failures = [status for status in statuses if status]
+    if failures:
+        raise SystemExit(128 + received[0] if received else failures[0])
+
+
+def spawn(work: Callable[..., None], n_ranks: int) -> None:
+    """Call work(rank, **init_process_group's arguments) in `n_ranks` processes, passing stop signals on to them."""
+    received: list[int] = []
+
+    def pass_on(number: int, _: Any) -> None:
+        received.append(number)
+        for child in multiprocessing.active_children():
+            child.terminate()
+
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        stopped: list[int] = []
-
-        def forward(number: int, _: Any) -> None:
-            stopped.append(number)
-            for child in multiprocessing.active_children():
-                child.terminate()
-
-        for number in signal.SIGINT, signal.SIGTERM:
-            cleanup.callback(signal.signal, number, signal.signal(number, forward))
-        context: Any = mp.spawn(_spawned, (work, world, folder, torch.get_num_threads()), world, join=False)
-        ranks = context.processes
-        if stopped:
-            forward(stopped[0], None)
-        while None in (codes := [rank.exitcode for rank in ranks]) and set(codes) <= {None, 0, 143}:
-            multiprocessing.connection.wait([rank.sentinel for rank in ranks if rank.exitcode is None], timeout=1)
-        for rank in ranks:
-            rank.join(timeout=2 * (130 in codes))
-            rank.kill()
-            rank.join()
-        killed = [(rank, -code) for rank, code in enumerate(codes) if code and code < 0]
-        if killed and not stopped:
-            hint = "; if memory ran out, lower --batch-seconds" * (killed[0][1] == 9)
-            raise InputError(f"rank {killed[0][0]} was killed by {signal.Signals(killed[0][1]).name}{hint}")
-        if not killed and (errors := sorted(Path(folder).glob("error-*"))):
-            raise InputError(errors[0].read_text())  # the first is the cause; the others only lost their peer
-        if any(codes):
-            raise SystemExit(128 + stopped[0] if stopped else next(filter(None, codes)))
+        for number in STOP_SIGNALS:
+            previous = signal.signal(number, pass_on)
+            cleanup.callback(signal.signal, number, previous)
+        arguments = (work, n_ranks, folder, torch.get_num_threads())
+        context: Any = mp.spawn(_spawned, arguments, n_ranks, join=False)
+        if received:  # while they were starting
+            pass_on(received[0], None)
+        _raise_the_cause(_wait(context.processes), folder, received)

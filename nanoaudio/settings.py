@@ -3,7 +3,7 @@
 import argparse
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -11,7 +11,12 @@ from typing import Any, ClassVar, get_args
 from nanoaudio.console import InputError, suggest
 from nanoaudio.textfiles import read_settings
 
-_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+Defaults = dict[str, Any]  # values by the names of settings
+_Given = Iterable[tuple[str, str, str | None]]  # where each setting stands, its name, and its value as text
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0")
+_ADADELTA_LR = 0.6  # Wav2Letter's
+_SGD_OVER_ADAM = 20  # their usual rates
 
 
 def option(default: Any, help: str, *choices: str, low: float = 0, high: float = math.inf) -> Any:
@@ -54,73 +59,144 @@ class RunConfig:
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
     shard_optimizer: bool = option(False, "divide the optimiser's state among the ranks")
 
-    # Settings that may change on resuming with no effect on the weights, and those that may not change at all.
+    COMMON: ClassVar[Sequence[str]] = ["data", "out", "model", "init", "steps", "epochs"]  # --help lists these first
+    LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs"]  # ways to say how long a run is
+    # On resuming, these may change with no effect on the weights, ...
     HARMLESS: ClassVar[Sequence[str]] = "data out resume save_minutes keep tensorboard nprocs patience cache_gb".split()
+    # ... and these may not change at all.
     FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words"]
 
-    def fill(self, **defaults: Any) -> None:
-        """Give values to the settings that the user left open."""
+    def use_defaults(self, defaults: Defaults) -> None:
+        """Give values to the settings that are still open. `lr` is Adam's rate, and `muon_lr` may stand beside it."""
+        defaults = dict(defaults)
+        if "lr" in defaults:
+            adam = defaults["lr"]
+            others = {"sgd": _SGD_OVER_ADAM * adam, "adadelta": _ADADELTA_LR, "muon": defaults.pop("muon_lr", adam)}
+            defaults["lr"] = others.get(self.optimizer, adam)
         for name, value in defaults.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
 
-    def rate(self, adam: float) -> float:
-        """The default learning rate, given the one that suits Adam."""
-        return {"sgd": 20 * adam, "adadelta": 0.6}.get(self.optimizer, adam)
+
+def chosen_layers(text: str, n_layers: int) -> list[int]:
+    """Read the value of --layers, such as last, 16-24 or 3,6."""
+    layers: list[int] = []
+    for part in text.replace("last", str(n_layers)).split(","):
+        ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        span = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else range(0)
+        if not span or span[-1] > n_layers:
+            raise InputError(f"--layers {text}: give numbers or ranges from 0 to {n_layers}, such as 1-{n_layers}")
+        layers += span
+    return layers
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _type_of(setting: Field[Any]) -> Any:
+    """`float` for both `float` and `float | None`."""
+    alternatives = get_args(setting.type)
+    return alternatives[0] if alternatives else setting.type
+
+
+def _read_number(text: str) -> float:
+    """NaN if it is none. 0,5 is a half, but 1,500 could be either."""
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        return math.nan
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _describe_range(low: float, high: float) -> str:
+    if high < math.inf:
+        return f"from {low:g} to {high:g}"
+    if 0 < low < 1e-3:
+        return "above 0"
+    return f"of at least {low:g}"
 
 
 def _convert(setting: Field[Any], text: str, where: str) -> Any:
-    kind: Any = (get_args(setting.type) or [setting.type])[0]
-    choices, low, high = (setting.metadata[key] for key in ("choices", "low", "high"))
-    if kind is str and (not choices or text.lower() in choices):
-        return text.lower() if choices else text
-    if kind is bool and text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
-    if kind in (int, float):
-        try:  # 0,5 is a half, but 1,500 could be either
-            number = float(text if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
-            if math.isfinite(number) and low <= number <= high and kind(number) == number:
-                return kind(number)
-        except ValueError:
-            pass
-    bounds = f"from {low:g} to {high:g}" if high < math.inf else "above 0" if 0 < low < 1e-3 else f"of at least {low:g}"
-    wanted = {bool: "true or false", int: f"a whole number {bounds}", float: f"a number {bounds}"}
-    raise InputError(f"{where}: {setting.name} is {text!r}; give {wanted.get(kind) or 'one of ' + ', '.join(choices)}")
+    kind = _type_of(setting)
+    if kind is str:
+        choices = setting.metadata["choices"]
+        if not choices:
+            return text
+        if text.lower() in choices:
+            return text.lower()
+        wanted = f"one of {', '.join(choices)}"
+    elif kind is bool:
+        if text.lower() in _TRUE + _FALSE:
+            return text.lower() in _TRUE
+        wanted = "true or false"
+    else:
+        low, high = setting.metadata["low"], setting.metadata["high"]
+        number = _read_number(text)
+        if math.isfinite(number) and low <= number <= high and kind(number) == number:
+            return kind(number)
+        noun = "a whole number" if kind is int else "a number"
+        wanted = f"{noun} {_describe_range(low, high)}"
+    raise InputError(f"{where}: {setting.name} is {text!r}; give {wanted}")
+
+
+def _add_flag(parser: Any, setting: Field[Any]) -> None:
+    help = setting.metadata["help"]
+    if setting.default is not None:
+        help += f" ({setting.default})"
+    placeholder = {bool: "false", str: "NAME"}.get(_type_of(setting), "N")
+    metavar = "|".join(setting.metadata["choices"]) or placeholder
+    bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
+    parser.add_argument(_flag(setting.name), metavar=metavar, help=help, **bare)
+    if "_" in setting.name:  # as it is spelt in YAML
+        parser.add_argument("--" + setting.name, help=argparse.SUPPRESS, **bare)
+
+
+def _parser(settings: dict[str, Field[Any]], description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description,
+        usage="%(prog)s [--data FOLDER] [--out FOLDER] [--SETTING VALUE]...",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    common = parser.add_argument_group("what most runs need")
+    own = parser.add_argument_group("this method")
+    shared = parser.add_argument_group("optimising, logging and hardware")
+    common.add_argument("--config", metavar="FILE", help="a YAML file of these settings")
+    for name, setting in settings.items():
+        if name in RunConfig.COMMON:
+            _add_flag(common, setting)
+        elif hasattr(RunConfig, name):
+            _add_flag(shared, setting)
+        else:
+            _add_flag(own, setting)
+    return parser
+
+
+def _values(given: _Given, settings: dict[str, Field[Any]]) -> dict[str, Any]:
+    """Read one source of settings: the YAML file, or the flags."""
+    values = {}
+    for where, name, text in given:
+        if name not in settings:
+            raise InputError(f"{where}: {name} is not a setting of this script; {suggest(name, list(settings))}")
+        if text is not None:
+            values[name] = _convert(settings[name], text, where)
+        lengths = [name for name in RunConfig.LENGTHS if name in values]
+        if len(lengths) > 1:
+            raise InputError(f"{where}: both {' and '.join(lengths)} are set; keep one")
+    if values.keys() & RunConfig.LENGTHS:  # any of them overrides them all
+        return dict.fromkeys(RunConfig.LENGTHS) | values
+    return values
 
 
 def parse(config: type[RunConfig], description: str | None, argv: list[str] | None) -> RunConfig:
     """Defaults, then the YAML file, then flags, wherever they stand on the line."""
     settings = {setting.name: setting for setting in fields(config)}
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
-    )
-    parser.add_argument("--config", metavar="FILE", help="a YAML file of these settings")
-    for name, setting in settings.items():
-        flag, choices = "--" + name.replace("_", "-"), setting.metadata["choices"]
-        shape: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
-        help = setting.metadata["help"] + ("" if setting.default is None else f" ({setting.default})")
-        metavar = "|".join(choices) or {bool: "false", str: "NAME"}.get(setting.type, "N")  # type: ignore[arg-type]
-        parser.add_argument(flag, metavar=metavar, help=help, **shape)
-        if "_" in name:
-            parser.add_argument("--" + name, help=argparse.SUPPRESS, **shape)
-    args, unknown = parser.parse_known_args(argv)
+    args, unknown = _parser(settings, description).parse_known_args(argv)
     if unknown:
-        flags = ["--" + name.replace("_", "-") for name in settings]
-        raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(unknown[0].split('=')[0], flags)}")
-    from_flags = [
-        ("--" + n.replace("_", "-"), n, text) for n, text in vars(args).items() if n in settings and text is not None
-    ]
-    values: dict[str, Any] = {}
-    for layer in read_settings(Path(args.config)) if args.config else [], from_flags:
-        given = {}
-        for where, name, text in layer:
-            if name not in settings:
-                raise InputError(f"{where}: {name} is not a setting of this script; {suggest(name, list(settings))}")
-            if text is not None:
-                given[name] = _convert(settings[name], text, where)
-            if "steps" in given and "epochs" in given:
-                raise InputError(f"{where}: both steps and epochs are set; keep one")
-        if "steps" in given or "epochs" in given:  # either overrides both
-            values |= {"steps": None, "epochs": None}
-        values |= given
-    return config(**values)
+        flag = unknown[0].partition("=")[0]
+        raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(flag, list(map(_flag, settings)))}")
+    in_file = read_settings(Path(args.config)) if args.config else []
+    in_flags = [(_flag(name), name, getattr(args, name)) for name in settings]
+    return config(**_values(in_file, settings) | _values(in_flags, settings))

@@ -17,6 +17,10 @@ from nanoaudio import plots
 from nanoaudio.console import needs, say
 from nanoaudio.storage import replacing
 
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_PICTURES = 120
+_WANDB_TIMEOUT_SECONDS = 30
+
 
 def peak_memory_mb() -> float:
     if torch.cuda.is_initialized():
@@ -25,40 +29,73 @@ def peak_memory_mb() -> float:
         return math.nan
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 2**20 if sys.platform == "darwin" else peak / 2**10  # bytes there, kilobytes elsewhere
+
+
+def _status_line(row: dict[str, Any], total_steps: int) -> str:
+    parts = [f"step {row['step']}/{total_steps}", f"loss {row['loss']:.3f}"]
+    for name, value in row.items():
+        if name.startswith("val_"):
+            parts.append(f"{name} undefined" if value is None else f"{name} {value:.4g}")
+    for name, value in row.items():
+        if name.startswith(("n_", "skipped")) and value:
+            parts.append(f"{name} {value:.0f}")
+    minutes_left = row["seconds"] / row["step"] * (total_steps - row["step"]) / 60
+    parts.append(f"{row['audio_seconds_per_second']:.0f} audio-s/s")
+    parts.append(f"{minutes_left:.1f} min left")
+    return "  ".join(parts)
 
 
 class Trackers:
-    """`rows` are the lines of metrics.jsonl. They live in the checkpoint too, so that a resume repeats none."""
+    """`rows` are the lines of metrics.jsonl. They live in the checkpoint too, so that a resume repeats none.
+
+    Every rank keeps the rows, and only the `active` one shows them.
+    """
 
     def __init__(self, settings: dict[str, Any], rows: list[str], run_id: str, active: bool) -> None:
-        self.settings, self.rows, self.active, self.out = settings, rows, active, Path(settings["out"])
+        self.settings = settings
+        self.rows = rows
+        self.active = active
+        self.out = Path(settings["out"])
         self.wandb: Any = None
         self.board: Any = None
-        self.drawn_at, self.printed_at = time.monotonic(), -math.inf
+        self.drawn_at = time.monotonic()
+        self.printed_at = -math.inf
         if not active:
             return
         if settings["tensorboard"]:
-            with needs("tensorboard", "--tensorboard"):
-                from torch.utils.tensorboard import SummaryWriter
-            self.board = SummaryWriter(
-                self.out / "tensorboard", purge_step=json.loads(rows[-1])["step"] + 1 if rows else 0
-            )
-        with replacing(self.out / "config.yaml") as config, replacing(self.out / "metrics.jsonl") as metrics:
-            config.write(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
-            metrics.write("".join(rows).encode())
+            self._open_tensorboard()
+        with replacing(self.out / "config.yaml") as file:
+            file.write(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        with replacing(self.out / "metrics.jsonl") as file:
+            file.write("".join(rows).encode())
         if os.environ.get("WAN", "0") not in ("", "0"):
-            with self._sparing_training():
-                import wandb
+            with self._surviving_wandb():
+                self._open_wandb(run_id)
 
-                self.wandb = wandb.init(
-                    project=os.environ.get("WANDB_PROJECT", "nanoaudio"), name=self.out.name, id=run_id, resume="allow",
-                    dir=self.out, config=settings, settings=wandb.Settings(init_timeout=30, login_timeout=30),
-                )  # fmt: skip
-                self.wandb.define_metric("*", step_metric="step")  # its own counter drops steps that a resume redoes
+    def _open_tensorboard(self) -> None:
+        with needs("tensorboard", "--tensorboard"):
+            from torch.utils.tensorboard import SummaryWriter
+        next_step = json.loads(self.rows[-1])["step"] + 1 if self.rows else 0
+        self.board = SummaryWriter(self.out / "tensorboard", purge_step=next_step)
+
+    def _open_wandb(self, run_id: str) -> None:
+        import wandb
+
+        self.wandb = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "nanoaudio"),
+            name=self.out.name,
+            id=run_id,
+            resume="allow",
+            dir=self.out,
+            config=self.settings,
+            settings=wandb.Settings(init_timeout=_WANDB_TIMEOUT_SECONDS, login_timeout=_WANDB_TIMEOUT_SECONDS),
+        )
+        self.wandb.define_metric("*", step_metric="step")  # its own counter drops steps that a resume redoes
 
     @contextmanager
-    def _sparing_training(self) -> Iterator[None]:
+    def _surviving_wandb(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -68,36 +105,32 @@ class Trackers:
     def log(self, row: dict[str, Any]) -> None:
         row = row | {"peak_memory_mb": peak_memory_mb()}
         numbers = {name: value for name, value in row.items() if value is not None and math.isfinite(value)}
-        self.rows.append(json.dumps(dict.fromkeys(row) | numbers) + "\n")  # NaN is not JSON
+        line = json.dumps(dict.fromkeys(row) | numbers) + "\n"  # NaN is not JSON, so it becomes null
+        self.rows.append(line)
         if not self.active:
             return
         with open(self.out / "metrics.jsonl", "a") as file:
-            file.write(self.rows[-1])
-        self._print(row)
-        for name, value in numbers.items() if self.board else []:
-            self.board.add_scalar(name, value, row["step"])
+            file.write(line)
+        if "val_loss" in row or time.monotonic() - self.printed_at > _SECONDS_BETWEEN_LINES:
+            say(_status_line(row, self.settings["steps"]))
+            self.printed_at = time.monotonic()
+        if self.board:
+            for name, value in numbers.items():
+                self.board.add_scalar(name, value, row["step"])
         if self.wandb:
-            with self._sparing_training():
+            with self._surviving_wandb():
                 self.wandb.log(numbers)
 
-    def _print(self, row: dict[str, Any]) -> None:
-        scores = [f"{k} {'undefined' if v is None else f'{v:.4g}'}" for k, v in row.items() if k.startswith("val_")]
-        if scores or time.monotonic() - self.printed_at > 10:
-            step, steps, self.printed_at = row["step"], self.settings["steps"], time.monotonic()
-            parts = [f"step {step}/{steps}", f"loss {row['loss']:.3f}", *scores]
-            parts += [f"{name} {value:.0f}" for name, value in row.items() if name.startswith(("n_", "skip")) and value]
-            left = row["seconds"] / step * (steps - step) / 60
-            say("  ".join([*parts, f"{row['audio_seconds_per_second']:.0f} audio-s/s", f"{left:.1f} min left"]))
-
     def draw(self, final: bool) -> None:
-        if self.active and self.rows and (final or time.monotonic() - self.drawn_at > 120):
+        due = final or time.monotonic() - self.drawn_at > _SECONDS_BETWEEN_PICTURES
+        if self.active and self.rows and due:
             with replacing(self.out / "curves.png") as file:
-                plots.curves(file, list(map(json.loads, self.rows)))
+                plots.curves(file, [json.loads(line) for line in self.rows])
             self.drawn_at = time.monotonic()
 
     def close(self) -> None:
         if self.board:
             self.board.close()
         if self.wandb:
-            with self._sparing_training():
+            with self._surviving_wandb():
                 self.wandb.finish()

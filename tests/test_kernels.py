@@ -4,9 +4,10 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from nanoaudio import models, train_diffusion
+from nanoaudio import kernels, models, train_diffusion
 
 
 def convolutions_of_every_preset():
@@ -18,7 +19,7 @@ def convolutions_of_every_preset():
     shapes = {"plain": set(), "strided": set(), "positional": set()}
     for conv in (module for network in networks for module in network.modules() if isinstance(module, nn.Conv1d)):
         kind = "plain"
-        if isinstance(conv, models.StridedConv):
+        if isinstance(conv, kernels.StridedConv):
             kind = "strided"
         elif nn.utils.parametrize.is_parametrized(conv):
             kind = "positional"
@@ -57,12 +58,12 @@ def input_for(conv, n_clips, n_outputs):
 def test_convolve(shape):
     conv = nn.Conv1d(*shape)
     for n_clips, n_outputs in (1, 6), (3, 29):
-        assert_agrees(models.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
+        assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
 
 
 @pytest.mark.parametrize("shape", SHAPES["strided"], ids=str)
 def test_strided_convolution(shape):
-    conv = models.StridedConv(*shape)
+    conv = kernels.StridedConv(*shape)
     assert_agrees(lambda conv, x: conv(x), plain_convolution, conv, input_for(conv, 2, 17))
 
 
@@ -70,9 +71,23 @@ def test_strided_convolution(shape):
 def test_convolving_by_fft(shape):
     conv = nn.Conv1d(*shape)
     x = input_for(conv, 1, conv.kernel_size[0] // 2 + 3)
-    valid = torch.ones(x.shape[:2], dtype=torch.bool)
+    assert_agrees(kernels.convolve_wide, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
 
-    def fast(conv, x):
-        return models._convolve_by_fft(conv, x, valid)[:, : x.shape[1]]
 
-    assert_agrees(fast, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
+@pytest.mark.parametrize("preset", [name for name in models.PRESETS if name.startswith("wav2vec2")])
+def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatch):
+    torch.manual_seed(0)
+    front = models.build_encoder(preset, layers=0, position_kernel=2).front
+    monkeypatch.setattr(kernels, "_PIECE_SIZE", 1)
+
+    def plain(front, x):
+        for i, conv in enumerate(front.convs):
+            x = plain_convolution(conv, x)
+            if front.norm == "layer":
+                x = front.norms[i](x)
+            elif i == 0:
+                x = F.group_norm(x.mT, x.shape[2], front.norms[0].weight, front.norms[0].bias).mT
+            x = F.gelu(x)
+        return x
+
+    assert_agrees(lambda front, x: front(x, torch.tensor([4_000])), plain, front, torch.randn(1, 4_000, 1))

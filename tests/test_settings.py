@@ -1,11 +1,16 @@
 """Flags and YAML."""
 
+import importlib
+from contextlib import ExitStack
+
 import pytest
+import torch
+import yaml
 from helpers import ROOT, SCRIPTS, lay_out
 
-from nanoaudio import train_ctc
+from nanoaudio import models, train_ctc
 from nanoaudio.console import InputError
-from nanoaudio.settings import parse
+from nanoaudio.settings import chosen_layers, parse
 
 
 def test_settings(tmp_path):
@@ -21,6 +26,26 @@ def test_settings(tmp_path):
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
-def test_recipes_parse(recipe):
-    (script,) = [name for name in SCRIPTS if f"{name}.py" in recipe.read_text()]
-    assert parse(__import__(script).Config, "", ["--config", str(recipe)]).steps
+def test_each_recipe_builds_its_model_with_its_own_values(recipe, blobs, monkeypatch):
+    (name,) = [name for name in SCRIPTS if f"{name}.py" in recipe.read_text()]
+    script, written = importlib.import_module(name), yaml.safe_load(recipe.read_text())
+    flags = ["--config", str(recipe), "--data", str(blobs / SCRIPTS[name])]
+    cfg = parse(script.Config, "", flags)
+    if cfg.init:  # nothing is downloaded
+        encoder = models.build_encoder("wav2vec2-tiny", layers=12)
+        monkeypatch.setattr(models, "pretrained_encoder", lambda *_: (encoder, {"spec": {"task": "ssl"}}))
+    run = models.Run(cfg, torch.device("cpu"), ExitStack())
+    ids = [] if name == "pretrain_ssl" else [run.data.split("train")]
+    assert script.build(run, cfg, *ids).spec["encoder"]
+    assert {key: getattr(cfg, key) for key in written} == written
+
+
+@pytest.mark.parametrize("text, layers", [("last", [6]), ("0, 2-4", [0, 2, 3, 4]), ("5-last", [5, 6])])
+def test_chosen_layers(text, layers):
+    assert chosen_layers(text, 6) == layers
+
+
+@pytest.mark.parametrize("text", ["", "7", "3-9", "4-2", "-1", "top"])
+def test_layers_that_do_not_exist(text):
+    with pytest.raises(InputError, match="from 0 to 6"):
+        chosen_layers(text, 6)

@@ -36,14 +36,14 @@ def ranks_of(process):
 
 
 def stop_at(monkeypatch, step):
-    due = models.Run.validation_due
+    end_step = models.Run.end_step
 
-    def signalling(run):
-        if run.state.step + 1 == step:
+    def signalling(run, grad_norm):
+        if run.history.step + 1 == step:
             signal.raise_signal(signal.SIGTERM)
-        return due(run)
+        end_step(run, grad_norm)
 
-    monkeypatch.setattr(models.Run, "validation_due", signalling)
+    monkeypatch.setattr(models.Run, "end_step", signalling)
 
 
 @pytest.fixture(autouse=True)
@@ -179,10 +179,12 @@ def test_ranks_and_accumulation_give_one_update(batch_seconds, blobs, tmp_path):
 
 def poisoned_train(run, cfg):
     """train_ctc, but the last rank's loss is NaN at step 1."""
-    scaled = run.scaled
-    run.scaled = lambda loss, n, **kw: scaled(
-        loss * (torch.nan if (run.rank, run.state.step) == (1, 1) else 1), n, **kw
-    )
+    backward = run.backward
+
+    def poisoned(loss, count, **logged):
+        backward(loss * torch.nan if (run.rank, run.history.step) == (1, 1) else loss, count, **logged)
+
+    run.backward = poisoned
     train_ctc.train(run, cfg)
 
 
@@ -290,5 +292,51 @@ def test_wandb_failure_only_warns(blobs, tmp_path, monkeypatch, capsys):
 
 
 def test_a_script_that_never_validates_saves_at_its_end(blobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(models.Run, "validation_due", lambda _: False)
+    monkeypatch.setattr(models.Run, "due", lambda *_: False)
     assert models.load_checkpoint(train("train_ctc", blobs, tmp_path, "--steps 3"))["state"]["step"] == 3
+
+
+def train_with_state_of_its_own(run, cfg):
+    """A researcher's script: a moving average, a second optimiser, a tensor and a dictionary."""
+    ids = run.data.split("train")
+    model = train_ctc.build(run, cfg, ids)
+    run.plan(ids, epochs=1, min_steps=1)
+    run.place(model)
+    optimizer = models.build_optimizer(model.encoder, cfg)
+    head_optimizer = torch.optim.Adam(model.head.parameters())
+    average = torch.optim.swa_utils.AveragedModel(model.head)
+    norms, notes = torch.zeros(()), {"clips": 0}
+    run.resume(optimizer, head_optimizer=head_optimizer, average=average, norms=norms, notes=notes)
+    for step in range(run.first_step, cfg.steps):
+        model.zero_grad()
+        for batch in run.batches(step):
+            labels = [model.vocab.encode(text) for text in batch.texts]
+            run.backward(models.summed_ctc(*model(batch.audio, batch.lengths), labels), 1)
+            notes["clips"] += len(labels)
+        run.average_gradients()
+        grad_norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        head_optimizer.step()
+        average.update_parameters(model.head)
+        norms += grad_norm
+        run.end_step(grad_norm)
+        if run.save_due:
+            run.save()
+        if run.stop_due:
+            break
+
+
+def test_a_scripts_own_state_is_saved_and_resumed(blobs, tmp_path, monkeypatch):
+    def launch(name):
+        flags = arguments("train_ctc", blobs, tmp_path / name, "--steps 4 --batch-seconds 1")
+        models.launch(train_with_state_of_its_own, train_ctc.Config, "", flags)
+        own = models.load_checkpoint(tmp_path / name / "last.pt")["own"]
+        return own | {"head_optimizer": own["head_optimizer"]["state"]}
+
+    whole = launch("whole")
+    stop_at(monkeypatch, 2)
+    with pytest.raises(SystemExit, match="143"):
+        launch("broken")
+    torch.testing.assert_close(launch("broken"), whole, atol=0, rtol=0)
+    assert whole["average"]["n_averaged"] == 4
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import beeps, metrics, train, weights
-from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior
+from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior, unmask
 
-from nanoaudio import infer, models, optimisers, preprocess, train_diffusion
+from nanoaudio import infer, models, preprocess, train_diffusion
 
 K = 3
 
@@ -63,9 +63,50 @@ def test_a_stride_is_its_single_steps():
 )
 def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
     text, seen = torch.randint(9, (2, 30), generator=torch.Generator().manual_seed(0)), []
-    *_, x = denoise(lambda x, t: seen.append(x) or log_one_hot(text, 9), torch.tensor([30, 12]), 9, absorbing, sampler)
+    sample = unmask if absorbing else denoise
+    *_, x = sample(lambda x, t: seen.append(x) or log_one_hot(text, 9), torch.tensor([30, 12]), 9, sampler)
     assert x[0].equal(text[0]) and x[1, :12].equal(text[1, :12])
     assert len(seen) == calls and (seen[0] == text).float().mean() < 0.3  # it started from noise
+
+
+def test_unmasking_keeps_the_surest_symbols_and_never_changes_them():
+    sureness, canvases = torch.tensor([3.0, 8, 1, 6, 2, 7, 4, 5]), []
+
+    def predict(x, t):
+        canvases.append(x[0].tolist())
+        return (sureness[:, None] * torch.eye(9)[len(canvases)])[None]  # each call wants another symbol everywhere
+
+    *_, x = unmask(predict, torch.tensor([8]), 9, Sampler(4))
+    assert canvases[1] == [9, 1, 9, 9, 9, 1, 9, 9] and x[0].tolist() == [3, 1, 4, 2, 4, 1, 3, 2]
+
+
+@pytest.mark.parametrize("sampler", [Sampler(20, jump=5), Sampler(20, jump=5, resample=3)])
+def test_every_canvas_is_as_noisy_as_its_level_says(sampler):
+    text, errors = torch.randint(9, (1, 4000), generator=torch.Generator().manual_seed(0)), []
+
+    def oracle(x, t):
+        keep = float(log_keep(t).exp())
+        errors.append(abs(float((x == text).float().mean()) - keep - (1 - keep) / 9))
+        return log_one_hot(text, 9)
+
+    list(denoise(oracle, torch.tensor([4000]), 9, sampler))
+    assert max(errors) < 0.03
+
+
+def test_progressive_noise_spares_the_start_of_the_text():
+    x, slots, move = torch.zeros(1, 200, dtype=torch.long), torch.tensor([200]), train_diffusion.Move(50, 150, 0.5)
+    plain, spared = (train_diffusion.renoised(x, slots, 9, move, on).softmax(2)[0, :, 0] for on in (False, True))
+    assert plain.max() < 0.6 and spared[:40].min() > 0.99 and spared[-40:] == pytest.approx(plain[-40:], abs=0.01)
+
+
+def test_guidance_moves_away_from_what_the_model_says_without_audio(monkeypatch):
+    options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": False, "slots_per_frame": 1}
+    model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab(["", *"abc"]), options)
+    logits = {True: torch.tensor([-9, 2, 1.9, 0]), False: torch.tensor([-9, 2, 0, 3])}  # with the audio, and without
+    monkeypatch.setattr(model, "forward", lambda x, n, t, audio, heard: logits[bool(heard)].expand(*x.shape, 4))
+    encoded = torch.zeros(1, 1, 128), torch.tensor([1])
+    texts = [train_diffusion.transcribe(model, encoded, Sampler(1, weight), None)[0] for weight in (1, 1.5, 0)]
+    assert [text[0] for text in texts] == ["a", "b", "c"]
 
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
@@ -96,11 +137,3 @@ def test_a_seed_gives_the_same_text_in_any_batch_and_a_full_canvas_grows(blobs, 
     assert all(together) and together == [model.transcribe(clip) for clip in clips]
     model.network.out[1].bias[2] = 100  # it never ends its text
     assert len(model.transcribe(clips[0])) > 11 + 3 * train_diffusion.SPARE
-
-
-def test_muon_leaves_the_output_layer_to_adamw():
-    options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": True}
-    model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab([""] * 40), options)
-    cfg = train_diffusion.Config(optimizer="muon", lr=1)
-    hidden = set(optimisers.build_optimizer(model, cfg, torch.device("cpu")).param_groups[-1]["params"])
-    assert model.layers[0].qkv.weight in hidden and not {model.out[1].weight, model.head.weight} & hidden

@@ -4,11 +4,10 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import beeps, metrics, train, weights
+from helpers import ROOT, beeps, metrics, train, weights
 from nanoaudio.train_caption import END, START
 
-from nanoaudio import caption_scores, infer, models, preprocess, train_caption
-from nanoaudio.corpora import Corpus
+from nanoaudio import infer, models, preprocess, train_caption
 
 DECODERS = ["transformer", "attention", "early", "late"]
 
@@ -19,19 +18,6 @@ def random_captioner(decoder, max_words=3):
     model = train_caption.Captioner(models.build_encoder("musicnn-tiny"), [*train_caption.SPECIALS, *"abc"], options)
     model.out.parametrizations.weight.original0.data *= 5
     return model.eval().requires_grad_(False), torch.randn(2, 6, model.encoder.dim), torch.tensor([6, 3])
-
-
-def test_scores_equal_pycocoevalcap():
-    captions = ["a soft flute plays a slow tune", "loud loud drums", "a guitar is strummed while a man sings", "piano"]
-    references = [
-        ["a soft flute plays a slow rising tune", "a slow tune on a soft flute"],
-        ["loud drums and a bass", "the drums are loud", "drums"],
-        ["a man sings while a guitar is strummed"],
-        ["a soft piano plays", "an organ"],
-    ]
-    expected = [0.8527145932, 0.8155869911, 0.7362828829, 0.632133922, 0.6532812347, 3.6752693758]  # from its 1.2
-    assert list(caption_scores.score(captions, references).values()) == pytest.approx(expected, abs=1e-8)
-    assert caption_scores.score(captions[:1], references[:1])["cider"] is None
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -65,14 +51,6 @@ def test_whole_songs_are_encoded_in_chunks():
     torch.testing.assert_close(frames[:, -last.shape[1] :], last, atol=1e-4, rtol=1e-4)
 
 
-def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
-    rows = "".join(f"\n{corpus}/0.wav,{start},{start + 0.15},a beep" for start in (0, 0.1, 0.2))
-    (tmp_path / "t.csv").write_text("audio,start,end,caption" + rows)
-    preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "blob")])
-    for source in "t.csv", "blob":
-        assert len(infer._labelled(tmp_path / source, "all", Corpus(), captions=True, or_all=True)[0]) == 3
-
-
 def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path, capsys):
     run = train("train_caption", blobs, tmp_path / "a", "--steps 200 --val-every 200")
     assert metrics(run)[-1]["val_cider"] > metrics(run)[-1]["val_cider_other_clips"]
@@ -91,3 +69,11 @@ def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path,
     saved = models.load_checkpoint(tmp_path / "b")
     assert all(w.equal(saved["weights"][key]) for key, w in weights(run).items() if key.startswith("encoder."))
     assert saved["weights"]["embed.weight"][saved["spec"]["words"].index("first")].tolist() == [1, 2, 3]
+
+
+def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
+    rows = "".join(f"\n{corpus}/0.wav,{start},{start + 0.15},a beep" for start in (0, 0.1, 0.2))
+    (tmp_path / "t.csv").write_text("audio,start,end,caption" + rows)
+    preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "blob")])
+    model = infer.load(ROOT / "tests/released/v1/caption.pt")
+    assert [model.score(tmp_path / source, "all")["clips"] for source in ("t.csv", "blob")] == [3, 3]

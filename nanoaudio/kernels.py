@@ -1,0 +1,118 @@
+"""Faster ways to compute plain things. tests/test_kernels.py compares each with the obvious version, in float64.
+
+Sequences are (B, T, D): clips, frames, channels.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_FFT_FROM_KERNEL = 32  # narrower convolutions are faster done directly
+_PIECE_SIZE = 50_000  # output frames times channels of a stack of convolutions that fit a CPU's cache
+_MIN_PIECE_FRAMES = 10  # in shorter pieces, the overlap costs more than the cache saves
+
+
+def on_plain_cpu(x: Tensor) -> bool:
+    """Whether CPU tricks apply. A compiler or an exporter should see the obvious version."""
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def convolve(conv: Any, x: Tensor) -> Tensor:
+    """Apply a Conv1d to (B, T, D) as a channels-last 2-D convolution, which needs no copies."""
+    padding = conv.padding[0]
+    if padding:
+        x = F.pad(x, (0, 0, padding, padding))
+    # Time goes on the last axis. On the other one, oneDNN gives wrong values for some widths on Xeons with AVX-512.
+    image = x[:, None].permute(0, 3, 1, 2)  # (B, D, 1, T)
+    y = F.conv2d(image, conv.weight[:, :, None], conv.bias, (1, conv.stride[0]), groups=conv.groups)
+    return y[:, :, 0].mT
+
+
+def convolve_wide(conv: Any, x: Tensor) -> Tensor:
+    """The first T frames of `convolve`, for a stride of 1 and a kernel that may be wide."""
+    if on_plain_cpu(x) and conv.kernel_size[0] >= _FFT_FROM_KERNEL:
+        return _convolve_by_fft(conv, x)[:, : x.shape[1]]
+    return convolve(conv, x)[:, : x.shape[1]]
+
+
+def _convolve_by_fft(conv: Any, x: Tensor) -> Tensor:
+    """Overlap-save: three times as fast on a CPU. G is the groups, and F the frequencies of a block."""
+    n_clips, n_frames, dim = x.shape
+    kernel = conv.kernel_size[0]
+    hop = kernel // 2
+    block = kernel + hop
+    left = conv.padding[0]
+    right = kernel - left + -n_frames % hop
+    by_group = (conv.groups, -1)
+
+    blocks = F.pad(x.float(), (0, 0, left, right)).unfold(1, block, hop)
+    spectra = torch.fft.rfft(blocks).flatten(0, 1).unflatten(1, by_group)  # (blocks, G, D / G, F)
+    taps = torch.fft.rfft(conv.weight.float(), block).unflatten(0, by_group)  # (G, D / G, D / G, F)
+    # A correlation conjugates the taps. Conjugating the signal and the product instead copies far less.
+    product = spectra.conj().permute(3, 1, 0, 2) @ taps.permute(3, 0, 2, 1)  # (F, G, blocks, D / G)
+    y = torch.fft.irfft(product.conj().permute(2, 1, 3, 0), block)[..., :hop]
+    return y.flatten(1, 2).mT.reshape(n_clips, -1, dim) + conv.bias
+
+
+class StridedConv(nn.Conv1d):
+    """An unpadded convolution of (B, T, D) as a matrix product, whose gradient a CPU finds three times as fast."""
+
+    def windows(self, x: Tensor) -> Tensor:
+        """(B, new T, kernel * D)"""
+        size = self.kernel_size[0] * self.in_channels
+        step = self.stride[0] * self.in_channels
+        return x.flatten(1).unfold(1, size, step)
+
+    def matrix(self) -> Tensor:
+        """(new D, kernel * D)"""
+        return self.weight.mT.flatten(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(self.windows(x).contiguous(), self.matrix(), self.bias)
+
+
+def channel_norm_terms(conv: StridedConv, norm: Any, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """The shift and the scale, each (B, 1, D), that normalise each channel of conv(audio) over its `valid` frames.
+
+    conv(audio) is huge, but its mean and variance follow from those of the ten samples in a window.
+    """
+    with torch.autocast(audio.device.type, enabled=False):
+        windows = conv.windows(audio if audio.is_mps else audio.double())  # (B, T, kernel)
+        taps = conv.weight[:, 0]  # (D, kernel)
+        exact_taps = taps.T.to(windows.dtype)
+        n_valid = valid.sum(1, keepdim=True)
+        mean = (windows * (valid / n_valid.clamp(min=1))[..., None]).sum(1, keepdim=True)
+        centred = (windows - mean) * valid[..., None]
+        scatter = centred.mT @ centred  # (B, kernel, kernel)
+        variance = (scatter @ exact_taps * exact_taps).sum(1, keepdim=True) / n_valid[..., None]
+        scale = norm.weight * (variance.float().clamp(min=0) + norm.eps).rsqrt()
+        shift = norm.bias - scale * F.linear(mean.float(), conv.weight[:, 0], conv.bias)
+    return shift, scale
+
+
+def in_pieces(stack: Callable[[Tensor], Tensor], audio: Tensor, hop: int, field: int, width: int) -> Tensor:
+    """stack(audio), for unpadded convolutions that make a frame of `field` samples every `hop`.
+
+    Their early layers, `width` channels wide, are huge, so a CPU works on what fits its cache.
+    """
+    if not on_plain_cpu(audio):
+        return stack(audio)
+    n_clips, n_samples, _ = audio.shape
+    step = hop * max(_MIN_PIECE_FRAMES, _PIECE_SIZE // (n_clips * width))
+    size = step - hop + field
+    pieces = [stack(audio[:, start : start + size]) for start in range(0, n_samples - field + 1, step)]
+    return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Random numbers are slow on a CPU, so there one serves eight elements, and `p` is rounded to 256ths."""
+    if not on_plain_cpu(x):
+        return F.dropout(x, p)
+    words = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
+    noise = words.view(torch.uint8)[: x.numel()].view(x.shape)
+    level = min(255, round(256 * p))
+    kept = (noise >= level).to(x.dtype)
+    return x * kept.mul_(256 / (256 - level))

@@ -1,0 +1,89 @@
+"""From a command line to train(run, cfg) in every rank."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from nanoaudio import devices, preprocess, ranks, settings
+from nanoaudio.console import InputError
+from nanoaudio.run import Run
+from nanoaudio.settings import RunConfig
+
+Train = Callable[[Run, Any], None]
+
+
+def launch(train: Train, config: type[RunConfig], description: str | None, argv: list[str] | None) -> None:
+    """Read the settings, and train: under torchrun, in processes of our own, or right here."""
+    cfg = settings.parse(config, description, argv)
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        _join_torchrun(train, cfg)
+        return
+    n_ranks = cfg.nprocs or _default_ranks(cfg.device)
+    if n_ranks == 1:
+        _run_rank(train, cfg, 0)
+    else:
+        preprocess.load(cfg.data)  # make the demo once, and fail before any process starts
+        ranks.spawn(partial(_run_rank, train, cfg), n_ranks)
+
+
+def _default_ranks(device: str) -> int:
+    n_gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    return max(1, n_gpus)
+
+
+def _join_torchrun(train: Train, cfg: RunConfig) -> None:
+    store, rank, world = next(dist.rendezvous("env://"))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    store = dist.PrefixStore(attempt, store)  # or a restart would find the addresses of dead ranks
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    _run_rank(train, cfg, local_rank, store=store, rank=rank, world_size=world)
+
+
+def _device_of_rank(name: str, local_rank: int, in_group: bool) -> torch.device:
+    if in_group and name == "mps":
+        raise InputError("--device mps runs one process; leave out --nprocs and torchrun, or use --device cpu")
+    if in_group and name == "auto" and not torch.cuda.is_available():
+        name = "cpu"
+    return devices.pick_device(name, local_rank)
+
+
+def _make_deterministic(cleanup: ExitStack) -> None:
+    """Some of a CPU's parallel sums would otherwise add in any order."""
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    cleanup.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+    torch.use_deterministic_algorithms(True)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(re.search("out of memory|t allocate memory", str(error)))
+
+
+def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
+    """Join the process group if there is one, and train."""
+    device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
+    devices.tune_process()
+    with ExitStack() as cleanup:
+        if device.type == "cpu":
+            _make_deterministic(cleanup)
+        if group:
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+            dist.init_process_group(backend, **group)
+        try:
+            run = Run(cfg, device, cleanup)
+            train(run, cfg)
+            run.finish()
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"out of memory; lower --batch-seconds (now {cfg.batch_seconds}), or keep it and raise --accumulate "
+                "or add --recompute"
+            ) from error
+    if group:
+        dist.destroy_process_group()

@@ -1,0 +1,155 @@
+"""The parts that networks are built from.
+
+Shapes: B clips, T frames, D channels, H heads. Sequences are (B, T, D) and travel with their lengths, which stay on
+the CPU. In a `valid` mask, (B, T), True marks a real frame.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from nanoaudio import kernels, preprocess
+
+Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
+
+
+def valid_mask(x: Tensor, lengths: Tensor) -> Tensor:
+    positions = torch.arange(x.shape[1], device=x.device)
+    return positions < preprocess.send(lengths, x.device)[:, None]
+
+
+def masked_mean(x: Tensor, valid: Tensor) -> Tensor:
+    """The mean over each clip's own frames: (B, 1, D)."""
+    weights = valid / valid.sum(1, keepdim=True).clamp(min=1)
+    return (x * weights[..., None]).sum(1, keepdim=True)
+
+
+def standardise(x: Tensor, valid: Tensor, eps: float = 1e-5) -> Tensor:
+    """Give each channel of each clip a mean of 0 and a variance of 1."""
+    x = x - masked_mean(x, valid)
+    variance = masked_mean(x.square(), valid)
+    return x * (variance + eps).rsqrt()
+
+
+def convolve(conv: Any, x: Tensor, valid: Tensor | None = None) -> Tensor:
+    """Apply a Conv1d to (B, T, D), zeroing the padding first."""
+    if valid is not None:
+        x = x * valid[..., None]
+    return kernels.convolve(conv, x)
+
+
+def conv_lengths(convs: Iterable[Any], lengths: Tensor) -> Tensor:
+    for conv in convs:
+        padded = lengths + 2 * conv.padding[0]
+        lengths = (padded - conv.kernel_size[0]) // conv.stride[0] + 1
+    return lengths
+
+
+def split_heads(x: Tensor, n_parts: int, heads: int) -> Tensor:
+    """(B, T, parts * D) to (parts, B, H, T, D / H)"""
+    return x.unflatten(2, (n_parts, heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """Attention, with its heads joined again: (B, T, D).
+
+    `mask` broadcasts to (B, H, T, keys). It is booleans, True where a frame may look, or a bias to add.
+    """
+    if mask.is_floating_point():
+        mask = mask.to(q.dtype)
+    heard = F.scaled_dot_product_attention(q, k, v, mask)
+    return heard.transpose(1, 2).flatten(2)
+
+
+def feed_forward(dim: int, hidden: int, activation: nn.Module) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(dim, hidden), activation, nn.Linear(hidden, dim))
+
+
+class Dropout(nn.Module):
+    """Dropout at the run's --dropout."""
+
+    p = 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.p:
+            return kernels.dropout(x, self.p)
+        return x
+
+
+class Block(nn.Module):
+    """A repeated layer: the unit that --compile compiles and --recompute leaves out of memory."""
+
+    recompute = False
+
+    def apply_to(self, *inputs: Any) -> Tensor:
+        if self.recompute and self.training:
+            return checkpoint(self, *inputs, use_reentrant=False)
+        return self(*inputs)
+
+
+class SelfAttention(nn.Module):
+    """Vaswani et al. 2017, section 3.2: https://arxiv.org/abs/1706.03762"""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.out = nn.Linear(dim, dim)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        q, k, v = split_heads(self.qkv(x), 3, self.heads)  # each (B, H, T, D / H)
+        return self.out(attend(q, k, v, mask))
+
+
+class PositionalConv(nn.Module):
+    """wav2vec 2.0's positions: add a wide grouped convolution, with one weight norm for each tap."""
+
+    def __init__(self, dim: int, kernel: int, groups: int) -> None:
+        super().__init__()
+        conv = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=groups)
+        nn.init.normal_(conv.weight, std=2 / math.sqrt(kernel * dim))
+        self.conv = nn.utils.parametrizations.weight_norm(conv, dim=2)
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        return x + F.gelu(kernels.convolve_wide(self.conv, x * valid[..., None]))
+
+
+class RelativeBias(nn.Embedding):
+    """An attention bias by buckets of distance: exact when near, logarithmic when far.
+
+    WavLM, section IV-A: https://arxiv.org/abs/2110.13900
+    """
+
+    def __init__(self, buckets: int, max_distance: int, heads: int) -> None:
+        super().__init__(buckets, heads)
+        self.max_distance = max_distance
+
+    def between(self, n_frames: int) -> Tensor:
+        """(H, T, T)"""
+        positions = torch.arange(n_frames, device=self.weight.device)
+        offset = positions - positions[:, None]
+        distance = offset.abs()
+        n_each_way = self.num_embeddings // 2
+        n_exact = n_each_way // 2
+        how_far = torch.log(distance.clamp(min=1) / n_exact) / math.log(self.max_distance / n_exact)
+        far_bucket = n_exact + how_far * (n_each_way - n_exact)
+        far_bucket = far_bucket.long().clamp(max=n_each_way - 1)
+        bucket = torch.where(distance < n_exact, distance, far_bucket)
+        bucket = torch.where(offset > 0, bucket + n_each_way, bucket)
+        return self(bucket).permute(2, 0, 1)
+
+
+class MaskedBatchNorm(nn.BatchNorm1d):
+    """Batch norm over the real frames of (B, T, D). The padding comes out as zeros."""
+
+    def over(self, x: Tensor, lengths: Tensor) -> Tensor:
+        valid = torch.arange(x.shape[1]) < lengths[:, None]
+        real = preprocess.send(valid.flatten().nonzero()[:, 0], x.device)
+        frames = x.flatten(0, 1)  # (B * T, D)
+        normed = self(frames.index_select(0, real)).to(x.dtype)
+        return torch.zeros_like(frames).index_copy(0, real, normed).view_as(x)

@@ -1,0 +1,379 @@
+"""All that the training scripts must do alike: divide the batches, average over ranks, log, save and resume.
+
+The clips of a step depend on the seed and the step alone. Ranks and accumulation only divide them.
+"""
+
+import math
+import os
+import signal
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from nanoaudio import devices, optimisers, preprocess, ranks, runfolder
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.checkpoints import Checkpoint
+from nanoaudio.console import InputError, say
+from nanoaudio.history import History
+from nanoaudio.layers import Block, Dropout
+from nanoaudio.randomness import evaluating, seed_from
+from nanoaudio.settings import RunConfig
+from nanoaudio.trackers import Trackers
+
+MAX_STREAK = 20  # skipped steps in a row that end a run
+OVERFIT_STEPS = 300
+_LABELS_A_SECOND = 10  # roughly: dividing a summed loss by this many keeps it near the mean, within fp16's range
+
+
+def _within(low: float, value: float, high: float) -> Any:
+    return min(high, max(low, value))
+
+
+class _Objective(nn.Module):
+    """Lets DDP wrap a plain function of the model."""
+
+    def __init__(self, model: nn.Module, loss: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model = model
+        self.loss = loss
+
+    def forward(self, *args: Any) -> Any:
+        return self.loss(self.model, *args)
+
+
+class Run:
+    """One rank's part in a run. A script calls the methods in the order in which they stand here."""
+
+    def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
+        self.cfg = cfg
+        self.device = device
+        self.rank = ranks.rank()
+        self.world = ranks.world()
+        self.data = preprocess.load(cfg.data)
+        self.history = History()
+        self.first_step = 0
+        self.save_due = False
+        self.stop_due = False
+        self._cleanup = cleanup
+        self._signal = 0  # that asked this rank to stop
+        self._agreed_signal = 0  # that asked any rank, by the end of the last step
+        self._ddp: Any = None
+        self._tally: dict[str, Any] = defaultdict(float)  # this rank's sums in the step in hand
+        self._scores: dict[str, Any] = {}  # of the step's validation
+        self._is_best = False
+        self._skipped = False
+        if cfg.precision == "auto":
+            cfg.precision = devices.training_precision(device)
+        torch.manual_seed(cfg.seed)
+
+    def say(self, message: str) -> None:
+        if self.rank == 0:
+            say(message)
+
+    # ---- Before the loop
+
+    def validation_ids(self, kind: str | None = None) -> list[int]:
+        return [] if self.cfg.overfit else self.data.split("val", kind)
+
+    def plan(self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None) -> None:
+        """Choose the batches, and whichever of their size and number the user left open."""
+        cfg = self.cfg
+        hours = self.data.hours(ids)
+        self._max_samples = int(max_seconds * SAMPLE_RATE) if max_seconds else None
+        self._lengths = self.data.lengths.clip(min=0, max=self._max_samples)
+        self._clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
+
+        cfg.use_defaults({"batch_seconds": float(round(_within(12, 28 * hours**0.5, 640)))})
+        self._plan = preprocess.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
+        per_epoch = len(self._plan)
+        if cfg.epochs:
+            cfg.steps = math.ceil(cfg.epochs * per_epoch)
+            cfg.epochs = None
+        usual_steps = max(min_steps, round(epochs * per_epoch))
+        cfg.use_defaults({"steps": OVERFIT_STEPS if cfg.overfit else usual_steps})
+        val_every = _within(50, math.ceil(cfg.steps / 10), 5000)
+        log_every = _within(10, cfg.steps // 100, 100)
+        cfg.use_defaults({"val_every": val_every, "log_every": log_every})
+        self.epochs = cfg.steps / per_epoch
+        self.say(f"{len(ids)} clips, {hours:.2f} hours: {cfg.steps} steps, {per_epoch} an epoch")
+
+    def place(self, model: nn.Module) -> None:
+        """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
+        cfg = self.cfg
+        self._model: Any = model.to(self.device)
+        modules = list(model.modules())
+        blocks = [module for module in modules if isinstance(module, Block)]
+        for module in modules:
+            if isinstance(module, Dropout):
+                module.p = cfg.dropout or 0.0
+        for block in blocks:
+            block.recompute = cfg.recompute
+            if cfg.compile:
+                block.compile(dynamic=True)
+        if (cfg.recompute or cfg.compile) and not blocks:
+            self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
+        batch_norms = [module for module in modules if isinstance(module, nn.BatchNorm1d)]
+        self._statistics = [buffer for norm in batch_norms for buffer in norm.buffers()]
+        self._scaler = torch.amp.GradScaler(self.device.type, enabled=cfg.precision == "fp16")
+        self._all_weights = torch.optim.SGD(model.parameters())  # never steps: the scaler unscales by optimiser
+        millions = sum(weight.numel() for weight in model.parameters()) / 1e6
+        self.say(f"{millions:.2f}M parameters on {self.world} x {self.device.type} in {cfg.precision}")
+
+    def resume(self, optimizer: Optimizer, **own: Any) -> None:
+        """Claim --out, and go on from its checkpoint if it has one.
+
+        `own` is any further state to save and restore: things with state_dict(), tensors, or dictionaries.
+        """
+        cfg = self.cfg
+        self._optimizer = optimizer
+        self._own = own
+        if not cfg.out:
+            cfg.out = runfolder.new_name(self._model.spec["task"])
+            self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
+        cfg.out = os.path.expanduser(cfg.out)
+        self._folder = runfolder.RunFolder(cfg, self._model.spec, self.data.fingerprint, self._cleanup)
+        saved = self._folder.latest()
+        if saved:
+            self._restore(saved)
+        self._had_finished = self._is_finished()
+        self.first_step = cfg.steps if self._had_finished else self.history.step
+        if not self._had_finished:
+            self._start_logging_and_listening()
+
+    def _settings(self) -> dict[str, Any]:
+        return asdict(self.cfg) | {"ranks": self.world, "optimizer": optimisers.name_of(self._optimizer)}
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self._model.load_state_dict(saved["weights"])
+        self.history = History(**saved["state"])
+        if saved["scaler"]:
+            self._scaler.load_state_dict(saved["scaler"])
+        moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
+        new_state = runfolder.restore_own(self._own, saved.get("own", {}))
+        if self._is_finished():
+            return
+        self.say(f"resuming {self.cfg.out} from step {self.history.step}")
+        now = self._settings()
+        before = now | saved["settings"]  # a setting that its release lacked has not changed
+        changes = runfolder.differences(before, now, ignored=self.cfg.HARMLESS)
+        if changes:
+            self.say(f"no longer exact: {changes}. The schedule is rebuilt from the new settings.")
+        for name in new_state if moments_kept else ["the optimiser", *new_state]:
+            self.say(f"no longer exact: {name} starts afresh")
+
+    def _start_logging_and_listening(self) -> None:
+        settings = {name: value for name, value in asdict(self.cfg).items() if value is not None}
+        self._trackers = Trackers(settings, self.history.rows, self.history.tracker_id, active=self.rank == 0)
+        self._cleanup.enter_context(closing(self._trackers))
+        for number in ranks.STOP_SIGNALS:
+            previous = signal.signal(number, self._note_signal)
+            self._cleanup.callback(signal.signal, number, previous)
+        self._step_started = self._saved_at = time.monotonic()
+
+    def _note_signal(self, number: int, _: Any) -> None:
+        self._signal = number
+
+    def across_ranks(self, loss: Callable[..., Any], unused: bool = False) -> Callable[..., Any]:
+        """`loss(model, ...)` with the model filled in, under DDP if there are several ranks.
+
+        `unused` says that a step may leave some parameters out, as LayerDrop does.
+        """
+        objective = _Objective(self._model, loss)
+        if self.world == 1:
+            return objective
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # broadcast_buffers has a newer name
+            self._ddp = nn.parallel.DistributedDataParallel(
+                objective, broadcast_buffers=False, find_unused_parameters=unused, gradient_as_bucket_view=True
+            )
+        return self._ddp
+
+    # ---- A step
+
+    def batches(self, step: int) -> Iterator[preprocess.Batch]:
+        """This rank's share of the step, in --accumulate pieces, each with a random seed of its own."""
+        cfg = self.cfg
+        ids = self._plan[0 if cfg.overfit else step]
+        n_parts = self.world * cfg.accumulate
+        own_parts = range(self.rank, n_parts, self.world)
+        self._statistics_before = [buffer.clone() for buffer in self._statistics]
+        for part in own_parts:
+            torch.manual_seed(seed_from(cfg.seed, step, part))
+            share = ids[part::n_parts]
+            exchanges_gradients = self._ddp and part == own_parts[-1]
+            if not share and not exchanges_gradients:
+                continue
+            self._weight = 1.0 if share else 0.0  # with no clip left, a stand-in of no weight keeps DDP in step
+            batch = self.data.batch(share or ids[:1], self.device, self._max_samples)
+            self._tally["audio"] += self._weight * int(batch.lengths.sum()) / SAMPLE_RATE
+            with self._ddp.no_sync() if self._ddp and not exchanges_gradients else nullcontext():
+                yield batch
+
+    def autocast(self) -> Any:
+        return devices.autocast(self.device, self.cfg.precision)
+
+    def backward(self, loss: Tensor, count: Any, **logged: Any) -> None:
+        """Add to the gradients, given a `loss` summed over `count` labels, tokens or frames.
+
+        `logged` sums go to the log divided by the count too, except for names that start with n_, which are totals.
+        """
+        for name, value in {"loss": loss, "count": count, **logged}.items():
+            self._tally[name] += self._weight * torch.as_tensor(value).detach()
+        rough_count = _LABELS_A_SECOND * self.cfg.batch_seconds
+        self._scaler.scale(loss * (self._weight / rough_count)).backward()
+
+    def average_gradients(self) -> None:
+        """Make the gradients those of the mean loss over all ranks and pieces."""
+        sums = [preprocess.send(torch.as_tensor(value).float(), self.device) for value in self._tally.values()]
+        totals = torch.stack(sums)
+        if self.world > 1:
+            dist.all_reduce(totals)
+        self._totals = dict(zip(self._tally, totals, strict=True))
+        self._tally.clear()
+        self._scaler.unscale_(self._all_weights)
+        rough_count = _LABELS_A_SECOND * self.cfg.batch_seconds
+        correction = rough_count * self.world / self._totals["count"].clamp(min=1)  # DDP has divided by the ranks
+        gradients = [weight.grad for weight in self._model.parameters() if weight.grad is not None]
+        torch._foreach_mul_(gradients, correction)
+
+    def is_finite(self, grad_norm: Tensor) -> bool:
+        """Whether the loss and the gradient are fit to step on. All ranks see the same numbers."""
+        return bool((grad_norm + self._totals["loss"]).isfinite())
+
+    def skip_step(self) -> None:
+        """Count a step that was not taken, and undo what it did to the batch norms."""
+        self._skipped = True
+        self.history.skipped += 1
+        self.history.streak += 1
+        for buffer, before in zip(self._statistics, self._statistics_before, strict=True):
+            buffer.copy_(before)
+        if self.history.streak >= MAX_STREAK:
+            raise self._diverged()
+
+    def _diverged(self) -> InputError:
+        return InputError(
+            f"{self.cfg.out}: the loss or the weights are no longer finite at step {self.history.step}, and were not "
+            "saved; lower --lr, lengthen --warmup or use --precision fp32, then run again"
+        )
+
+    # ---- Validating
+
+    def due(self, step: int, every: int) -> bool:
+        """True at the end of every so many steps, and of the last."""
+        n_done = step + 1
+        return n_done % every == 0 or n_done == self.cfg.steps
+
+    def evaluate(self, ids: list[int], measure: Callable[[preprocess.Batch], list[Any]]) -> list[Any]:
+        """All that `measure` returns, over ranks, with each clip seen once and the same randomness every time."""
+        cfg = self.cfg
+        if self.world > 1:
+            for buffer in self._statistics:
+                dist.broadcast(buffer, 0)
+        if cfg.overfit:
+            ids = self._plan[0]
+        budget = cfg.batch_seconds * SAMPLE_RATE / cfg.accumulate / self.world
+        groups = preprocess.group(self._lengths[ids], budget)
+        results = []
+        for number in range(self.rank, len(groups), self.world):
+            with evaluating(self._model, seed=number), self.autocast():
+                batch = self.data.batch([ids[i] for i in groups[number]], self.device, self._max_samples)
+                results.append((number, measure(batch)))
+        by_number = dict(ranks.gather(results))
+        return [item for number in range(len(groups)) for item in by_number[number]]
+
+    def show(self, references: Sequence[str], outputs: Sequence[str]) -> None:
+        """Print three examples."""
+        for i in sorted({len(outputs) * quarter // 4 for quarter in (1, 2, 3)}):
+            self.say(f"  ref: {references[i]:.110}\n  got: {outputs[i]:.110}")
+
+    def report(self, scores: dict[str, Any], score: float) -> None:
+        """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
+        self._scores = {f"val_{name}": value for name, value in scores.items()}
+        self._is_best = self.history.add_validation(score, scores["loss"], self.cfg.plateau_patience)
+
+    # ---- After a step
+
+    def end_step(self, grad_norm: Tensor) -> None:
+        """Count and log the step, and agree with the other ranks on `save_due` and `stop_due`."""
+        cfg, history = self.cfg, self.history
+        if not self._skipped:
+            history.streak = 0
+            history.add(self._totals | {"grad_norm": grad_norm, "steps": 1})
+        self._skipped = False
+        self._scaler.update()
+        history.step += 1
+        now = time.monotonic()
+        history.seconds += now - self._step_started
+        self._step_started = now
+
+        scores, self._scores = self._scores, {}
+        if scores or self.due(history.step - 1, cfg.log_every):
+            row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
+            self._trackers.log(row | scores)
+        self._validation_loss = scores.get("val_loss", 0)
+
+        overdue = now - self._saved_at >= 60 * cfg.save_minutes
+        self._agreed_signal, any_overdue = ranks.largest(self._signal, overdue)
+        self.stop_due = bool(self._agreed_signal) or self._is_finished()
+        self.save_due = bool(self.stop_due or any_overdue or scores)
+
+    def _is_finished(self) -> bool:
+        out_of_patience = 0 < self.cfg.patience <= self.history.stale
+        return self.history.step >= self.cfg.steps or out_of_patience
+
+    def save(self) -> None:
+        """Write last.pt, and best.pt after a best validation. Weights that are or compute NaN are never saved."""
+        is_best, self._is_best = self._is_best, False
+        self._saved_at = time.monotonic()
+        if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
+            raise self._diverged()
+        keeps_failing = self.history.streak > 1 and self.cfg.precision != "fp16"  # fp16 skips while it finds its scale
+        if keeps_failing or not math.isfinite(self._validation_loss):
+            if self._is_finished():
+                raise self._diverged()
+            self.say(f"step {self.history.step} is not saved: its loss is not finite")
+            return
+        for writer in self._folder.writers:
+            optimisers.collect(self._optimizer, writer)
+            if writer == self.rank:
+                self._folder.write(self._model_state(), self._training_state(), is_best)
+        ranks.wait_for_all()
+        self._trackers.draw(final=self.stop_due)
+
+    def _model_state(self) -> Checkpoint:
+        return {"spec": self._model.spec, "weights": self._model.state_dict(), "clip_seconds": self._clip_seconds}
+
+    def _training_state(self) -> Checkpoint:
+        return {
+            "state": vars(self.history),
+            "settings": self._settings(),
+            "data": self.data.fingerprint,
+            "optimizer": self._optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "own": runfolder.own_state(self._own),
+        }
+
+    def finish(self) -> None:
+        """Say how the run ended. launch() calls this after the script's loop."""
+        cfg, history = self.cfg, self.history
+        summary = f"{cfg.out}, {history.step} steps in {history.seconds / 60:.1f} minutes"
+        if self._had_finished:
+            advice = "raise --steps or --patience to train on"
+            self.say(f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}")
+        elif history.step >= cfg.steps:
+            self.say(f"finished: {summary}")
+        elif self._is_finished():
+            self.say(f"stopped early, {cfg.patience} validations after the best: {summary}")
+        else:
+            self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}")
+            if self._agreed_signal:
+                raise SystemExit(128 + self._agreed_signal)

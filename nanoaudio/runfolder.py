@@ -1,0 +1,149 @@
+"""A run's --out: claim it, save to it, and find in it what to resume from. Every rank makes every call."""
+
+import copy
+import os
+import secrets
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from nanoaudio import checkpoints, ranks, storage
+from nanoaudio.checkpoints import Checkpoint
+from nanoaudio.console import InputError
+from nanoaudio.history import History
+from nanoaudio.settings import RunConfig
+
+_MOST_DIFFERENCES = 6  # that a message names
+
+
+def new_name(task: str) -> str:
+    name = f"runs/{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return str(ranks.broadcast(name, source=0))
+
+
+def differences(old: dict[str, Any], new: dict[str, Any], ignored: Collection[str] = ()) -> str:
+    """Say how two nested dictionaries differ."""
+    found = []
+    for key in new | old:
+        before, after = old.get(key), new.get(key)
+        if before == after or key in ignored:
+            continue
+        if isinstance(before, dict) and isinstance(after, dict):
+            found.append(f"{key} {differences(before, after)}")
+        else:
+            found.append(f"{key} {before!s:.40} -> {after!s:.40}")
+    return ", ".join(found[:_MOST_DIFFERENCES])
+
+
+def own_state(own: dict[str, Any]) -> dict[str, Any]:
+    """What to save of a script's own things."""
+    return {name: thing.state_dict() if hasattr(thing, "state_dict") else thing for name, thing in own.items()}
+
+
+def restore_own(own: dict[str, Any], saved: dict[str, Any]) -> list[str]:
+    """Restore a script's own things in place. Returns the names of those that the checkpoint lacks."""
+    for name in own.keys() & saved.keys():
+        thing = own[name]
+        if hasattr(thing, "load_state_dict"):
+            thing.load_state_dict(saved[name])
+        elif isinstance(thing, dict):
+            thing.update(saved[name])
+        else:
+            thing.data.copy_(saved[name])
+    return [name for name in own if name not in saved]
+
+
+class RunFolder:
+    """Rank 0 writes. So does one rank of each machine that does not see its folder, to be able to resume."""
+
+    def __init__(self, cfg: RunConfig, spec: dict[str, Any], fingerprint: str, cleanup: ExitStack) -> None:
+        self.cfg = cfg
+        self.spec = spec
+        self.fingerprint = fingerprint
+        self.path = Path(cfg.out)
+        self.writes = self._lock(cleanup)
+        self.writers: list[int] = ranks.gather([ranks.rank()] if self.writes else [])
+        if len(set(ranks.gather([fingerprint]))) > 1:
+            raise InputError(f"{cfg.data} differs between machines; copy one blob to all of them")
+
+    def _lock(self, cleanup: ExitStack) -> bool:
+        if ranks.rank() == 0:
+            cleanup.enter_context(storage.locked(self.path))
+        ranks.wait_for_all()
+        if ranks.rank() == 0:
+            return True
+        if os.environ.get("LOCAL_RANK") == "0":
+            with suppress(InputError):  # the folder is shared, and rank 0 has it
+                cleanup.enter_context(storage.locked(self.path))
+                return True
+        return False
+
+    def write(self, model: Checkpoint, training: Checkpoint, best: bool) -> None:
+        """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+        if best:
+            checkpoints.write(self.path / "best.pt", model)
+        if self.cfg.keep:
+            step = training["state"]["step"]
+            checkpoints.write(self.path / f"step-{step:08}.pt", model | training)
+        checkpoints.write(self.path / "last.pt", model | training)  # the last, since a resume redoes what it lacks
+        if self.cfg.keep:
+            numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
+            for old in numbered[: -self.cfg.keep]:
+                old.unlink()
+
+    def latest(self) -> Checkpoint | None:
+        """The checkpoint to go on from: the newest that any machine has."""
+        saved = self._find() if self.writes else None
+        steps = ranks.gather([saved["state"]["step"] if saved else -1])
+        if max(steps) < 0:
+            return None
+        saved = copy.deepcopy(saved)  # off the mapped file, which is about to be replaced
+        return ranks.broadcast(saved, source=steps.index(max(steps)))
+
+    def _find(self) -> Checkpoint | None:
+        last = self._read_last()
+        if not self.cfg.resume:
+            return last
+        if last and last["settings"]["resume"] == self.cfg.resume:
+            return last  # the same command again: it has gone back once already
+        path = Path(self.cfg.resume)
+        if path.is_dir():
+            path = path / "last.pt"
+        saved = checkpoints.load_checkpoint(path)
+        self._check(saved, path)
+        if path.parent.resolve() != self.path.resolve():  # a branch has a best and a wandb run of its own
+            fresh = History()
+            saved["state"] |= {"best": fresh.best, "stale": fresh.stale, "tracker_id": fresh.tracker_id}
+        return saved
+
+    def _read_last(self) -> Checkpoint | None:
+        path = self.path / "last.pt"
+        if not path.exists():
+            return None
+        try:
+            saved = checkpoints.read(path, "use --resume with an earlier checkpoint, or another --out")
+        except InputError:
+            if self.cfg.resume:  # that is the way out of a damaged one
+                return None
+            raise
+        if self.cfg.resume and "state" not in saved:
+            return None
+        self._check(saved, path)
+        return saved
+
+    def _check(self, saved: Checkpoint, path: Path) -> None:
+        if "state" not in saved:
+            raise InputError(f"{path} holds weights only; start from it with --init, in another --out")
+        if saved["data"] != self.fingerprint:
+            raise InputError(
+                f"{path} was trained on other data ({saved['settings']['data']}, fingerprint {saved['data']}) than "
+                f"{self.cfg.data} now holds ({self.fingerprint}); choose another --out, and --init from this one"
+            )
+        fixed = [name for name in self.cfg.FIXED if name in saved["settings"]]
+        before = {name: saved["settings"][name] for name in fixed}
+        now = {name: getattr(self.cfg, name, None) for name in fixed}
+        changes = differences(saved["spec"], self.spec) or differences(before, now)
+        if changes:
+            raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")

@@ -1,0 +1,97 @@
+"""Waveforms to spectral features, always in fp32. Shapes and masks are as in layers.py."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+import torchaudio
+from torch import Tensor, nn
+
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.layers import Frames
+
+_LOG_80_DB = 8 * math.log(10)
+_BELOW_ANY_SOUND = -100  # as a log power
+
+
+class Spectrogram(nn.Module):
+    """Power, (B, bins, T), in frames centred every `hop` samples."""
+
+    window: Tensor
+
+    def __init__(self, n_fft: int, window_samples: int, hop: int) -> None:
+        super().__init__()
+        self.n_fft = n_fft
+        self.hop = hop
+        self.register_buffer("window", torch.hann_window(window_samples))
+
+    def forward(self, audio: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._by_convolution(audio)
+        spectrum = torch.stft(
+            audio, self.n_fft, self.hop, len(self.window), self.window, pad_mode="constant", return_complex=True
+        )
+        return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
+
+    def _by_convolution(self, audio: Tensor) -> Tensor:
+        """Every ONNX runtime has convolutions, and not every one a Fourier transform."""
+        margin = (self.n_fft - len(self.window)) // 2
+        filters = fourier_basis(self.n_fft) * F.pad(self.window, (margin, margin))
+        parts = F.conv1d(audio[:, None], filters[:, None], stride=self.hop, padding=self.n_fft // 2)
+        real, imaginary = parts.chunk(2, 1)
+        return real.square() + imaginary.square()
+
+
+def fourier_basis(n_fft: int) -> Tensor:
+    """(2 * bins, n_fft): the cosines, then the sines."""
+    turns = torch.arange(n_fft // 2 + 1)[:, None] * torch.arange(n_fft) % n_fft / n_fft
+    return torch.cat([torch.cos(2 * math.pi * turns), torch.sin(2 * math.pi * turns)])
+
+
+class LogMel(nn.Module):
+    """The natural log of mel power."""
+
+    filters: Tensor
+
+    def __init__(self, n_mels: int, n_fft: int, window_samples: int, hop: int) -> None:
+        super().__init__()
+        self.hop = hop
+        self.spectrogram = Spectrogram(n_fft, window_samples, hop)
+        n_bins = n_fft // 2 + 1
+        filters = torchaudio.functional.melscale_fbanks(n_bins, 0, SAMPLE_RATE / 2, n_mels, SAMPLE_RATE)
+        self.register_buffer("filters", filters)
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
+        with torch.autocast(audio.device.type, enabled=False):
+            power = self.spectrogram(audio).mT @ self.filters  # (B, T, mels)
+            return (power + 1e-9).log(), lengths // self.hop + 1
+
+
+def top_80_db(log_power: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Floor log powers 80 dB under each clip's peak, and mark the frames above it: digital silence has none."""
+    loudest = log_power.amax(2).masked_fill(~valid, _BELOW_ANY_SOUND)  # (B, T)
+    floor = loudest.amax(1, keepdim=True) - _LOG_80_DB
+    return log_power.maximum(floor[..., None]), loudest > floor
+
+
+def cosine_transform(size: int) -> Tensor:
+    """The matrix that turns log-mels into MFCCs."""
+    return torchaudio.functional.create_dct(size, size, "ortho")
+
+
+PITCH_LAGS = (4, 12, 32)  # in frames
+PITCH_REACH = 6  # in mels, up and down
+N_PITCH_MOTIONS = len(PITCH_LAGS) * (2 * PITCH_REACH + 1)
+
+
+def pitch_motion(log_mel: Tensor) -> Tensor:
+    """How well each frame's partials match those of a few earlier frames, moved up or down the mel axis.
+
+    This shows note changes and their direction whatever the instrument, which filters take long to learn.
+    """
+    loudness = (log_mel / 4).exp()
+    surroundings = F.avg_pool1d(loudness, 7, 1, 3, count_include_pad=False)
+    peaks = F.normalize(loudness - surroundings, dim=2)  # (B, T, mels)
+    moved = F.pad(peaks, (PITCH_REACH, PITCH_REACH)).unfold(2, peaks.shape[2], 1)  # (B, T, moves, mels)
+    earlier = [F.pad(peaks, (0, 0, lag, 0))[:, :-lag] for lag in PITCH_LAGS]
+    return (moved @ torch.stack(earlier, 3)).flatten(2)

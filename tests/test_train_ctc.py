@@ -1,0 +1,72 @@
+"""Training with CTC, from scratch and from a checkpoint."""
+
+import pytest
+import torch
+from helpers import metrics, train, weights
+
+from nanoaudio import models, preprocess, train_ctc
+from nanoaudio.settings import parse
+
+
+@pytest.mark.parametrize("preset", ["conformer-tiny", "wav2letter-tiny", "wav2letter-tiny-waveform"])
+def test_overfits_one_batch(preset, blobs, tmp_path):
+    train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 120 --batch-seconds 2.5")
+    assert metrics(tmp_path)[-1]["val_wer"] == 0
+
+
+def test_learns_and_logs(ctc_run):
+    assert metrics(ctc_run)[-1]["val_wer"] == 0
+    assert {"loss", "val_loss", "val_cer", "val_blank", "lr", "grad_norm"} <= metrics(ctc_run)[-1].keys()
+    assert (ctc_run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert parse(train_ctc.Config, "", ["--config", str(ctc_run / "config.yaml")]).steps == 200
+
+
+def test_consistency_charges_only_for_disagreement(blobs):
+    data = preprocess.load(blobs / "speech")
+    model = models.CTC(models.build_encoder("conformer-tiny"), preprocess.Vocab.build(["abcd "], data.rules))
+
+    def loss(consistency, mask):
+        torch.manual_seed(0)
+        cfg = train_ctc.Config(speed=0, warp=0, time_mask=mask, channel_mask=mask, join=0, consistency=consistency)
+        lower = lambda batch: model.encoder.lower(batch.audio, batch.lengths)  # noqa: E731
+        return train_ctc.ctc_loss(model, data.batch(range(4)), lower, cfg, 1)[0].item()
+
+    assert loss(5, 0) == pytest.approx(loss(0, 0), rel=1e-5)
+    assert loss(5, 0.3) > loss(1, 0.3) + 1
+
+
+def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
+    table = (corpus / "speech.csv").read_text() + f"\n0.wav,{'ab ' * 40},s1\n1.wav,{'ab ' * 40},s2"
+    (corpus / "wordy.csv").write_text(table)
+    preprocess.main([str(corpus / "wordy.csv"), "--out", str(tmp_path / "speech"), "--val", str(corpus / "speech.csv")])
+    train("train_ctc", tmp_path, tmp_path / "run", "--steps 1")
+    assert "2 of 42 clips are too short for their text (manifest.jsonl lines 41, 42)" in capsys.readouterr().err
+
+
+def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys):
+    (corpus / "upper.csv").write_text((corpus / "speech.csv").read_text().replace("bad", "BAÐ"))
+    preprocess.main([str(corpus / "upper.csv"), "--keep-case", "--out", str(tmp_path / "speech")])
+    train("train_ctc", tmp_path, tmp_path / "run", f"--init {ctc_run} --steps 2 --lr 1e-7 --freeze-layers 2")
+    assert "new: 'Ð'" in capsys.readouterr().err
+    old, new = models.load_checkpoint(ctc_run), models.load_checkpoint(tmp_path / "run")
+    rows = [c["weights"]["head.weight"][c["spec"]["vocab"]["symbols"].index(s)] for c, s in ((old, "b"), (new, "B"))]
+    torch.testing.assert_close(*rows, atol=1e-5, rtol=0)
+    changed = {
+        key.split(".")[2] for key, w in new["weights"].items() if "blocks" in key and not w.equal(old["weights"][key])
+    }
+    assert changed == {"2", "3"}
+
+
+def test_freeze_steps_train_only_the_head(ctc_run, blobs, tmp_path):
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-steps 2 --optimizer sgd")
+    before = weights(ctc_run, "best.pt")
+    assert {key for key, w in weights(tmp_path).items() if not w.equal(before[key])} == {"head.weight", "head.bias"}
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 4 --freeze-steps 2 --optimizer sgd")
+    assert not weights(tmp_path)["encoder.project.weight"].equal(before["encoder.project.weight"])
+
+
+def test_freeze_convs_freezes_a_conformers_convolutions_and_nothing_else(ctc_run, blobs, tmp_path):
+    train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-convs")
+    before = weights(ctc_run, "best.pt")
+    unchanged = {key.split(".")[1] for key, w in weights(tmp_path).items() if w.equal(before[key])}
+    assert unchanged == {"convs", "log_mel"}
