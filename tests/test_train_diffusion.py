@@ -102,7 +102,7 @@ def test_progressive_noise_spares_the_start_of_the_text():
 def test_guidance_moves_away_from_what_the_model_says_without_audio(monkeypatch):
     options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": False, "slots_per_frame": 1}
     model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab(["", *"abc"]), options)
-    logits = {True: torch.tensor([-9, 2, 1.9, 0]), False: torch.tensor([-9, 2, 0, 3])}  # with the audio, and without
+    logits = {True: torch.tensor([-9, 2, 1.9, 0]), False: torch.tensor([-9, 2, 0, 3.0])}  # with the audio, and without
     monkeypatch.setattr(model, "forward", lambda x, n, t, audio, heard: logits[bool(heard)].expand(*x.shape, 4))
     encoded = torch.zeros(1, 1, 128), torch.tensor([1])
     texts = [train_diffusion.transcribe(model, encoded, Sampler(1, weight), None)[0] for weight in (1, 1.5, 0)]
