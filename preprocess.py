@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from nanoaudio import blobs
-from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced, normalise
+from nanoaudio.acoustics import Acoustics
+from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.blobs import MIN_SECONDS, SILENCE, Batch, Blob, Plan, cut, group, merge_captions, pad, send
 from nanoaudio.console import InputError, command, say
@@ -23,7 +24,7 @@ from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 # What the scripts take from here, besides the functions below.
 __all__ = ["MIN_SECONDS", "SAMPLE_RATE", "SILENCE", "InputError", "cut", "load", "read_audio"]
 __all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise"]
-__all__ += ["Batch", "Blob", "Plan", "group", "pad", "send"]
+__all__ += ["Acoustics", "Batch", "Blob", "Plan", "group", "pad", "send"]
 
 DEMOS = {"data/demo": "speech", "data/demo-music": "music"}  # each blob's folder under data/embedded
 MAX_SPEECH_SECONDS = 60
@@ -57,24 +58,26 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
     """The whole way from sources to a blob. Each step is a file in nanoaudio/blobs/."""
     out = Path(args.out).expanduser()
     corpus = read_sources(args)
+    notes = blobs.Notes()
 
-    rules = {"keep_case": args.keep_case, "keep_punctuation": args.keep_punctuation}
+    texts = [text for clip in corpus.clips for text in clip.texts]
+    rules = choose_rules(texts, args.keep_case, args.keep_punctuation, "".join(args.keep), args.drop)
     if args.kind == "audio":
         for clip in corpus.clips:
             clip.texts = []
     else:
-        blobs.normalise_labels(corpus, rules)
+        blobs.normalise_labels(corpus, rules, notes)
 
     max_seconds = args.max_seconds or (MAX_CAPTIONED_SECONDS if corpus.captions else MAX_SPEECH_SECONDS)
     with blobs.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
         if only_if_missing and (out / blobs.INDEX).exists():
             return  # another job made it while we waited
-        stored, warnings = blobs.store_audio(corpus, shards, max_seconds, args.workers)
+        stored = blobs.store_audio(corpus, shards, max_seconds, args.workers, notes)
         if corpus.captions:
             stored = blobs.drop_leaked_tracks(corpus, stored)
         blobs.check_losses(corpus, len(stored), args.min_kept, args.sources)
         blobs.hold_out(stored, args.val_fraction, corpus.captions)
-        blobs.publish(corpus, stored, shards, rules, warnings)
+        blobs.publish(corpus, stored, shards, rules, notes)
 
 
 # ---- A blob to batches
@@ -94,6 +97,7 @@ def load(folder: str | Path) -> Blob:
 
 
 # ---- Augmentations of features x: B clips, T frames, D channels. Each draws from torch's generator on the CPU.
+# Noise and rooms change the waveform, before any of these: see Acoustics.
 
 
 def join_pairs(x: Tensor, lengths: Tensor, batch: Batch, vocab: Vocab) -> tuple[Tensor, Tensor, list[str]]:
@@ -186,6 +190,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="also replace files in --out that are edited, or not nanoaudio's")
 
     add = parser.add_argument_group("text (docs/text.md)").add_argument
+    add("--keep", action="append", default=[], metavar="SIGNS", help='signs that are letters here, as in "\':˥˩"')
+    add("--drop", action="append", default=[], metavar="PATTERN", help="remove what this regular expression matches")
     add("--keep-case", action="store_true", help="do not lower-case")
     add("--keep-punctuation", action="store_true", help="keep punctuation and signs")
     add("--kind", choices=["speech", "captions", "audio"], help="what the text is; audio ignores it (detected)")

@@ -36,8 +36,12 @@ class Source:
         self.warnings: list[str] = []
 
     def read(self, offset: int, n_bytes: int) -> bytes:
+        """Look at some bytes, without disturbing a decoder that is reading the same file."""
+        position = self.file.tell()
         self.file.seek(offset)
-        return self.file.read(n_bytes)
+        data = self.file.read(n_bytes)
+        self.file.seek(position)
+        return data
 
 
 def check_limits(rate: int, channels: int, seconds: float) -> None:

@@ -4,6 +4,7 @@ from nanoaudio.blobs.batches import Batch, Plan, group, pad, send
 from nanoaudio.blobs.blob import INDEX, Blob, open_blob
 from nanoaudio.blobs.decoding import MIN_SECONDS, SILENCE, clip_reader, cut, store_audio
 from nanoaudio.blobs.labels import merge_captions, normalise_labels
+from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.report import check_losses
 from nanoaudio.blobs.splits import drop_leaked_tracks, hold_out
 from nanoaudio.blobs.writing import publish, writing
@@ -14,6 +15,7 @@ __all__ = [
     "SILENCE",
     "Batch",
     "Blob",
+    "Notes",
     "Plan",
     "check_losses",
     "clip_reader",

@@ -7,12 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
 from nanoaudio.blobs.blob import FULL_SCALE, hash_samples
+from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
 from nanoaudio.corpora import Clip, Corpus
@@ -46,11 +47,6 @@ class _Outcome:
     stored: list[Stored] = field(default_factory=list)
     skipped: list[tuple[Clip, str]] = field(default_factory=list)  # each with its reason
     warnings: list[str] = field(default_factory=list)
-
-
-class Audio(NamedTuple):
-    stored: list[Stored]  # in the sources' order
-    warnings: list[str]
 
 
 def cut(clip: Clip, recording: np.ndarray) -> np.ndarray:
@@ -163,19 +159,18 @@ def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) 
         pool.shutdown(cancel_futures=True)
 
 
-def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int) -> Audio:
+def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int, notes: Notes) -> list[Stored]:
     """Write the clips' samples to shards. Memory holds one recording a worker. The corpus notes what is skipped."""
     recordings: dict[tuple[str, int | None], dict[int, Clip]] = defaultdict(dict)
     for order, clip in enumerate(corpus.clips):
         recordings[clip.audio, clip.channel][order] = clip
     store = partial(_store_recording, shards=shards, max_seconds=max_seconds)
-    audio = Audio([], [])
+    stored = []
     with closing(_in_threads(store, recordings.values(), workers)) as outcomes:
         for outcome in progress(outcomes, "decoding", len(recordings)):
-            audio.stored.extend(outcome.stored)
-            audio.warnings.extend(outcome.warnings)
+            stored += outcome.stored
+            notes.warnings += outcome.warnings
             for clip, reason in outcome.skipped:
                 corpus.skip(clip.source, reason)
     shards.finish()
-    audio.stored.sort(key=lambda item: item.order)
-    return audio
+    return sorted(stored, key=lambda item: item.order)

@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from nanoaudio import plots
-from nanoaudio.alphabet import Rules
+from nanoaudio.alphabet import Rules, list_counts
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
+from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.report import find_warnings
 from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
-from nanoaudio.console import InputError, OutOfMemory, say_some
+from nanoaudio.console import InputError, OutOfMemory, say, say_some
 from nanoaudio.corpora import Corpus
 from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
 
@@ -137,6 +138,8 @@ def _draw_overview(file: IO[bytes], blob: Blob) -> None:
 
 
 def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
+    if report["removed_signs"]:
+        say(f"removed signs: {list_counts(Counter(report['removed_signs']))}")
     say_some(f"warning: {warning}" for warning in report["warnings"])
     splits = ", ".join(f"{name} {count}" for name, count in Counter(blob.splits).items())
     kept = f"kept {len(blob)} clips, {report['hours']:.2f} hours ({splits})"
@@ -146,7 +149,7 @@ def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
     print(f"alphabet ({len(alphabet)}): {alphabet[:_N_SYMBOLS_PRINTED]!r}{more}")
 
 
-def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules, warnings: list[str]) -> None:
+def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules, notes: Notes) -> None:
     """Write the index, the manifest, the report and the picture, and print what the blob holds."""
     folder = shards.folder
     index = _index(stored, shards, _kind(stored, corpus.captions), rules)
@@ -156,7 +159,8 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
         "kept": len(blob),
         "hours": blob.hours(range(len(blob))),
         "alphabet": "".join(sorted(symbols)),
-        "warnings": warnings + find_warnings(stored, corpus.captions),
+        "removed_signs": dict(notes.removed_signs.most_common()),
+        "warnings": notes.warnings + find_warnings(stored, corpus.captions),
         "skipped": corpus.skipped,
     }
     with (
