@@ -1,6 +1,9 @@
 """Corpus layouts."""
 
+import gzip
 import io
+import json
+import os
 from contextlib import suppress
 
 import pytest
@@ -9,6 +12,8 @@ from helpers import lay_out, prepare
 from nanoaudio.corpora import Corpus
 
 VIDEO = "-0Gj8-vB1q4"
+SUPERVISION = {"recording_id": "r", "start": 0.25, "duration": 0.5, "channel": 0, "text": "x"}
+RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
 LAYOUTS = {  # files, then each clip's text, start, end and split
     "librispeech": (
         {
@@ -75,6 +80,49 @@ LAYOUTS = {  # files, then each clip's text, start, end and split
         },
         [("x y", 0, 1, ""), ("z", 1.01, 1.5, "")],
     ),
+    "kaldi to the end": ({"wav.scp": "r a.wav", "segments": "u r 0.5 -1.0", "a.wav": None}, [("", 0.5, None, "")]),
+    "mls": (
+        {"dev/transcripts.txt": "1_2_0\tx", "dev/segments.txt": "1_2_0\turl", "dev/audio/1/2/1_2_0.opus": None},
+        [("x", 0, None, "val")],
+    ),
+    "fleurs": (
+        {"test.tsv": "7\t1.wav\tX.\tx\tx |\t32000\tMALE", "audio/test/1.wav": None, "audio/train/1.wav": None},
+        [("x", 0, None, "test")],
+    ),
+    "fairseq": (
+        {"train.tsv": "/gone/s\na.wav\t16000\n", "train.ltr": "A B | C |\n", "s/a.wav": None},
+        [("AB C", 0, None, "train")],
+    ),
+    "speechbrain": (
+        {
+            "d.json": '{"u": {"wav": {"file": "{data_root}/a.wav", "start": 8000, "stop": 16000}, "words": "x"}}',
+            "a.wav": None,
+        },
+        [("x", 0.5, 1, "")],
+    ),
+    "lhotse cuts": (
+        {"c.jsonl": json.dumps({"start": 0.25, "supervisions": [SUPERVISION], "recording": RECORDING}), "a.wav": None},
+        [("x", 0.5, 1, "")],
+    ),
+    "lhotse manifests": (
+        {
+            "supervisions_dev.jsonl.gz": gzip.compress(json.dumps(SUPERVISION).encode()),
+            "recordings_dev.jsonl.gz": gzip.compress(json.dumps(RECORDING).encode()),
+            "a.wav": None,
+        },
+        [("x", 0.25, 0.75, "val")],
+    ),
+    "spontaneous speech": (
+        {"t.tsv": "audio_file\ttranscription\na.mp3\tx", "audios/a.mp3": None},
+        [("x", 0, None, "")],
+    ),
+    "audio in subfolders": ({"t.csv": "a,x", "wav/s1/a.wav": None}, [("x", 0, None, "")]),
+    "a name that starts with a space": ({"t.csv": "audio,text\n a.wav,x", " a.wav": None}, [("x", 0, None, "")]),
+    "a tree of drafts": (
+        {f"{sub}a.clips.jsonl": '{"audio": "a.wav", "text": "x", "model_labelled": true}' for sub in ("", "s/")}
+        | {"a.wav": None, "s/a.wav": None},
+        [("x", 0, None, ""), ("x", 0, None, "")],
+    ),
     "clotho": (
         {
             "clotho_captions_development.csv": 'file_name,caption_1,caption_2\n"a, b.wav",x,y',
@@ -123,7 +171,7 @@ def test_any_alphabet_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     "files, reason",
     [
         ({"t.csv": "audio,text\n/p/a.wav,x\n/q/a.wav,y"}, "both could mean"),
-        ({"t.csv": "audio,from,to,text\na,0,1,x\na,1,2,y\na,2,3,z"}, "no end times"),
+        ({"t.csv": "audio,text\na,x\na,y\na,z"}, "no end times"),
         ({"a.mp4": None, "a.txt": "x"}, "it is the text of a.mp4"),
         ({"a.lab": "0 2500000 sil"}, "unknown units"),
     ],
@@ -138,3 +186,17 @@ def test_kaldi_commands_never_run(tmp_path):
     with pytest.raises(SystemExit, match="0 of 1"):
         prepare(lay_out(tmp_path, {"wav.scp": f"u touch {tmp_path}/ran |", "text": "u x"}), out=tmp_path / "out")
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_unreadable_subfolder_is_named_and_passed_over(tmp_path, monkeypatch, capsys):
+    lay_out(tmp_path, {"a.wav": None, "lost+found/b.wav": None})
+    monkeypatch.setattr(os, "access", lambda path, mode: "lost" not in path.name)  # root may read anything
+    assert [clip.audio for clip in Corpus().add(tmp_path)] == [str(tmp_path / "a.wav")]
+    assert "lost+found: skipped" in capsys.readouterr().err
+
+
+def test_equal_warnings_become_a_count(tmp_path, capsys):
+    files = {f"{i}.wav": None for i in range(3)} | {f"{i}.trs": "<Trans/>" for i in range(3)}
+    Corpus().add(lay_out(tmp_path, files))
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "0.trs and 2 more: not read" in warning

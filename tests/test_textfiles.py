@@ -1,8 +1,10 @@
 """Tables as people save them."""
 
 import csv
+import gzip
 import io
 import json
+import re
 
 import pytest
 from helpers import lay_out
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
+from nanoaudio.textfiles import lines, read_lines
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +72,13 @@ def test_rubbish_is_refused_or_skipped(folder, content, head):
         ("audio,text\né0.wav,NA\né1.wav,007\né2.wav,null", ["NA", "007", "null"]),
         ('{"audio": "é0.wav", "text": 1.10}', ["1.10"]),
         ("é0.wav\tno header", ["no header"]),
-        ("é0|Hello.|anna\né1|你好|spk1", ["Hello.", "你好"]),
+        ("é0|Hello.|\né1|你好|你好", ["Hello.", "你好"]),
+        ("text first,é0.wav", ["text first"]),
+        ('audio,text\né0,"' + "a, " * 50_000 + 'b"', ["a, " * 50_000 + "b"]),
         ("audio,text,label\né0,,sad", [""]),
         ("audio,text,speaker\né0,a,x\né1,b,y\né2,Hello, world,", ["a", "b"]),
     ],
+    ids=lambda value: ascii(value)[:30],
 )
 def test_text_stays_text(folder, table, texts):
     assert [clip.texts[0] for clip in Corpus().add(lay_out(folder, {"q.csv": table}) / "q.csv")] == texts
@@ -95,11 +101,12 @@ def test_bad_lines_are_named(folder):
         ("çalışkan", "cp1254"),
     ],
 )
-def test_an_unknown_code_page_is_not_guessed(folder, text, encoding):
+def test_a_guessed_code_page_is_named(folder, text, encoding, capsys):
     lay_out(folder, {"a.wav": None, "e.csv": f"audio,text\na.wav,{text}".encode(encoding)})
-    with pytest.raises(InputError, match="e.csv:2.*--encoding"):
-        Corpus().add(folder / "e.csv")
     assert Corpus(encoding=encoding).add(folder / "e.csv")[0].texts == [text]
+    assert not capsys.readouterr().err
+    assert Corpus().add(folder / "e.csv")[0].texts == [text]
+    assert re.search("e.csv: not UTF-8, so read as (windows|cp).*--encoding", capsys.readouterr().err)
 
 
 def test_western_code_page_and_named_columns(folder):
@@ -107,3 +114,38 @@ def test_western_code_page_and_named_columns(folder):
     assert Corpus({"audio": "Datei", "text": "Gesagt"}).add(folder / "w.csv")[0].texts == ["Größe, café’s"]
     with pytest.raises(InputError, match="--audio-column"):
         Corpus().add(folder / "w.csv")
+
+
+@pytest.mark.parametrize(
+    "name, content, cause",
+    [
+        ("q.jsonl", "{'audio': 'é0.wav'}", "q.jsonl:1: not valid JSON"),
+        ("q.json", '[\n{"audio": "é0.wav",\n"text": x}]', "q.json:3: not valid JSON"),
+        ("q.json", "[" + '{"a":' * 100_000, "nested too deeply"),
+        ("q.csv", "a" * (lines.MAX_LINE + 1), "longer than 1,000,000"),
+        ("q.csv.gz", gzip.compress(b"a" * 5 * lines.MAX_LINE), "longer than 1,000,000"),
+        ("q.csv.gz", gzip.compress(b"audio,text")[:-5], "damaged gzip"),
+        ("q.csv", b"PK\x03\x04", "an archive"),
+        ("q.xlsx", b"PK\x03\x04", "workbook cannot be read"),
+        ("q.parquet", b"PAR1", "not a whole parquet file"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_refusals_name_their_cause(folder, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        Corpus().add(lay_out(folder, {name: content}) / name)
+
+
+def test_a_json_cell_has_the_limit_of_a_line(folder):
+    corpus = Corpus()
+    rows = [{"audio": "é0", "text": "a" * (lines.MAX_LINE + 1)}, {"audio": "é1", "text": "b"}]
+    assert [clip.texts for clip in corpus.add(lay_out(folder, {"l.json": json.dumps(rows)}) / "l.json")] == [["b"]]
+    assert "longer than 1,000,000" in corpus.skipped[0]["reason"]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_has_a_limit_packed_or_not(folder, pack, monkeypatch):
+    monkeypatch.setattr(lines, "MAX_BYTES", 1000)
+    assert len(read_lines(lay_out(folder, {"m": pack(b"a\n" * 500)}) / "m")) == 501
+    with pytest.raises(InputError, match="split it"):
+        read_lines(lay_out(folder, {"m": pack(b"a\n" * 501)}) / "m")

@@ -1,7 +1,9 @@
 """What every layout yields: a clip, or the reason why a row gave none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+
+from nanoaudio.console import InputError
 
 
 @dataclass(slots=True)
@@ -27,3 +29,15 @@ class Skipped:
 
 
 Found = Clip | Skipped
+
+
+class Undecided(InputError):
+    """A file holds clips, but only the user can say how to read them. Skipping it would lose them all."""
+
+
+def clips_of(found: Iterable[Found]) -> list[Clip]:
+    return [item for item in found if isinstance(item, Clip)]
+
+
+def skips_of(found: Iterable[Found]) -> list[Skipped]:
+    return [item for item in found if isinstance(item, Skipped)]

@@ -1,15 +1,18 @@
 """The layouts that are known, in the order in which they are tried, and the walk through a source."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import recordings, tables, toolkits
-from nanoaudio.corpora.clips import Clip, Found
+from nanoaudio.corpora import recordings, splits, tables, toolkits
+from nanoaudio.corpora.clips import Clip, Found, clips_of
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import entries
-from nanoaudio.corpora.splits import split_of_folder
+from nanoaudio.corpora.table_files import is_table
+
+MAX_DEPTH = 100  # of folders within folders
 
 
 class Layout(NamedTuple):
@@ -21,14 +24,22 @@ class Layout(NamedTuple):
 FOLDER_LAYOUTS = [
     Layout(toolkits.is_kaldi, toolkits.kaldi_clips),
     Layout(toolkits.is_sphinx, toolkits.sphinx_clips),
+    Layout(toolkits.is_mls, toolkits.mls_clips),
     Layout(tables.has_tables, tables.folder_clips),
     Layout(toolkits.is_librispeech, toolkits.librispeech_clips, covers_subfolders=False),
     Layout(Path.is_dir, recordings.folder_clips, covers_subfolders=False),
 ]
 FILE_LAYOUTS = [
     Layout(recordings.is_recording, recordings.recording_clips),
+    Layout(recordings.is_timed_transcript, recordings.transcript_clips),
+    Layout(recordings.is_text_of_recording, recordings.transcript_clips),
     Layout(Path.is_file, tables.table_clips),
 ]
+
+
+def lists_clips(path: Path) -> bool:
+    """Whether a file's name marks it as a table, subtitles or tiers."""
+    return is_table(path) or recordings.is_timed_transcript(path)
 
 
 def _first_fit(path: Path, layouts: list[Layout], context: Context) -> tuple[list[Found], bool]:
@@ -37,35 +48,59 @@ def _first_fit(path: Path, layouts: list[Layout], context: Context) -> tuple[lis
         if layout.recognises(path):
             found = list(layout.clips(path, context))
             if found:
-                return found, layout.covers_subfolders
+                are_drafts = {clip.model_labelled for clip in clips_of(found)} == {
+                    True
+                }  # infer.py mirrors a whole tree
+                return found, layout.covers_subfolders and not are_drafts
     return [], False
 
 
-def _walk(folder: Path, split: str, seen: set[Path], context: Context) -> Iterator[Found]:
+def _subfolders(folder: Path, context: Context) -> Iterator[Path]:
+    for entry in entries(folder):
+        if not os.path.isdir(entry) or os.path.exists(entry / "index.pt"):  # an earlier blob is no more data
+            continue
+        if os.access(entry, os.R_OK | os.X_OK):
+            yield entry
+        else:
+            context.warn(entry, "skipped, since there is no permission to read the folder")
+
+
+def _walk(folder: Path, split: str, seen: set[Path], context: Context, depth: int = 0) -> Iterator[Found]:
     if folder.resolve() in seen:  # a link that leads back
         return
+    if depth > MAX_DEPTH:
+        raise InputError(f"{folder}: it lies more than {MAX_DEPTH} folders deep; give a folder nearer to it")
     seen.add(folder.resolve())
     found, covers_subfolders = _first_fit(folder, FOLDER_LAYOUTS, context)
-    for item in found:
-        item.split = item.split or split
-        yield item
-    if covers_subfolders:
-        return
-    for entry in entries(folder):
-        if entry.is_dir() and not (entry / "index.pt").exists():  # an earlier blob is no more data
-            yield from _walk(entry, split_of_folder(entry.name) or split, seen, context)
+    splits.fill_splits(found, folder, split)
+    yield from found
+    if not covers_subfolders:
+        for subfolder in _subfolders(folder, context):
+            own_split = splits.split_of_folder(subfolder.name) or split
+            yield from _walk(subfolder, own_split, seen, context, depth + 1)
 
 
-def _without_bare_copies(found: list[Found]) -> list[Found]:
-    """Audio that has text in one folder is not listed again, bare, from its own."""
-    labelled = {item.audio for item in found if isinstance(item, Clip) and item.texts}
-    return [item for item in found if not isinstance(item, Clip) or item.texts or item.audio not in labelled]
+def _without_copies(found: list[Found]) -> list[Found]:
+    """Drop bare audio that has text elsewhere, and rows of a list of everything that a split's own list repeats."""
+    clips = clips_of(found)
+    labelled = {clip.audio for clip in clips if clip.texts}
+    held_out = {(clip.audio, clip.start, clip.end) for clip in clips if clip.texts and clip.split in ("val", "test")}
+
+    def is_copy(clip: Clip) -> bool:
+        if not clip.texts:
+            return clip.audio in labelled
+        return not clip.split and (clip.audio, clip.start, clip.end) in held_out
+
+    return [item for item in found if not (isinstance(item, Clip) and is_copy(item))]
 
 
 def read_source(path: Path, context: Context) -> list[Found]:
     if path.is_dir():
-        return _without_bare_copies(list(_walk(path, "", set(), context)))
-    if not path.is_file():
+        found = _without_copies(list(_walk(path, splits.split_among_siblings(path), set(), context)))
+    elif path.is_file():
+        found, _ = _first_fit(path, FILE_LAYOUTS, context)
+        splits.fill_splits(found, path.parent, splits.split_among_siblings(path.parent))
+    else:
         raise InputError(f"{path}: no such file or folder; check the path")
-    found, _ = _first_fit(path, FILE_LAYOUTS, context)
+    splits.settle_development(found, context)
     return found

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from nanoaudio.audiofiles import SUFFIXES
@@ -11,10 +12,14 @@ from nanoaudio.console import InputError
 
 MISSING = "no such audio file; check the path"
 _VIDEO_ID_LENGTH = 11
+_AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "audios")
+_MOVED = re.compile(r"[A-Za-z]:|\$?\{\w+\}|\$\w+")  # another machine's drive, or SpeechBrain's {data_root}
+_SMALL_FOLDER = 50  # entries
+_MAX_PATH = 4096  # characters
 
 
 def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", name).casefold().strip()
 
 
 def is_audio(name: str) -> bool:
@@ -28,6 +33,25 @@ def audio_stem(name: str) -> str:
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, less what is hidden."""
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+
+
+def audio_folders(table: Path) -> list[Path]:
+    """Where the files that a table names may lie, the most particular last."""
+    home = table.parent
+    own_names = dict.fromkeys([table.stem, table.stem.rpartition("_")[2]])  # train.tsv lists train/ or audio/train/
+    general = [home / name for name in _AUDIO_FOLDERS]
+    particular = [parent / name for parent in (home, *general) for name in own_names if name]
+    return [home, *filter(os.path.isdir, general + particular)]
+
+
+def _index_below(folder: Path) -> dict[str, list[str]]:
+    """The audio files at any depth, by their folded stems."""
+    index = defaultdict(list)
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if is_audio(name) and not name.startswith("."):
+                index[fold(audio_stem(name))].append(os.path.join(parent, name))
+    return index
 
 
 def _index_videos(folder: Path) -> dict[str, list[Path]]:
@@ -46,6 +70,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._below: dict[Path, dict[str, list[str]]] = {}
         self._videos: dict[Path, dict[str, list[Path]]] = {}
         self._guessed: dict[Path, str] = {}  # files found by the tail of a path, and that path
 
@@ -53,9 +78,10 @@ class Finder:
         """A folder's entries by their folded names; audio also stands under its stem."""
         if folder not in self._listings:
             listing = defaultdict(list)
-            for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else []:
-                for key in {entry, audio_stem(entry)}:
-                    listing[fold(key)].append(entry)
+            with suppress(OSError, ValueError):  # there is no such folder, or it may not be read
+                for entry in sorted(os.listdir(folder)):
+                    for key in {entry, audio_stem(entry)}:
+                        listing[fold(key)].append(entry)
             self._listings[folder] = listing
         return self._listings[folder]
 
@@ -79,8 +105,10 @@ class Finder:
 
     def audio(self, name: str, folders: list[Path]) -> str:
         """The absolute path of a file that is named from one of the folders, or from the working folder."""
+        if len(name) > _MAX_PATH or "\0" in name:
+            raise InputError(f"{name[:40]!r}: {MISSING}")
         path = Path(os.path.expanduser(name.replace("\\", "/")))
-        may_have_moved = path.is_absolute() or re.match("[A-Za-z]:", name)
+        may_have_moved = path.is_absolute() or _MOVED.match(name)
         tails = [path.parts[first:] for first in range(len(path.parts))]
         for tail in tails if may_have_moved else tails[:1]:
             for folder in (*folders, Path()):
@@ -91,7 +119,58 @@ class Finder:
                 if rival != name:
                     raise InputError(f"{name} and {rival} do not exist, and both could mean {file}; mend the paths")
                 return os.path.abspath(file)
+        if len(path.parts) == 1 and len(folders) > 1 and folders[-1].is_relative_to(folders[0]):
+            return self.below(name, folders[-1])
         raise InputError(f"{name}: {MISSING}")
+
+    def below(self, name: str, folder: Path) -> str:
+        """The one audio file of that name at any depth."""
+        if folder not in self._below:
+            self._below[folder] = _index_below(folder)
+        files = sorted(self._below[folder].get(fold(audio_stem(name)), []))
+        if len(files) > 1:
+            raise InputError(f"{name} could be {files[0]} or {files[1]}; write its path")
+        if not files:
+            raise InputError(f"{name}: {MISSING}")
+        return os.path.abspath(files[0])
+
+    def exists(self, name: str, folders: list[Path]) -> bool:
+        try:
+            return is_audio(self.audio(name, folders))
+        except InputError as error:
+            return not str(error).endswith(MISSING)
+
+    def text(self, name: str, folder: Path) -> Path:
+        """The transcript that a table's cell names."""
+        for file in (folder / name.replace("\\", "/"), Path(name)):
+            if os.path.isfile(file):
+                return file
+        raise InputError(f"{name}: no such text file; check the path")
+
+    def audio_named(self, text: Path) -> list[Path]:
+        """The recordings beside a file that have its name, with uncompressed sound first."""
+        names = [name for name in self.lookalikes(text.parent, text.stem) if is_audio(name)]
+        names.sort(key=lambda name: not name.lower().endswith((".wav", ".flac")))
+        return [text.parent / name for name in names]
+
+    def audio_near(self, text: Path) -> str | None:
+        """The recording of a transcript's name: beside it, in a folder of audio nearby, or one folder up."""
+        home = Path(os.path.abspath(text.parent))
+        nearby = [parent / name for parent in (home, home.parent) for name in _AUDIO_FOLDERS]
+        for folder in (home, *nearby, home.parent):
+            for audio in self.audio_named(folder / text.name):
+                return str(audio)
+        return None
+
+    def only_audio(self, text: Path) -> str | None:
+        """The one recording in a folder that has one transcript of this kind."""
+        listing = self.listing(text.parent)
+        if len(listing) > _SMALL_FOLDER:
+            return None
+        names = {name for lookalikes in listing.values() for name in lookalikes if not name.startswith(".")}
+        recordings = [name for name in names if is_audio(name)]
+        rivals = [name for name in names if text.suffix.lower() in name.lower()]
+        return os.path.abspath(text.parent / recordings[0]) if len(recordings) == len(rivals) == 1 else None
 
     def video(self, video: str, start: float, folder: Path) -> str:
         """A download named after a YouTube id, with or without a prefix or its times."""

@@ -1,30 +1,95 @@
-"""A .txt or .lab file: one transcript, or a line for each timed part."""
+"""A .txt or .lab file: one transcript, or a line for each timed part. Times never become words."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from nanoaudio.console import InputError
+from nanoaudio.corpora import fitting
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.times import seconds
+from nanoaudio.corpora.cue_text import without_speakers
+from nanoaudio.corpora.subtitles import TIMING, subtitle_clips
+from nanoaudio.corpora.tiers import Tier, transcription
+from nanoaudio.corpora.times import span
 
-_AUDACITY_LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)\s*(.*)")
+_CLOCK = r"\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,9})?"
+_DECIMAL = r"\d{1,9}[.,]\d{1,17}"
+_TIME = rf"((?>{_CLOCK}|{_DECIMAL}))s?"
+_TIMED_LINE = re.compile(rf"[\[(]?{_TIME}(?:\s*+(?:-{{1,2}}>|[-–,;|])\s*+|\s++){_TIME}[\])]?[\s:,;|]*+(.*)")
+_TIME_CELL = re.compile(rf"{_CLOCK}|{_DECIMAL}|\d{{1,12}}")
 _FREQUENCY_RANGE = "\\\t"  # Audacity puts one below a label
 _COUNTED_TIMES = re.compile(r"\d+\s+\d{4,}\s+\D")  # HTK, TIMIT
+_SOME_TIME = re.compile(
+    rf"^[\[(]?{_CLOCK}|[\[(]{_CLOCK}[\])]|\s{_CLOCK}$|{_DECIMAL}[\s,;]+{_DECIMAL}|^\d+[\s,;]\d+[\s,;]\D"
+)
+
+
+class _Part(NamedTuple):
+    start: str
+    end: str
+    text: str
+    tier: str = ""
+    speaker: str = ""
+
+
+def _tabbed_part(line: str) -> _Part | None:
+    """Audacity's start, end and text. ELAN's export has a tier and a speaker first, and may give times twice."""
+    cells = [cell.strip() for cell in line.split("\t")]
+    first = next((index for index, cell in enumerate(cells[:3]) if _TIME_CELL.fullmatch(cell)), None)
+    if first is None:
+        return None
+    start, *times = cells[first:]
+    text = times.pop() if len(times) > 1 else ""
+    if not times or not all(map(_TIME_CELL.fullmatch, times)):
+        return None
+    of_same_form = [time for time in times if (":" in time) == (":" in start)]
+    return _Part(start, (of_same_form or times)[0], text, *cells[:first])
+
+
+def _part(line: str) -> _Part | None:
+    timed = _TIMED_LINE.fullmatch(line)
+    if timed and "\t" not in timed[3]:
+        return _Part(timed[1], timed[2], timed[3])
+    return _tabbed_part(line)
+
+
+def _timed_clips(path: Path, audio: str, parts: dict[str, _Part | None], context: Context) -> Iterator[Found]:
+    clips = []
+    tiers = defaultdict(list)
+    for source, part in parts.items():
+        try:
+            if not part:
+                raise InputError("expected a start, an end and a text; mend the line")
+            clip = Clip(source, audio, [part.text], *span(part.start, part.end), speaker=part.speaker)
+        except InputError as error:
+            yield Skipped(source, str(error))
+            continue
+        clips.append(clip)
+        tiers[part.tier].append(clip)
+    fitting.fit_units(clips, context)
+    if any(tiers):
+        yield from transcription(path, [Tier(name, own, own[0].speaker) for name, own in tiers.items()], context)
+    else:
+        yield from without_speakers(clips, context)
 
 
 def text_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     lines = {source: line for source, line in context.filled_lines(path) if not line.startswith(_FREQUENCY_RANGE)}
-    labels = {source: _AUDACITY_LABEL.fullmatch(line) for source, line in lines.items()}
-    n_timed = sum(1 for label in labels.values() if label)
+    parts = {source: _part(line) for source, line in lines.items()}
+    n_timed = sum(1 for part in parts.values() if part)
+    n_cues = sum(1 for source, part in parts.items() if part and not part.text and TIMING.match(lines[source]))
+    if 2 * n_cues > n_timed:  # the text stands below its times
+        yield from subtitle_clips(path, audio, context)
+        return
     if 2 * n_timed > len(lines):
-        for source, label in labels.items():
-            if label:
-                yield Clip(source, audio, [label[3]], seconds(label[1], "start"), seconds(label[2], "end"))
-            else:
-                yield Skipped(source, "expected a start, an end and a label; mend the line")
-    elif lines and all(_COUNTED_TIMES.match(line) for line in lines.values()):
+        yield from _timed_clips(path, audio, parts, context)
+        return
+    if lines and all(_COUNTED_TIMES.match(line) for line in lines.values()):
         raise InputError("its lines start with times in unknown units; remove them, or write seconds")
-    else:
-        yield Clip(str(path.with_name(Path(audio).name)), audio, [" ".join(lines.values())])
+    n_with_times = sum(1 for line in lines.values() if _SOME_TIME.search(line))
+    if n_timed or n_with_times >= max(2, len(lines) / 4):
+        raise InputError("it has times, but not a start and an end on each line; write `0.0 3.5 text`, or remove them")
+    yield Clip(str(path.with_name(Path(audio).name)), audio, [" ".join(lines.values())])

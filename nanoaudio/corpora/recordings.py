@@ -1,53 +1,193 @@
-"""Audio files, each with the text that lies beside it if there is any."""
+"""Recordings, each with the transcript that lies beside it or links to it, if there is one."""
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora.clips import Clip, Found, Skipped
-from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.paths import entries, fold, is_audio
-from nanoaudio.corpora.plain_text import text_clips
-from nanoaudio.corpora.subtitles import SUBTITLES, subtitle_clips
+from nanoaudio.corpora import elan, tables, transcripts
+from nanoaudio.corpora.clips import Clip, Found, Skipped, Undecided
+from nanoaudio.corpora.context import ONLY_RECORDING, Context
+from nanoaudio.corpora.paths import Finder, entries, fold, is_audio
+from nanoaudio.corpora.subtitles import SUBTITLES
+from nanoaudio.corpora.table_files import TABLES, is_table
+from nanoaudio.corpora.transcripts import PLAIN, TIERED
+from nanoaudio.textfiles.lines import suffix_of, unpacked
 
-_READERS = {".srt": subtitle_clips, ".vtt": subtitle_clips, ".lab": text_clips, ".txt": text_clips}
+_TIMED = (*TIERED, *SUBTITLES, *TABLES)
+_PREFERENCE = (*TIERED, *SUBTITLES, *PLAIN, *TABLES)
+_UNREAD = (".trs", ".cha", ".exb", ".stm", ".ctm", ".lrc", ".ttml", ".flextext", ".docx", ".doc", ".rtf", ".odt")
+_LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)?$")  # talk.en.vtt
 
 
-def _text_beside(audio: Path, context: Context) -> Path | None:
-    for suffix in _READERS:
-        for name in (audio.stem, audio.name):
-            for match in context.finder.lookalikes(audio.parent, name + suffix):
-                return audio.parent / match
-    with_language = re.compile(re.escape(fold(audio.stem)) + r"\.[a-z]{2,3}(-\w+)?\.(srt|vtt)")  # talk.en.vtt
-    listing = context.finder.listing(audio.parent)
-    found = [listing[name][0] for name in listing if name.endswith(SUBTITLES) and with_language.fullmatch(name)]
-    if len(found) > 1:
-        raise InputError(f"it has subtitles {' and '.join(found)}; keep the spoken language's")
-    return audio.parent / found[0] if found else None
+class _Folder:
+    """A folder's transcripts, by the name of the recording that each would belong to."""
+
+    def __init__(self, folder: Path, context: Context) -> None:
+        files = [entry for entry in entries(folder) if not os.path.isdir(entry)]
+        self.recordings = [file for file in files if is_audio(file.name) and file.suffix != ".npy"]
+        self.texts = [file for file in files if suffix_of(file) in _PREFERENCE + _UNREAD and os.path.isfile(file)]
+        if not context.wants_text:
+            self.texts = [file for file in self.texts if suffix_of(file) not in TIERED]
+        self.by_stem = defaultdict(list)
+        self.by_stem_and_language = defaultdict(list)
+        for file in self.texts:
+            stem = fold(unpacked(file).stem)
+            self.by_stem[stem].append(file)
+            if suffix_of(file) in SUBTITLES and _LANGUAGE.search(stem):
+                self.by_stem_and_language[_LANGUAGE.sub("", stem)].append(file)
+
+    def beside(self, audio: Path) -> list[Path]:
+        named = self.by_stem[fold(audio.stem)] + self.by_stem[fold(audio.name)]
+        translated = self.by_stem_and_language[fold(audio.stem)]
+        if any(transcripts.is_transcript(file) for file in named):
+            return named
+        if len({file.stem for file in translated}) > 1:
+            names = " and ".join(file.name for file in translated)
+            raise InputError(f"it has subtitles {names}; keep the spoken language's")
+        return named + translated
+
+
+_listed = lru_cache(maxsize=1)(_Folder)  # a shell pattern gives thousands of files from one folder
+
+
+def _recording_of(path: Path, context: Context) -> str:
+    """The audio that a transcript links to, or else the one that is named like it."""
+    if path.suffix.lower() == ".eaf":
+        for link in elan.linked_media(path, context):
+            if os.path.isfile(link):
+                return os.path.abspath(link)
+    if suffix_of(path) in SUBTITLES:
+        without_language = path.with_stem(_LANGUAGE.sub("", path.stem) or path.stem)
+        for audio in context.finder.audio_named(path) + context.finder.audio_named(without_language):
+            return os.path.abspath(audio)
+    return context.recording_of(path)
+
+
+def _read(text: Path, audio: str, context: Context) -> list[Found]:
+    try:
+        if is_table(text):
+            return tables.clips_beside(text, audio, context)
+        return transcripts.read(text, audio, context) if transcripts.is_transcript(text) else []
+    except Undecided:
+        raise
+    except InputError as error:
+        return [Skipped(str(text), str(error).removeprefix(f"{text}: "))]
+    except OSError as error:
+        return [Skipped(str(text), f"{error.strerror}; check its permissions")]
+
+
+def _transcribed(audio: Path, texts: list[Path], context: Context) -> list[Found]:
+    """The clips from the best of a recording's transcripts, or else the bare recording."""
+    readable = [text for text in texts if suffix_of(text) in _PREFERENCE]
+    readable.sort(key=lambda text: _PREFERENCE.index(suffix_of(text)))
+    for number, text in enumerate(readable, 1):
+        others = [other for other in readable[number:] if suffix_of(other) != ".json"]
+        try:
+            found = _read(text, os.path.abspath(audio), context)
+        except Undecided:
+            if context.tiers or not any(suffix_of(other) in SUBTITLES + PLAIN for other in others):
+                raise
+            context.warn(text, "not read, since it needs a choice such as --tier and another transcript lies beside it")
+            continue
+        if found:
+            for other in others:
+                context.warn(other, f"not read, since its recording also has a {suffix_of(text)} file")
+            return found
+    for text in texts:
+        if suffix_of(text) != ".json":  # downloads often come with one
+            context.warn(text, "not read; save it as subtitles, a TextGrid, or a table with start, end and text")
+    return [Clip(str(audio), os.path.abspath(audio))]
+
+
+def _linked(folder: _Folder, context: Context) -> tuple[dict[Path, list[Path]], list[Skipped]]:
+    """ELAN and Praat files by their recordings, which may lie elsewhere, and those that have none."""
+    linked = defaultdict(list)
+    lost = []
+    tiered = [text for text in folder.texts if text.suffix.lower() in TIERED]
+    for text in sorted(tiered, key=lambda text: len(text.name)):  # talk.eaf comes before "talk copy.eaf"
+        try:
+            linked[Path(_recording_of(text, context))].append(text)
+        except (InputError, OSError) as error:
+            lost.append(Skipped(str(text), str(error).removeprefix(f"{text}: ")))
+    return linked, lost
+
+
+def _stray(folder: _Folder) -> list[Path]:
+    """Files that may hold text, and are named after no recording."""
+    owned: set[Path] = set()
+    for audio in folder.recordings:
+        owned.update(folder.by_stem[fold(audio.stem)], folder.by_stem[fold(audio.name)])
+        owned.update(folder.by_stem_and_language[fold(audio.stem)])
+    return [text for text in folder.texts if text not in owned and suffix_of(text) not in TIERED]
+
+
+def folder_clips(path: Path, context: Context) -> Iterator[Found]:
+    folder = _Folder(path, context)
+    linked, lost = _linked(folder, context)
+    yield from lost
+    for audio, tiered in linked.items():
+        others = [text for text in folder.by_stem[fold(audio.stem)] if suffix_of(text) not in TIERED]
+        yield from _transcribed(audio, tiered + others, context)
+
+    done = {fold(audio.stem) for audio in linked if audio.parent == Path(os.path.abspath(path))}
+    stray = _stray(folder)
+    owners: dict[Path, str] = {}
+    for audio in folder.recordings:
+        if fold(audio.stem) in done:
+            continue
+        try:
+            texts = [text for text in folder.beside(audio) if suffix_of(text) not in TIERED]
+        except InputError as error:
+            yield Skipped(str(audio), str(error))
+            continue
+        if not texts and len(folder.recordings) == len(stray) == 1 and suffix_of(stray[0]) in _TIMED:
+            found = _read(stray[0], os.path.abspath(audio), context)
+            if found:
+                context.warn(stray[0], ONLY_RECORDING)
+                yield from found
+                return
+        shared = [text for text in texts if owners.setdefault(text, audio.name) != audio.name]
+        if any(suffix_of(text) not in (".json", *_UNREAD) for text in shared):
+            fix = f"so {audio.name} is left out; rename them if they differ"
+            yield Skipped(str(shared[0]), f"it is the text of {owners[shared[0]]}, {fix}")
+        else:
+            yield from _transcribed(audio, texts, context)
+
+    for text in stray:
+        if is_table(text) and suffix_of(text) != ".json":
+            context.warn(text, "no audio and text columns; to use it, give --audio-column and --text-column")
+        elif suffix_of(text) in SUBTITLES:
+            context.warn(text, "not read, since no recording beside it has its name")
 
 
 def is_recording(path: Path) -> bool:
     return is_audio(path.name)
 
 
-def recording_clips(audio: Path, context: Context) -> Iterator[Found]:
-    text = None
+def recording_clips(audio: Path, context: Context) -> list[Found]:
     try:
-        text = _text_beside(audio, context)
-        if not text:
-            yield Clip(str(audio), os.path.abspath(audio))
-            return
-        owner = context.text_owners.setdefault(text, audio.name)
-        if owner != audio.name:
-            raise InputError(f"it is the text of {owner}, so {audio.name} is left out; rename them if they differ")
-        yield from _READERS[text.suffix.lower()](text, os.path.abspath(audio), context)
+        texts = _listed(audio.parent, context).beside(audio)
     except InputError as error:
-        yield Skipped(str(text or audio), str(error))
+        return [Skipped(str(audio), str(error))]
+    return _transcribed(audio, texts, context)
 
 
-def folder_clips(folder: Path, context: Context) -> Iterator[Found]:
-    for entry in entries(folder):
-        if is_audio(entry.name) and entry.suffix != ".npy" and not entry.is_dir():
-            yield from recording_clips(entry, context)
+def is_timed_transcript(path: Path) -> bool:
+    return path.suffix.lower() in TIERED + SUBTITLES
+
+
+def is_text_of_recording(path: Path) -> bool:
+    return path.suffix.lower() in PLAIN and bool(Finder().audio_named(path))
+
+
+def transcript_clips(path: Path, context: Context) -> list[Found]:
+    try:
+        return transcripts.read(path, _recording_of(path, context), context)
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from error

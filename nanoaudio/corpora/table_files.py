@@ -1,15 +1,26 @@
-"""From a file to rows with named cells."""
+"""From a table's file to rows with named cells."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from nanoaudio.console import InputError
+from nanoaudio.corpora import manifests
+from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.paths import is_audio
-from nanoaudio.textfiles.delimited import Header, delimited_rows, find_header
-from nanoaudio.textfiles.json_tables import json_rows
+from nanoaudio.corpora.headerless import Exists, headerless_rows
+from nanoaudio.corpora.nested import unnest
+from nanoaudio.corpora.paths import audio_folders, is_audio
+from nanoaudio.corpora.splits import split_of
+from nanoaudio.textfiles.delimited import Header, delimited_rows, find_header, split_line
+from nanoaudio.textfiles.json_values import json_values
+from nanoaudio.textfiles.lines import suffix_of, unpacked
+from nanoaudio.textfiles.parquet import Embedded, parquet_rows
 from nanoaudio.textfiles.rows import Row
+from nanoaudio.textfiles.workbooks import WORKBOOKS, is_workbook, read_sheets
+
+_JSON = (".jsonl", ".ndjson", ".json")
+TABLES = (".csv", ".tsv", *_JSON, ".parquet", *WORKBOOKS)
 
 
 @dataclass
@@ -18,50 +29,111 @@ class Table:
     rows: list[Row]
     names: list[str]  # of the columns that any row has
     folders: list[Path]  # where its audio may lie
+    recording: str = ""  # the audio of all its rows, if it has no column for that
 
 
-def _third_column(lines: list[str]) -> str:
-    """LJSpeech's is the text with numbers spelt out; in other sets it is a speaker."""
-    triples = [cells for cells in (line.lower().split("|") for line in lines) if len(cells) == 3]
-    names = [c for _, b, c in triples if len(c.split()) == 1 and b[:2] != c[:2] and not b.isdigit()]
-    return "speaker" if 2 * len(names) > len(triples) else "text"
+def is_table(path: Path) -> bool:
+    return is_workbook(path) or suffix_of(path) in TABLES and suffix_of(path) not in WORKBOOKS
+
+
+def _header(lines: list[str], columns: Columns) -> Header | None:
+    """The header, in which a column that is given by number has that number for its name."""
+    literal = find_header(lines[:1], columns.rate_header) if columns.numbered else None
+    if literal and all(name.isdecimal() or not name for name in literal.names):  # pandas calls them 0, 1, 2
+        return literal
+    header = find_header(lines, columns.without_numbers().rate_header if columns.numbered else columns.rate_header)
+    if not header:
+        return None
+    first = next(line for line in lines if line.strip())
+    is_sure = columns.texts(header.names) or not any(map(is_audio, split_line(first, header.delimiter)))
+    if not is_sure:  # a row with the text "audio"
+        return None
+    for number in columns.numbered.values():
+        if number <= len(header.names) and str(number) not in header.names:
+            header.names[number - 1] = str(number)
+    return header
+
+
+def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Columns) -> Iterable[Row]:
+    def is_row(cells: dict[str, str]) -> bool:
+        name = cells.get(columns.find("audio", cells), "").strip(' "')
+        return is_audio(name) or exists(name)
+
+    header = _header(lines, columns)
+    if not header:
+        return headerless_rows(path, lines, exists, columns)
+    twice = [name for names in columns.names.values() for name in names if header.names.count(name) > 1]
+    if twice:
+        raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
+    unquoted = '"' not in lines[header.first_row - 1]
+    is_common_voice = header.delimiter == "\t" and "client_id" in header.names and unquoted
+    return delimited_rows(lines, header, None if is_common_voice else is_row)
+
+
+def _workbook_rows(path: Path, exists: Exists, context: Context) -> Iterable[Row]:
+    """The rows of every sheet that lists clips. Among several, a sheet's name may give its split."""
+    sheets = {}
+    for name, lines in read_sheets(path).items():
+        rows = list(_delimited_rows(path, lines, exists, context.columns))
+        if rows:
+            sheets[name] = rows
+    best = max((context.columns.rate_header(_names(rows)) for rows in sheets.values()), default=0)
+    read = [name for name, rows in sheets.items() if context.columns.rate_header(_names(rows)) == best]
+    if len(read) > 1:
+        context.warn(path, f"read its sheets {', '.join(read)}; hide any that should be left out")
+    for name in read:
+        split = split_of(name) if len(read) > 1 else ""
+        for row in sheets[name]:
+            row.place = f"{name}:{row.place}"
+            if split and not context.columns.find("split", row.cells):
+                row.cells["split"] = split
+            yield row
+
+
+def _parquet_rows(path: Path, columns: Columns) -> Iterable[Row]:
+    for row in parquet_rows(path):
+        embedded = [cell for cell in row.cells.values() if isinstance(cell, Embedded)]
+        if len(embedded) == 1 and "audio" not in columns.named:  # whatever its column is called
+            row.cells["audio"] = embedded[0]
+        yield row
+
+
+def _json_rows(path: Path, lines: list[str], context: Context) -> Iterable[Row]:
+    values = list(json_values(lines, path))
+    if values and manifests.is_lhotse(path, values[0].value):
+        yield from manifests.lhotse_rows(path, values, context)
+        return
+    for line, value, fault in values:
+        if fault:
+            yield Row(line, fault=fault)
+        else:
+            yield from unnest(str(line), value, context.columns, {})
 
 
 def _rows(path: Path, folders: list[Path], context: Context) -> Iterable[Row]:
-    columns = context.columns
+    def exists(name: str) -> bool:
+        return context.finder.exists(name, folders)
 
-    def is_row(cells: dict[str, str]) -> bool:
-        name = cells.get(columns.find("audio", cells), "").strip(' "')
-        return is_audio(name) or bool(name) and any(context.finder.lookalikes(folder, name) for folder in folders)
-
+    if is_workbook(path):
+        return _workbook_rows(path, exists, context)
+    if path.suffix.lower() == ".parquet":
+        return _parquet_rows(path, context.columns)
     lines = context.read_lines(path)
-    first = next((line for line in lines if line.strip()), "")
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or first.lstrip().startswith("{"):
-        return json_rows(lines, path)
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if suffix_of(path) in _JSON or first.startswith("{"):
+        return _json_rows(path, lines, context)
+    if manifests.is_fairseq(lines):
+        return manifests.fairseq_rows(path, lines, context)
+    return _delimited_rows(path, lines, exists, context.columns)
 
-    header = find_header(lines, columns.rate_header)
-    if header and (columns.texts(header.names) or not any(map(is_audio, first.split(header.delimiter)))):
-        twice = [name for names in columns.names.values() for name in names if header.names.count(name) > 1]
-        if twice:
-            raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
-        unquoted = '"' not in lines[header.first_row - 1]
-        is_common_voice = header.delimiter == "\t" and "client_id" in header.names and unquoted
-        return delimited_rows(lines, header, None if is_common_voice else is_row)
 
-    for delimiter in "|\t;,":  # no header: the audio, then its text
-        if delimiter in first and is_row({"audio": first.split(delimiter)[0]}):
-            if delimiter == "|":
-                return delimited_rows(lines, Header(0, "|", ["audio", "transcript", _third_column(lines)]), None)
-            return delimited_rows(lines, Header(0, delimiter, ["audio", "text"]), is_row)
-    if is_row({"audio": first}):  # a plain list of files
-        return [Row(number, {"audio": line.strip()}) for number, line in enumerate(lines, 1) if line.strip()]
-    return []
+def _names(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.cells))
 
 
 def open_table(path: Path, context: Context) -> Table:
-    home = path.parent
-    below = ["clips", "wavs", "wav", "audio", path.stem, path.stem.rpartition("_")[2]]
-    folders = [home, *(home / name for name in below if (home / name).is_dir())]
+    folders = audio_folders(unpacked(path))
     rows = list(_rows(path, folders, context))
-    names = list(dict.fromkeys(name for row in rows for name in row.cells))
-    return Table(path, rows, names, folders)
+    if rows and all(row.fault for row in rows):
+        raise InputError(f"{path}:{rows[0].place}: {rows[0].fault}")
+    return Table(path, rows, _names(rows), folders)

@@ -1,110 +1,192 @@
 """From a table's rows to clips."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from nanoaudio.console import InputError, say
-from nanoaudio.corpora.clips import Clip, Found, Skipped
-from nanoaudio.corpora.columns import CAPTION, COLUMNS
+from nanoaudio.console import InputError
+from nanoaudio.corpora import fitting, transcripts
+from nanoaudio.corpora.clips import Clip, Found, Skipped, Undecided, clips_of, skips_of
+from nanoaudio.corpora.columns import CAPTION
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.splits import split_of
+from nanoaudio.corpora.paths import is_audio
+from nanoaudio.corpora.splits import DEVELOPMENT, split_of
+from nanoaudio.corpora.table_checks import check_columns
 from nanoaudio.corpora.table_files import Table
-from nanoaudio.corpora.times import seconds
+from nanoaudio.corpora.tiers import Tier, transcription
+from nanoaudio.corpora.times import SAMPLES, check_order, seconds
+from nanoaudio.textfiles.lines import MAX_LINE
+from nanoaudio.textfiles.parquet import Embedded
+from nanoaudio.textfiles.rows import Row
 
 _VIDEO_COLUMNS = ("ytid", "youtube_id")
 _AUDIOSET_SECONDS = 10  # the length of a clip whose row has only a start
+_LOOSE_SPLIT_COLUMNS = ("subset", "set")  # these often hold something else
+_USUAL_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test", DEVELOPMENT)
+
+Cells = dict[str, Any]
 
 
-def _text(cell: Any) -> str:
-    if isinstance(cell, dict):  # MusCaps
-        cell = cell.get("raw", cell)
-    if isinstance(cell, (dict, list)):
-        raise InputError("the text is a list or an object; write it as one string")
-    return "" if cell is None else str(cell)
+def _string(cell: Any) -> str:
+    if isinstance(cell, dict):  # MusCaps' captions, and Hugging Face's audio
+        cell = cell.get("raw", cell.get("path", cell))
+    if isinstance(cell, (dict, list, Embedded)):
+        raise InputError("a cell is a list or an object; write it as one string")
+    text = "" if cell is None else str(cell)
+    if len(text) > MAX_LINE:
+        raise InputError(f"a cell is longer than {MAX_LINE:,} characters; break it up")
+    return text
 
 
-def _texts(cells: dict[str, Any], context: Context) -> list[str]:
+def _texts(cells: Cells, context: Context) -> list[str]:
     texts = [cells[name] for name in context.columns.texts(cells)]
     if texts == [""] and cells.get("transcript"):  # LJSpeech-style sets often leave the spelt-out text empty
         texts = [cells["transcript"]]
     if context.captions and texts and isinstance(texts[0], list):
         texts = texts[0]
-    return [_text(text) for text in texts]
+    return [_string(text) for text in texts]
 
 
-def _times(cells: dict[str, Any], column: dict[str, str], context: Context) -> tuple[float, float | None]:
-    start, end, duration = (
-        seconds(cells[column[role]], column[role]) if column[role] else None for role in ("start", "end", "duration")
-    )
-    if start is None and (end or duration) and context.columns.find("start", cells):
+def _times(cells: Cells, column: dict[str, str], table: Table, context: Context) -> tuple[float, float | None]:
+    def time(role: str) -> float:
+        return seconds(cells[column[role]], column[role])
+
+    has_starts = context.columns.roles(cells)["start"]
+    if has_starts and not column["start"] and (column["end"] or column["duration"]):
         raise InputError("the row has no start; fill it in, with 0 for the beginning")
-    if end is None and start is not None and duration is not None:  # a duration alone only describes the file
-        end = start + duration
-    return start or 0, end
+    start = time("start") if column["start"] else 0
+    if column["end"]:
+        return start, time("end")
+    if column["start"] and column["duration"]:  # a duration alone only describes the file
+        return start, start + time("duration")
+    if column["start"] and context.columns.roles(table.names)["end"] and start:
+        context.warn(table.path, "rows that have a start and no end run to the end of their recording")
+    return start, None
 
 
-def _audio(cells: dict[str, Any], column: str, start: float, table: Table, context: Context) -> str:
+def _set_audio(clip: Clip, cells: Cells, column: str, table: Table, context: Context) -> None:
     cell = cells[column]
-    name = str(cell.get("path", "") if isinstance(cell, dict) else cell)
+    if isinstance(cell, Embedded):
+        clip.audio = f"{os.path.abspath(table.path)}#{cell.row + 1} {os.path.basename(cell.name)}".rstrip()
+        clip.embedded = cell
+        return
+    name = _string(cell)
     if column in _VIDEO_COLUMNS:
-        return context.finder.video(name, start, table.path.parent)
+        clip.audio = context.finder.video(name, clip.start, table.path.parent)
+        clip.end = clip.end or clip.start + _AUDIOSET_SECONDS
+        clip.maybe_cut = True
+        return
     if "is_valid_subset" in cells:  # Song Describer lists whole tracks, and ships excerpts
         excerpt = table.path.parent / "audio" / name.replace(".mp3", ".2min.mp3")
-        if excerpt.is_file():
-            return os.path.abspath(excerpt)
-    return context.finder.audio(name, table.folders)
+        name = os.path.abspath(excerpt) if os.path.isfile(excerpt) else name
+    clip.audio = context.finder.audio(name, table.folders)
 
 
-def _clip(source: str, cells: dict[str, Any], table: Table, context: Context) -> Clip:
+def _clip(source: str, cells: Cells, table: Table, context: Context) -> Clip:
     columns = context.columns
-    filled = [name for name, cell in cells.items() if cell not in ("", None)]
-    column = {role: columns.find(role, filled) for role in COLUMNS}
-    if not column["end"]:  # after an onset, an offset is the end
-        column["end"] = next((name for name in filled if name.startswith("offset") and name != column["start"]), "")
-    if not column["audio"]:
+    column = columns.roles([name for name, cell in cells.items() if cell not in ("", None)])
+    if not column["audio"] and not table.recording:
         raise InputError("the row has no audio; fill it in")
     if not columns.texts(cells) and columns.texts(table.names):
         raise InputError("the row has no text; fill it in")
 
-    start, end = _times(cells, column, context)
-    clip = Clip(source, _audio(cells, column["audio"], start, table, context), start=start, end=end)
-    if column["audio"] in _VIDEO_COLUMNS:
-        clip.maybe_cut = True
-        clip.end = end or start + _AUDIOSET_SECONDS
-    if clip.end is not None and clip.end <= start:
-        raise InputError(f"it ends at {clip.end:g} s, not after its start; mend the times")
-    clip.texts = _texts(cells, context)
-    if column["speaker"]:
-        clip.speaker = str(cells[column["speaker"]])
-    clip.model_labelled = str(cells.get("model_labelled")).lower() in ("true", "1", "yes")
+    clip = Clip(source, table.recording, _texts(cells, context))
+    clip.start, clip.end = _times(cells, column, table, context)
+    if column["audio"]:
+        _set_audio(clip, cells, column["audio"], table, context)
+    check_order(clip.start, clip.end)
+    clip.speaker = _cell(cells, column["speaker"])
+    clip.model_labelled = _cell(cells, column["model_labelled"]).lower() in ("true", "1", "yes")
     return clip
 
 
-def _check_columns(table: Table, context: Context) -> None:
-    for role, name in context.columns.named.items():
-        if name not in table.names:
-            choices = ", ".join(table.names)
-            raise InputError(f"{table.path}: no column is named {name}; give --{role}-column one of {choices}")
-    unknown = set(table.names).difference([""], *COLUMNS.values())
-    if unknown and not context.columns.texts(table.names):
-        choices = ", ".join(sorted(unknown))
-        say(f"warning: {table.path}: no text column; if it is one of {choices}, use --text-column")
+def _cell(cells: Cells, name: str) -> str:
+    """The text in a column that the table, or this row, may lack."""
+    cell = cells.get(name) if name else None
+    return "" if cell is None else str(cell).strip()
 
 
-def row_clips(table: Table, context: Context) -> Iterator[Found]:
-    _check_columns(table, context)
+def _split_column(table: Table, context: Context) -> str:
+    name = context.columns.find("split", table.names)
+    if name in _LOOSE_SPLIT_COLUMNS and "split" not in context.columns.named:
+        if not any(split_of(_cell(row.cells, name)) for row in table.rows):
+            context.warn(table.path, f"its column {name} names no split that is known, so it is ignored")
+            return ""
+    return name
+
+
+def _found(row: Row, split_column: str, table: Table, context: Context) -> Found:
+    source = f"{table.path}:{row.place}"
+    value = _cell(row.cells, split_column)
+    split = split_of(value)
+    if value and not split:
+        fix = "write train, val or test, or ignore the column with --split-column none"
+        return Skipped(source, f"the split {value[:40]!r} is unknown; {fix}")
+    if value and value.lower() not in _USUAL_SPLITS:
+        context.warn(source, f"the split {value!r} is read as {split}")
+    if row.fault:
+        return Skipped(source, row.fault, split)
+    try:
+        clip = _clip(source, row.cells, table, context)
+    except InputError as error:
+        return Skipped(source, str(error), split)
+    clip.split = split
+    return clip
+
+
+def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iterator[Found]:
+    """Where the text column holds paths, read the files that they name."""
+    texts = [clip.texts[0] for clip in clips if clip.texts and clip.texts[0]]
+    if 2 * sum(map(is_audio, texts)) > len(texts):
+        raise Undecided(f"{table.path}: its text column holds audio files; name the right one with --text-column")
+    if 2 * sum(transcripts.is_transcript(Path(text[-100:])) for text in texts) <= len(texts):
+        yield from clips
+        return
+    for clip in clips:
+        try:
+            file = context.finder.text("".join(clip.texts[:1]), table.path.parent)
+            found = transcripts.read(file, clip.audio, context)
+        except Undecided:
+            raise
+        except InputError as error:
+            yield Skipped(clip.source, str(error), clip.split)
+            continue
+        for item in found:
+            if isinstance(item, Skipped):
+                yield replace(item, split=clip.split)
+            elif item.end is None:
+                yield replace(clip, texts=item.texts)
+            else:
+                speaker = item.speaker or clip.speaker
+                yield replace(
+                    clip, source=item.source, texts=item.texts, start=item.start, end=item.end, speaker=speaker
+                )
+
+
+def row_clips(table: Table, context: Context) -> list[Found]:
+    check_columns(table, context)
+    roles = context.columns.roles(table.names)
     if any(CAPTION.fullmatch(name) for name in context.columns.texts(table.names)):
         context.captions = True
     context.tables.append(table.path)
-    for row in table.rows:
-        source = f"{table.path}:{row.line}"
-        found: Found
-        try:
-            found = Skipped(source, row.fault) if row.fault else _clip(source, row.cells, table, context)
-        except InputError as error:
-            found = Skipped(source, str(error))
-        split_cells = [row.cells[name] for name in COLUMNS["split"] if row.cells.get(name)]
-        if split_cells:
-            found.split = split_of(str(split_cells[0]))
-        yield found
+
+    split_column = _split_column(table, context)
+    found = [_found(row, split_column, table, context) for row in table.rows]
+    clips = clips_of(found)
+    cells = [row.cells for row, item in zip(table.rows, found, strict=True) if isinstance(item, Clip)]
+    if roles["start"].endswith(SAMPLES):
+        fitting.from_samples(clips)
+    elif roles["start"]:
+        fitting.fit_units(clips, context)
+    if roles["channel"]:
+        channels = [_cell(row, roles["channel"]) for row in cells]
+        fitting.set_channels(clips, channels, context, from_zero=roles["channel"] == "channel_index")
+    if roles["tier"] and table.recording:
+        by_tier = defaultdict(list)
+        for clip, row in zip(clips, cells, strict=True):
+            by_tier[_cell(row, roles["tier"])].append(clip)
+        clips = transcription(table.path, [Tier(name, members) for name, members in by_tier.items()], context)
+    return [*_with_named_texts(clips, table, context), *skips_of(found)]

@@ -4,78 +4,114 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanoaudio.console import InputError, say
-from nanoaudio.corpora.clips import Found
+from nanoaudio.corpora.clips import Found, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import entries
-from nanoaudio.corpora.splits import split_of
-from nanoaudio.corpora.table_files import open_table
+from nanoaudio.corpora.splits import DEVELOPMENT, split_of
+from nanoaudio.corpora.table_files import Table, is_table, open_table
 from nanoaudio.corpora.table_rows import row_clips
+from nanoaudio.textfiles.lines import suffix_of, unpacked
 
-TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 _MANIFEST_NAMES = ("metadata", "manifest", "validated")
 _MAX_LOOSE_TEXTS = 4  # more .txt files than this are not tables
+_NAMES_SHOWN = 10
 
 
-def table_clips(path: Path, context: Context) -> Iterator[Found]:
+def _stem(path: Path) -> str:
+    return unpacked(path).stem
+
+
+def _clips(table: Table, context: Context) -> list[Found]:
+    """A table's name gives its split to the rows that state none."""
+    found = row_clips(table, context)
+    if not table.recording:
+        for item in found:
+            item.split = item.split or split_of(_stem(table.path))
+    return found
+
+
+def table_clips(path: Path, context: Context) -> list[Found]:
     table = open_table(path, context)
-    if not context.columns.rate_header(table.names):
-        usual = ", ".join(context.columns.names["audio"][:6])
-        raise InputError(
-            f"{path}: found no rows under a header with an audio column ({usual}); "
-            "add them, or name your columns with --audio-column and --text-column"
-        )
-    yield from row_clips(table, context)
+    if context.columns.find("audio", table.names):
+        return _clips(table, context)
+    if context.columns.is_timed_text(table.names):
+        table.recording = context.recording_of(unpacked(path))
+        return _clips(table, context)
+    usual = ", ".join(context.columns.names["audio"][:6])
+    raise InputError(
+        f"{path}: found no rows under a header with an audio column ({usual}); "
+        "add them, or give your columns' names or numbers to --audio-column and --text-column"
+    )
+
+
+def clips_beside(path: Path, audio: str, context: Context) -> list[Found]:
+    """The parts of one recording, from a table of times and texts. Nothing, if the table is about something else."""
+    try:
+        table = open_table(path, context)
+    except InputError:
+        return []
+    if context.columns.find("audio", table.names) or not context.columns.is_timed_text(table.names):
+        return []
+    table.recording = audio
+    return _clips(table, context)
 
 
 def _choices(folder: Path, tables: list[Path], context: Context) -> Iterator[list[Path]]:
     """Sets of tables, each to be read alone, the most telling first."""
     validated = [table for table in tables if table.name == "validated.tsv"]  # Common Voice
-    by_split = [table for table in tables if split_of(table.stem)]
-    if validated or any(split_of(table.stem) == "train" for table in by_split):
+    by_split = [table for table in tables if split_of(_stem(table))]
+    if validated or any(split_of(_stem(table)) in ("train", DEVELOPMENT) for table in by_split):
         yield by_split
     yield validated
     yield tables
-    texts = [entry for entry in entries(folder) if entry.suffix == ".txt" and entry.is_file()]
-    loose = [text for text in texts if not context.finder.lookalikes(folder, text.stem)]
+    texts = [entry for entry in entries(folder) if suffix_of(entry) == ".txt"]
+    loose = [text for text in texts if not context.finder.audio_named(text) and text.is_file()]
     if len(loose) <= _MAX_LOOSE_TEXTS:
         yield loose
 
 
 def _labelled_clips(path: Path, context: Context) -> list[Found]:
     """Nothing, if the table turns out to be about something else."""
-    try:
-        table = open_table(path, context)
-        if context.columns.rate_header(table.names) < 2:
-            return []
-        found = list(row_clips(table, context))
-    except InputError as error:
-        if split_of(path.stem) or path.stem.lower() in _MANIFEST_NAMES:
-            raise
-        say(f"warning: not read: {error}")
-        return []
-    for item in found:
-        item.split = item.split or split_of(path.stem)
-    return found
+    table = open_table(path, context)
+    columns = context.columns
+    if columns.find("audio", table.names) and columns.texts(table.names):
+        return _clips(table, context)
+    return []
+
+
+def _listed(paths: list[Path]) -> str:
+    more = f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else ""
+    return ", ".join(path.name for path in paths[:_NAMES_SHOWN]) + more
 
 
 def has_tables(folder: Path) -> bool:
-    return any(entry.suffix.lower() in (*TABLES, ".txt") for entry in entries(folder))
+    return any(is_table(entry) or suffix_of(entry) == ".txt" for entry in entries(folder))
 
 
-def folder_clips(folder: Path, context: Context) -> Iterator[Found]:
-    tables = [entry for entry in entries(folder) if entry.suffix.lower() in TABLES and entry.is_file()]
+def folder_clips(folder: Path, context: Context) -> list[Found]:
+    tables = [entry for entry in entries(folder) if is_table(entry) and entry.is_file()]
+    found: dict[Path, list[Found]] = {}
+    undecided = []
     for choice in _choices(folder, tables, context):
-        read = []
         for table in choice:
-            found = _labelled_clips(table, context)
-            if found:
-                read.append(table.name)
-                yield from found
+            try:
+                found[table] = found[table] if table in found else _labelled_clips(table, context)
+            except InputError as error:
+                if split_of(_stem(table)) or _stem(table).lower() in _MANIFEST_NAMES:
+                    raise
+                found[table] = []
+                if isinstance(error, Undecided):
+                    undecided.append(error)
+                elif not context.finder.audio_named(table):
+                    say(f"warning: not read: {error}")
+        read = [table for table in choice if found[table]]
         if read:
-            unread = [table.name for table in tables if table.name not in read]
-            remark = f"; not {', '.join(unread)}" if unread else ""
-            say(f"{folder}: read {', '.join(read)}{remark}")
-            return
-    for table in tables:
-        if table.suffix.lower() in (".csv", ".tsv", ".jsonl"):
-            say(f"warning: {table}: no audio and text columns; to use it, give --audio-column and --text-column")
+            for refusal in undecided:
+                say(f"warning: not read: {refusal}")
+            unread = [table for table in tables if table not in read]
+            remark = f"; not {_listed(unread)}" if unread else ""
+            say(f"{folder}: read {_listed(read)}{remark}")
+            return [item for table in read for item in found[table]]
+    if undecided and context.wants_text:
+        raise undecided[0]
+    return []

@@ -1,18 +1,59 @@
 """Times as people and tools write them."""
 
 import math
+import re
+import unicodedata
 from typing import Any
 
 from nanoaudio.console import InputError
 
+_SECONDS = ("_s", "_sec", "_secs", "_seconds", "_ss_msec", "_hh_mm_ss_ms")  # the last two are ELAN's
+_MILLISECONDS = ("_ms", "_msec", "_milliseconds")
+SAMPLES = ("_sample", "_samples")
+UNITS = ("", *_SECONDS, *_MILLISECONDS, *SAMPLES)  # the endings that a column's name may have
+
+_GROUPED = re.compile(r"(\d{1,3}(?:([,. '])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")  # 1,234.5 or 1.234,5 or 1 234
+_UNIT = re.compile(r"(?<=\d) ?(ms|s|sec)$")
+
+
+def _without_thousands(text: str, column: str) -> str:
+    grouped = _GROUPED.fullmatch(text)
+    if not grouped:
+        return text
+    whole, mark, fraction = grouped.groups()
+    if mark in ".," and whole.count(mark) == 1 and not fraction:  # 1,500 is a fraction, if it counts seconds
+        if mark == "," and column.endswith(_MILLISECONDS + SAMPLES) and not column.endswith(_SECONDS):
+            raise InputError(f"in {column} {text!r} the comma could mark thousands or decimals; write no separator")
+        return text
+    return f"{whole.replace(mark, '')}.{fraction or 0}"
+
 
 def seconds(value: Any, column: str) -> float:
-    """Seconds from 1.5, 1,5 or 00:00:01.500. A column whose name ends in _ms counts milliseconds."""
+    """Seconds from 1.5, 1,5, 1500 ms or 00:00:01.500. A column whose name ends in _ms counts milliseconds."""
+    text = unicodedata.normalize("NFKC", str(value)).strip()
+    in_milliseconds = column.endswith(_MILLISECONDS) and not column.endswith(_SECONDS) and ":" not in text
+    unit = _UNIT.search(text)
+    if unit:
+        in_milliseconds = unit[1] == "ms"
+        text = text[: unit.start()]
+    text = _without_thousands(text, column)
     try:
-        parts = [float(part) for part in str(value).replace(",", ".").split(":")]
+        parts = [float(part) for part in text.replace(",", ".").split(":")]
     except ValueError:
         parts = []
-    if not 1 <= len(parts) <= 3 or not all(0 <= part < math.inf for part in parts):
-        raise InputError(f"{column} {value!r} is not a time; write seconds, as in 12.5")
-    total = sum(part * 60**place for place, part in enumerate(reversed(parts)))
-    return total / 1000 if column.endswith("_ms") else total
+    total = sum(part * 60**place for place, part in enumerate(reversed(parts[:3])))
+    if not 1 <= len(parts) <= 3 or min(parts) < 0 or not math.isfinite(total):
+        raise InputError(f"{column} {str(value)[:40]!r} is not a time; write seconds, as in 12.5")
+    return total / 1000 if in_milliseconds else total
+
+
+def span(start: Any, end: Any) -> tuple[float, float]:
+    """The start and the end of something that lasts a while."""
+    first, last = seconds(start, "start"), seconds(end, "end")
+    check_order(first, last)
+    return first, last
+
+
+def check_order(start: float, end: float | None) -> None:
+    if end is not None and end <= start:
+        raise InputError(f"it ends at {end:g} s, not after its start; mend the times")

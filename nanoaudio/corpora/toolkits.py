@@ -1,4 +1,4 @@
-"""Folders as Kaldi, Sphinx and LibriSpeech lay them out."""
+"""Folders as Kaldi, Sphinx, LibriSpeech and Multilingual LibriSpeech lay them out."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanoaudio.console import InputError
+from nanoaudio.corpora import fitting
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import entries
@@ -56,7 +57,7 @@ def _kaldi_segment(source: str, fields: list[str], recordings: dict[str, _Entry]
     if name.endswith("|"):
         raise InputError("wav.scp gives a command, and commands are never run; list the file's path")
     clip = Clip(source, name, start=seconds(start, "start"))
-    if end != "-1":
+    if not re.fullmatch(r"-1(\.0*)?", end):
         clip.end = seconds(end, "end")
     return clip
 
@@ -71,6 +72,7 @@ def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
 
     for key in sorted(texts.keys() - utterances.keys()):
         yield Skipped(texts[key].source, f"{key} is not in {'segments' if segments else 'wav.scp'}; add it")
+    clips, channels = [], []
     for key, entry in utterances.items():
         fields = entry.value.split() if segments and entry.value else [key, "0", "-1"]
         try:
@@ -82,7 +84,12 @@ def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
             clip.texts = [texts[key].value if key in texts else ""]
         if key in speakers:
             clip.speaker = speakers[key].value
-        yield located(clip, folders, context)
+        found = located(clip, folders, context)
+        if found is clip and len(fields) > 3:
+            clips.append(clip)
+            channels.append(fields[3])
+        yield found
+    fitting.set_channels(clips, channels, context)
 
 
 # ---- Sphinx, in which AN4 is published
@@ -121,3 +128,21 @@ def librispeech_clips(folder: Path, context: Context) -> Iterator[Found]:
             name, *text = line.split(maxsplit=1)
             clip = Clip(source, name, text or [""], speaker=name.split("-")[0])
             yield located(clip, [folder], context)
+
+
+# ---- Multilingual LibriSpeech: transcripts.txt, and audio/SPEAKER/BOOK/SPEAKER_BOOK_NUMBER.opus
+
+
+def is_mls(folder: Path) -> bool:
+    if not (folder / "transcripts.txt").is_file():
+        return False
+    files = folder.glob("audio/*/*/*_*_*.*")
+    return any(file.name.startswith(f"{file.parent.parent.name}_{file.parent.name}_") for file in files)
+
+
+def mls_clips(folder: Path, context: Context) -> Iterator[Found]:
+    for source, line in context.filled_lines(folder / "transcripts.txt"):
+        name, *text = line.split(maxsplit=1)
+        speaker_and_book = name.split("_")[:2]
+        clip = Clip(source, name, text or [""], speaker=speaker_and_book[0])
+        yield located(clip, [folder.joinpath("audio", *speaker_and_book)], context)

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from nanoaudio.textfiles.rows import Row, column_name
+from nanoaudio.textfiles.lines import MAX_LINE
+from nanoaudio.textfiles.rows import CODE_FENCE, Row, column_name
 
 DELIMITERS = "\t,;|"
 TOP_LINES = 50  # how far down a header may stand
+_SAMPLE_LINES = 1000
 _MAX_CELL_LINES = 200  # a quote that stays open for longer is text
 
 IsRow = Callable[[dict[str, str]], bool]
@@ -25,6 +27,7 @@ def _quoted(lines: list[str], delimiter: str) -> tuple[list[str], int]:
     """The first record under CSV's quoting rules and the lines it spans; no cells if it breaks those rules."""
     padded_quote = re.compile(f'" +(?={re.escape(delimiter)}|$)')
     tidied = (padded_quote.sub('"', line) + "\n" for line in lines)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     reader = csv.reader(tidied, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
         return next(reader), reader.line_num
@@ -33,8 +36,14 @@ def _quoted(lines: list[str], delimiter: str) -> tuple[list[str], int]:
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
-    cells, _ = _quoted([line], delimiter)
+    cells = _quoted([line], delimiter)[0] if '"' in line else []
     return [cell.strip() for cell in cells or line.split(delimiter)]
+
+
+def usual_width(lines: list[str], delimiter: str) -> int:
+    """How many cells most lines have."""
+    widths = Counter(len(split_line(line, delimiter)) for line in lines if line.strip(delimiter + " "))
+    return min(widths, key=lambda width: (-widths[width], width), default=0)
 
 
 def find_header(lines: list[str], rate: Callable[[list[str]], int]) -> Header | None:
@@ -66,20 +75,20 @@ def delimited_rows(lines: list[str], header: Header, is_row: IsRow | None) -> It
     then the quote was never closed, and is text.
     """
     index, delimiter, names = header
-    unquoted = (line for line in lines[index:] if '"' not in line and line.strip())
-    widths = Counter(line.count(delimiter) + 1 for line in unquoted)
-    usual_width = max(widths, key=widths.__getitem__, default=0)
-    widest = max(len(names), usual_width)  # some tools end every row with a comma
+    unquoted = [line for line in lines[index : index + _SAMPLE_LINES] if '"' not in line]
+    widest = max(len(names), usual_width(unquoted, delimiter))  # some tools end every row with a comma
 
     while index < len(lines):
         number = index + 1
         cells, n_lines = _record(lines, index, header, is_row)
         cells = [cell.strip() for cell in cells]
         index += n_lines
-        if not any(cells):
+        if not any(cells) or cells[0].startswith(CODE_FENCE):
             continue
         may_be_header = number == header.first_row + 1 or len(cells) > 1
-        if may_be_header and list(map(column_name, cells)) == names:  # two tables were joined
+        if (
+            may_be_header and column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names
+        ):  # two tables were joined
             continue
         unnamed = [cell for cell, name in zip(cells[1:], names[1:], strict=False) if not name]
         if len(cells) > widest or any(cells[len(names) :]) or any(unnamed):

@@ -1,57 +1,97 @@
-"""From a file's bytes to its lines."""
+"""From a file's bytes to its text and its lines."""
 
-import codecs
+import gzip
+import io
 import re
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from nanoaudio.console import InputError, say
 
 MAX_LINE = 1_000_000  # characters
-_BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
-# What other code pages look like when read as Western: runs of accents, signs inside words, Czech and Turkish.
-_NOT_WESTERN = re.compile(
-    r"[^\0-\x7f\xa0…“”’–—]{4}|(?<![a-zA-Z])[À-ÿ]{3}(?![a-zA-Z])"
-    r"|[a-z][¡-©«¬®-³µ¶¸¹¼-¿][a-z]|[ƒ†‡ˆ‰˜¹¤¦¨¯¸]|ø[íáì]|[a-z]ì[a-z]|ý[þð]|ðý"
-)
+MAX_BYTES = 1_000_000_000  # of one file, once unpacked
+_BLOCK_BYTES = 4 * MAX_LINE + 1  # more than the longest line takes in any encoding
+_GZIP = b"\x1f\x8b"
+_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF-", b"{\\rtf")
+_DOCUMENTS = (".json", ".eaf")  # these may be one long line
+
+Warn = Callable[[object, str], None]  # takes a place and a message
 
 
-def _decode(data: bytes, path: Path, encoding: str | None) -> str:
-    marked = next((name for bom, name in _BOMS.items() if data.startswith(bom)), None)
-    if not marked and not encoding and data[:2000].count(0) > len(data[:2000]) / 8:
-        marked = "utf-16-le" if data[1:2000:2].count(0) > data[:2000:2].count(0) else "utf-16-be"
+def _warn(where: object, message: str) -> None:
+    say(f"warning: {where}: {message}")
+
+
+def unpacked(path: Path) -> Path:
+    """The name without its .gz."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def suffix_of(path: Path) -> str:
+    return unpacked(path).suffix.lower()
+
+
+def check_size(path: Path, n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise InputError(f"{path}: it holds more than {MAX_BYTES // 10**6:,} MB; split it into several files")
+
+
+def _blocks(file: io.BufferedIOBase, path: Path) -> bytes:
+    blocks: list[bytes] = []
+    while block := file.read(_BLOCK_BYTES):
+        blocks.append(block)
+        check_size(path, (len(blocks) - 1) * _BLOCK_BYTES + len(block))
+        is_one_line = len(block) == _BLOCK_BYTES and b"\n" not in block and b"\r" not in block
+        if is_one_line and suffix_of(path) not in _DOCUMENTS:
+            raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters; break it up")
+    return b"".join(blocks)
+
+
+def _read_bytes(path: Path) -> bytes:
+    check_size(path, path.stat().st_size)
+    with open(path, "rb") as file:
+        head = file.peek()
+        if head.startswith(_CONTAINERS):
+            raise InputError(f"{path}: a document, a spreadsheet or an archive, not text; save it as text or unpack it")
+        if not head.startswith(_GZIP):
+            return _blocks(file, path)
+        try:
+            return _blocks(gzip.GzipFile(fileobj=file), path)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: a damaged gzip file ({error}); copy it again") from error
+
+
+def read_text(path: Path, encoding: str | None = None, warn: Warn = _warn) -> str:
+    """A file's text, gzipped or not. `encoding` serves for files that are not Unicode."""
+    import chardet
+
+    data = _read_bytes(path)
+    if not data:
+        return ""
+    guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
+    guess = (guess or "utf-8").lower()
+    if guess.startswith("utf") or not encoding:
+        encoding = guess
+        if not guess.startswith(("utf", "ascii")):
+            warn(path, f"not UTF-8, so read as {guess}; if letters look wrong, give --encoding or save it as UTF-8")
     try:
-        return data.decode(marked or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    try:
-        text = data.decode(encoding or "cp1252")
-        partly_utf8 = marked or not data.decode("utf-8", "ignore").isascii() and re.search("[ÃÂ][\xa0-\xbf]|â€", text)
-        if encoding or not (partly_utf8 or _NOT_WESTERN.search(text)):
-            if not encoding:
-                say(f"warning: {path} is not UTF-8; read as Windows-1252 (if letters look wrong, save it as UTF-8)")
-            return text
-    except UnicodeDecodeError:
-        pass
+        text = data.decode(encoding)
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown; try a name such as cp1251 or shift_jis") from error
-    raise InputError(
-        f"{path}:{line}: not {encoding or 'UTF-8'}, and its encoding cannot be told; save it as UTF-8, "
-        "or name the encoding, as in --encoding cp1251"
-    )
+    except UnicodeError as error:
+        raise InputError(f"{path}: not text in {encoding}; save it as UTF-8, or give the right --encoding") from error
+    return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files keep their marks, and DOS ends with one
 
 
-def read_lines(path: Path, encoding: str | None = None) -> list[str]:
-    """A file's lines, whatever their endings. `encoding` serves for files that are not Unicode."""
-    with open(path, "rb") as file:
-        head = file.read(4 * MAX_LINE + 1)
-        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
-            raise InputError(f"{path}: a spreadsheet or an archive, not text; save it as CSV, or unpack it")
-        endless = len(head) > 4 * MAX_LINE and b"\n" not in head and b"\r" not in head and path.suffix != ".json"
-        text = _decode(head if endless else head + file.read(), path, encoding)
-    lines = re.split(r"\r*\n|\r", text.replace("\ufeff", "").rstrip("\x1a\0"))
+def read_lines(path: Path, encoding: str | None = None, warn: Warn = _warn) -> list[str]:
+    """A file's lines, whatever their endings."""
+    text = read_text(path, encoding, warn).replace("\r\r\n", "\n")
+    lines = re.split(r"\r\n|\n|\r", text)
+    limit = MAX_BYTES if suffix_of(path) in _DOCUMENTS else MAX_LINE
     for number, line in enumerate(lines, 1):
         if "\0" in line:
-            raise InputError(f"{path}:{number}: binary data, not text; save it as UTF-8")
-        if len(line) > MAX_LINE and path.suffix != ".json":
+            raise InputError(f"{path}:{number}: a NUL byte, which text does not hold; remove it, or save it as UTF-8")
+        if len(line) > limit:
             raise InputError(f"{path}:{number}: the line is longer than {MAX_LINE:,} characters; break it up")
     return lines

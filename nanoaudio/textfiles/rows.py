@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+CODE_FENCE = "```"  # around a table that was copied from a page
+
 
 @dataclass(slots=True)
 class Row:
-    line: int  # counted from 1
+    place: int | str  # a line counted from 1, or a sheet and a row, or a key
     cells: dict[str, Any] = field(default_factory=dict)  # by column name
     fault: str = ""  # why it could not be read
 

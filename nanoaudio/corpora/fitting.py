@@ -1,0 +1,117 @@
+"""What only the recordings themselves can settle: the unit of whole-number times, and how channels are counted."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from itertools import islice
+from statistics import median
+from typing import NamedTuple
+
+import soundfile
+
+from nanoaudio import audiofiles
+from nanoaudio.console import InputError
+from nanoaudio.corpora.clips import Clip, Undecided
+from nanoaudio.corpora.context import Context
+
+_LONGEST_SENTENCE = 100  # seconds; whole-number clips that are usually longer suggest a finer unit
+_RECORDINGS_MEASURED = 8
+_SLACK_SECONDS = 1
+_LEAST_COVERED = 0.2  # times that fit in a recording's first fifth may well be in some coarser unit
+_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_MIXED = ("", "mono", "stereo", "both", "all", "mix", "-1")
+
+
+class _Header(NamedTuple):
+    rate: int | None
+    channels: int | None
+    seconds: float | None
+
+
+def _header(audio: str) -> _Header:
+    """What libsndfile knows of a file without decoding it."""
+    try:
+        with soundfile.SoundFile(os.fsencode(audio)) as file:
+            return _Header(file.samplerate, file.channels, file.frames / file.samplerate)
+    except (RuntimeError, TypeError):
+        return _Header(None, None, None)
+
+
+def _duration(audio: str) -> float:
+    try:
+        return _header(audio).seconds or len(audiofiles.read_audio(audio)) / audiofiles.SAMPLE_RATE
+    except InputError:  # it will be named when it is decoded
+        return 0
+
+
+def _rescale(clips: list[Clip], per_second: Callable[[str], float]) -> None:
+    per_second = cache(per_second)
+    for clip in clips:
+        clip.start /= per_second(clip.audio)
+        if clip.end is not None:
+            clip.end /= per_second(clip.audio)
+
+
+def _sample_rate(audio: str) -> int:
+    rate = _header(audio).rate
+    if not rate:
+        raise Undecided(f"{audio}: its times count samples, and its sample rate cannot be read; write seconds")
+    return rate
+
+
+def from_samples(clips: list[Clip]) -> None:
+    _rescale(clips, _sample_rate)
+
+
+def fit_units(clips: list[Clip], context: Context) -> None:
+    """Whisper writes milliseconds and SpeechBrain samples, and neither says so. Take the unit that fits the audio."""
+    ends: dict[str, float] = defaultdict(float)
+    lengths = []
+    for clip in clips:
+        if clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut or clip.embedded:
+            return
+        if clip.end:
+            ends[clip.audio] = max(ends[clip.audio], clip.end)
+            lengths.append(clip.end - clip.start)
+    if not lengths or median(lengths) <= _LONGEST_SENTENCE:
+        return
+    durations = {audio: _duration(audio) for audio in islice(ends, _RECORDINGS_MEASURED)}
+    durations = {audio: duration for audio, duration in durations.items() if duration}
+
+    units: dict[str, Callable[[str], float]] = {
+        "seconds": lambda audio: 1,
+        "milliseconds": lambda audio: 1000,
+        "samples": lambda audio: _header(audio).rate or audiofiles.SAMPLE_RATE,
+    }
+    for unit, per_second in units.items():
+        last = {audio: ends[audio] / per_second(audio) for audio in durations}
+        if all(last[audio] <= durations[audio] + _SLACK_SECONDS for audio in durations):
+            covers = any(last[audio] >= _LEAST_COVERED * durations[audio] for audio in durations)
+            if unit != "seconds" and covers:
+                _rescale(clips, _sample_rate if unit == "samples" else per_second)
+                context.warn(clips[0].source, f"the times do not fit the audio as seconds, so were read as {unit}")
+            return
+
+
+def set_channels(clips: list[Clip], names: list[str], context: Context, from_zero: bool = False) -> None:
+    """Give each clip the channel that is named for it: 0, 1, ... or 1, 2, ... or A and B, or left and right."""
+    names = [name.lower().removesuffix(".0") for name in names]
+    numbers = {name: int(name) for name in names if name.isdecimal() and len(name) <= 2}
+    for clip, name in zip(clips, names, strict=True):
+        if name not in numbers and name not in _SIDES and name not in _MIXED:
+            context.warn(clip.source, f"{name!r} is no audio channel, so all channels are mixed; write 0 or 1")
+            return
+
+    header = cache(_header)
+    n_channels = [header(clip.audio).channels or 2 for clip in clips]
+    numbered = [(numbers[name], n) for name, n in zip(names, n_channels, strict=True) if name in numbers and n > 1]
+    first = 0
+    if numbered and not from_zero and 0 not in numbers.values():
+        if any(number == n for number, n in numbered):  # there is no such channel, counting from 0
+            first = 1
+        else:
+            context.warn(clips[0].source, "channels are counted from 0, so 1 is the second; or write left and right")
+    for clip, name, n in zip(clips, names, n_channels, strict=True):
+        if n > 1:
+            clip.channel = numbers[name] - first if name in numbers else _SIDES.get(name)

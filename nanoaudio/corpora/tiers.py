@@ -1,0 +1,196 @@
+"""Which of a recording's tiers hold its transcription. Tiers that hold different things are never mixed."""
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import combinations
+from pathlib import Path
+from statistics import median
+
+from nanoaudio.console import InputError
+from nanoaudio.corpora.clips import Clip, Undecided
+from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.paths import fold
+from nanoaudio.textfiles.rows import column_name
+
+MAX_TIERS = 200
+_DRAFT_TIERS = ("words", "utterances")  # as infer.py writes them; the second is the one to correct
+_WORD_TIER = re.compile(r"(^|_)words?(_|$)")
+_NOT_SPEECH = re.compile(
+    r"(^|_)(translat\w*|tradu\w*|\w*bersetzung|ft[a-z]?|gloss\w*|notes?|comment\w*|kommentar\w*|remarks?|noises?"
+    r"|events?|gestures?|phones?|phonemes?|syllables?|tones?|pos|ref)(_|$|\d)"
+)
+_SPEAKER_AND_KIND = re.compile(r"@| - ")  # tx@Ann in ELAN, Ann - words from aligners
+_NEAR_SECONDS = 0.02
+_WORD_SECONDS = 0.5  # annotations that are usually shorter are words or less
+_PAUSE_SECONDS = 0.3
+_JOINED_SECONDS = 15
+
+
+@dataclass
+class Tier:
+    name: str
+    clips: list[Clip]
+    speaker: str = ""  # ELAN's participant
+    kind: str = ""  # ELAN's linguistic type
+    parent: str = ""
+
+
+def _end(clip: Clip) -> float:
+    return clip.end or clip.start
+
+
+def _hosts(tier: Tier, other: Tier) -> list[Clip | None]:
+    """For each annotation of a tier, the annotation of another in which its middle lies."""
+    starts = [clip.start for clip in other.clips]
+    hosts = []
+    for clip in tier.clips:
+        middle = (clip.start + _end(clip)) / 2
+        host = other.clips[bisect_right(starts, middle) - 1]
+        hosts.append(host if host.start <= middle <= _end(host) else None)
+    return hosts
+
+
+def _share_inside(tier: Tier, other: Tier) -> float:
+    return sum(1 for host in _hosts(tier, other) if host) / len(tier.clips)
+
+
+def _share_starting_together(tier: Tier, other: Tier) -> float:
+    pairs = zip(tier.clips, _hosts(tier, other), strict=True)
+    together = [clip for clip, host in pairs if host and abs(clip.start - host.start) < _NEAR_SECONDS]
+    return len(together) / min(len(tier.clips), len(other.clips))
+
+
+def _letters(tier: Tier) -> str:
+    return "".join(letter for clip in tier.clips for letter in fold(clip.texts[0]) if letter.isalnum())
+
+
+def _times_words_of(words: Tier, tier: Tier) -> bool:
+    """Whether a tier only gives the times of another's words."""
+    if words is tier or _WORD_TIER.search(column_name(tier.name)) or _NOT_SPEECH.search(column_name(tier.name)):
+        return False
+    if (words.name, tier.name) == _DRAFT_TIERS:
+        return True
+    if _WORD_TIER.search(column_name(words.name)):  # a correction may have left some of them behind
+        pairs = zip(words.clips, _hosts(words, tier), strict=True)
+        repeated = [word for word, host in pairs if host and fold(word.texts[0]) in fold(host.texts[0])]
+        return 2 * len(repeated) > len(words.clips)
+    return len(words.clips) > len(tier.clips) and _share_inside(words, tier) == 1 and _letters(words) == _letters(tier)
+
+
+def _are_parallel(a: Tier, b: Tier) -> bool:
+    """Whether two tiers annotate the same speech."""
+    if a.name == b.parent or b.name == a.parent:
+        return True
+    return max(_share_starting_together(a, b), _share_starting_together(b, a)) > 0.5
+
+
+def _are_two_speakers(a: Tier, b: Tier) -> bool:
+    if a.kind != b.kind or bool(a.parent) != bool(b.parent) or _are_parallel(a, b):
+        return False
+    if a.speaker and b.speaker:
+        return a.speaker != b.speaker
+    return max(_share_inside(a, b), _share_inside(b, a)) <= 0.5  # people mostly take turns
+
+
+def _listing(tiers: list[Tier]) -> str:
+    lines = [f"\n  {tier.name!r} ({len(tier.clips)}): {tier.clips[0].texts[0][:60]!r}" for tier in tiers]
+    return "".join(lines)
+
+
+def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
+    timing = [words for words in tiers if any(_times_words_of(words, tier) for tier in tiers)]
+    chosen = [tier for tier in tiers if not any(tier is words for words in timing)]
+    is_doubtful = any(_NOT_SPEECH.search(column_name(tier.name)) for tier in chosen)
+    if is_doubtful or not all(_are_two_speakers(a, b) for a, b in combinations(chosen, 2)):
+        fix = "choose the transcription with --tier NAME, once for each speaker"
+        raise Undecided(f"{path}: its tiers may hold different things; {fix}:{_listing(tiers)}")
+    if timing and sorted("".join(map(_letters, timing))) != sorted("".join(map(_letters, chosen))):
+        context.warn(path, "its word times differ from its utterances, which were read; for the words, give --tier")
+    if len(chosen) > 1 and not all(tier.speaker for tier in chosen):
+        names = ", ".join(tier.name for tier in chosen)
+        context.warn(f"{path} ({names})", "each tier was read as one speaker; if some are not, choose with --tier")
+    return chosen
+
+
+def _named(name: str, tiers: list[Tier]) -> list[Tier]:
+    """The tier of that name, or else those that fit it as a pattern, as half of their name, or as their type."""
+    exact = [tier for tier in tiers if fold(tier.name) == fold(name)]
+    if exact:
+        return exact
+    found = []
+    for tier in tiers:
+        names = [tier.name, tier.kind, *_SPEAKER_AND_KIND.split(tier.name)]
+        if any(fnmatchcase(fold(own.strip()), fold(name)) for own in names):
+            found.append(tier)
+    return found
+
+
+def _with_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
+    wanted = {id(tier) for name in context.tiers for tier in _named(name, tiers)}
+    chosen = [tier for tier in tiers if id(tier) in wanted]
+    if not chosen:
+        raise InputError(f"it has no text in a tier {' or '.join(context.tiers)}; give --tier one of:{_listing(tiers)}")
+    for a, b in combinations(chosen, 2):
+        are_other_people = a.speaker and b.speaker and a.speaker != b.speaker
+        if not are_other_people and _are_parallel(a, b):
+            raise Undecided(
+                f"{path}: two of the tiers annotate the same speech; give --tier only one:{_listing([a, b])}"
+            )
+    return chosen
+
+
+def _joined(clips: list[Clip]) -> list[Clip]:
+    """Words and phones are too short to train on one by one, so those between two pauses become one clip."""
+    is_fine = median(_end(clip) - clip.start for clip in clips) < _WORD_SECONDS
+    if not is_fine:
+        return clips
+    joined = [clips[0]]
+    for clip in clips[1:]:
+        last = joined[-1]
+        if clip.start - _end(last) < _PAUSE_SECONDS and _end(clip) - last.start <= _JOINED_SECONDS:
+            joined[-1] = replace(last, texts=[f"{last.texts[0]} {clip.texts[0]}"], end=clip.end)
+        else:
+            joined.append(clip)
+    return joined
+
+
+def _speaker(tier: Tier, n_chosen: int) -> str:
+    """A lone tier's name says what it holds more often than who speaks."""
+    if tier.speaker:
+        return tier.speaker
+    if "@" in tier.name:
+        return tier.name.rpartition("@")[2]
+    return tier.name.split(" - ")[0] if n_chosen > 1 else ""
+
+
+def transcription(path: Path, tiers: list[Tier], context: Context) -> list[Clip]:
+    """The clips of the tiers that --tier names, or of those that can only be the transcription."""
+    for tier in tiers:
+        filled = [clip for clip in tier.clips if clip.texts[0].strip()]
+        tier.clips = sorted(filled, key=lambda clip: clip.start)
+    tiers = [tier for tier in tiers if tier.clips]
+    if not tiers:
+        raise InputError("none of its tiers has any text; transcribe it, or move it away")
+    if len(tiers) > MAX_TIERS:
+        raise InputError(f"it has more than {MAX_TIERS} tiers; delete those that are not needed")
+    chosen = _with_flag(path, tiers, context) if context.tiers else _without_flag(path, tiers, context)
+
+    clips = []
+    for tier in chosen:
+        for clip in _joined(tier.clips):
+            clip.speaker = clip.speaker or _speaker(tier, len(chosen))
+            clips.append(clip)
+    clips.sort(key=lambda clip: clip.start)
+    warn_of_overlaps(clips, context)
+    return clips
+
+
+def warn_of_overlaps(clips: list[Clip], context: Context) -> None:
+    """`clips` are of one recording, in order."""
+    latest_end = 0.0
+    for clip in clips:
+        if latest_end - clip.start > _PAUSE_SECONDS:
+            context.warn(clip.source, "it overlaps the clip before, so each may hold speech that its text lacks")
+        latest_end = max(latest_end, _end(clip))

@@ -1,0 +1,30 @@
+"""The kinds of file that transcribe one recording."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from nanoaudio.corpora.clips import Found
+from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.elan import eaf_clips
+from nanoaudio.corpora.plain_text import text_clips
+from nanoaudio.corpora.praat import textgrid_clips
+from nanoaudio.corpora.subtitles import SUBTITLES, subtitle_clips
+
+Reader = Callable[[Path, str, Context], Iterable[Found]]  # takes the file, and the absolute path of its audio
+
+TIERED = (".eaf", ".textgrid")
+PLAIN = (".lab", ".txt")
+READERS: dict[str, Reader] = {  # by suffix, in order of preference
+    ".eaf": eaf_clips,
+    ".textgrid": textgrid_clips,
+    **dict.fromkeys(SUBTITLES, subtitle_clips),
+    **dict.fromkeys(PLAIN, text_clips),
+}
+
+
+def is_transcript(path: Path) -> bool:
+    return path.suffix.lower() in READERS
+
+
+def read(path: Path, audio: str, context: Context) -> list[Found]:
+    return list(READERS.get(path.suffix.lower(), text_clips)(path, audio, context))
