@@ -1,14 +1,19 @@
 """Audio files."""
 
+import io
+
 import av
 import numpy as np
 import pytest
 import soundfile
 import soxr
 from helpers import beeps, lay_out, prepare
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nanoaudio import preprocess
-from nanoaudio.audiofiles import read_audio
+from nanoaudio.audiofiles import decode, plain, read_audio
+from nanoaudio.audiofiles.source import Source
 from nanoaudio.console import InputError
 
 
@@ -84,3 +89,134 @@ def test_bad_audio_is_skipped_by_name(tmp_path):
     for name, reason in (expected | {"silent.wav": "silent;", "nan.wav": "NaN", "slow.wav": "10 Hz"}).items():
         assert reason in reasons[name]
     np.testing.assert_allclose(preprocess.load(tmp_path / "out").audio(0), good / np.abs(good).max(), atol=1e-4)
+
+
+@given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from(["whole", "cut", "flipped", "tagged"]))
+def test_the_quick_flac_reader_agrees_with_the_careful_one(n_samples, where, damage):
+    file = io.BytesIO()
+    soundfile.write(file, np.random.default_rng(0).integers(-999, 999, n_samples, np.int16), 16_000, format="FLAC")
+    data = bytearray(file.getvalue())
+    at = int(where * (len(data) - 1))
+    if damage == "flipped":
+        data[at] ^= 16
+    content = bytes({"cut": data[:at], "tagged": data + b"TAG".ljust(128)}.get(damage, data))
+    outcomes = []
+    for quick in True, False:
+        try:
+            audio = decode("a.flac", content=content, allow_int16=quick).samples
+            outcomes.append((audio / 32768 if audio.dtype == np.int16 else audio).tolist())
+        except InputError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
+    assert damage != "whole" or len(plain.quick_flac(Source(io.BytesIO(content)))) == n_samples
+
+
+@pytest.fixture(scope="module")
+def mp3(tmp_path_factory):
+    """4.4 s of it."""
+    path = tmp_path_factory.mktemp("mp3") / "a.mp3"
+    return encode(path, beeps("ab cd bad dac " * 3), "mp3", "mp3", 44_100, {"id3v2_version": "0"}).read_bytes()
+
+
+def id3(n_bytes):
+    return b"ID3\4\0\0" + bytes([0, 0, n_bytes >> 7, n_bytes & 127]) + bytes(n_bytes)
+
+
+def test_an_mp3_is_read_past_small_faults(mp3, tmp_path):
+    middle = len(mp3) // 2
+    glitch = mp3[:middle] + b"\xff\xfb\x90\x00" + b"\xff" * 600 + mp3[middle + 604 :]
+    faulty = {mp3 + bytes(20_000): 4.4, mp3 + b"LYRICSBEGIN" + b"la " * 99: 4.4, mp3 + id3(99) + mp3: 8.8, glitch: 4.4}
+    for content, seconds in faulty.items():
+        (tmp_path / "a.mp3").write_bytes(content)
+        audio, warnings = decode(tmp_path / "a.mp3")
+        assert len(audio) / 16_000 == pytest.approx(seconds, abs=0.15) and "a.mp3: it " in warnings[0]
+        assert np.array_equal(decode("held in a table", content=content).samples, audio)
+
+
+def test_lost_audio_is_refused(mp3):
+    with pytest.raises(InputError, match="truncated: it holds 5.%"):
+        decode("a.mp3", content=id3(5_000) + mp3[: int(0.55 * len(mp3))])
+    file = io.BytesIO()
+    soundfile.write(file, beeps("abcd" * 20), 16_000, format="FLAC")
+    flac = file.getvalue()
+    for n_bytes in 10, len(flac) // 3:
+        damaged = flac[:20_000] + bytes(n_bytes) + flac[20_000 + n_bytes :]
+        if n_bytes > 10:
+            with pytest.raises(InputError, match="damaged: "):
+                decode("a.flac", content=damaged)
+        else:  # what follows the damage stays in its place
+            audio, warnings = decode("a.flac", content=damaged)
+            assert np.array_equal(audio[50_000:], decode("a.flac", content=flac).samples[50_000:])
+            assert "bad frames" in warnings[0]
+
+
+def test_a_header_that_is_a_little_off_gets_a_warning():
+    file = io.BytesIO()
+    soundfile.write(file, beeps("ab"), 16_000, format="WAV")
+    audio, warnings = decode("a.wav", content=file.getvalue()[:-1_000])
+    assert len(audio) == 5_900 and "0.031 s shorter" in warnings[0]
+
+
+def test_an_ogg_file_needs_no_end_mark(tmp_path):
+    ogg = encode(tmp_path / "a.ogg", beeps("abcd" * 8), "ogg", "libopus", 48_000).read_bytes()
+    audio, warnings = decode("a.ogg", content=ogg[: ogg.rindex(b"OggS")])
+    assert len(audio) > 2.9 * 16_000 and "no end mark" in warnings[0]
+
+
+def record(path, container, tracks, default=0):
+    """Each track is a list of the seconds at which a one-second tone starts; track n sounds at n + 1 tenths."""
+    with av.open(str(path), "w", container) as file:
+        streams = [file.add_stream("libopus", rate=48_000, layout="mono") for _ in tracks]
+        streams[default].disposition = av.stream.Disposition.default.value
+        for number, (stream, starts) in enumerate(zip(streams, tracks, strict=True)):
+            tone = (number + 1) / 10 * np.sin(np.arange(960, dtype=np.float32) * np.pi / 48)
+            for at in (48_000 * start + offset for start in starts for offset in range(0, 48_000, 960)):
+                frame = av.AudioFrame.from_ndarray(tone[None], "flt", "mono")
+                frame.sample_rate, frame.pts = 48_000, at
+                file.mux(stream.encode(frame))
+            file.mux(stream.encode(None))
+    return path
+
+
+def test_the_default_track_is_read_on_the_containers_clock(tmp_path):
+    audio, warnings = decode(record(tmp_path / "a.mkv", "matroska", [[0], [2, 4]], default=1))
+    levels = [np.abs(audio[16_000 * second :][1_600:14_400]).max() for second in range(5)]
+    assert levels == pytest.approx([0, 0, 0.2, 0, 0.2], abs=0.03) and "2 audio tracks" in warnings[0]
+    audio, warnings = decode(record(tmp_path / "a.webm", "webm", [[2]]))  # a player starts where the sound does
+    assert len(audio) == pytest.approx(16_000, abs=400) and not warnings
+
+
+def test_channels_are_chosen_mixed_or_found_to_cancel(tmp_path):
+    left, right = beeps("ab"), beeps("cd")
+    soundfile.write(tmp_path / "call.wav", np.c_[left, right], 16_000, "FLOAT")
+    soundfile.write(tmp_path / "inverted.wav", np.c_[0.9 * left, -left], 16_000, "FLOAT")
+    assert np.array_equal(read_audio(tmp_path / "call.wav", channel=1), right)
+    np.testing.assert_allclose(read_audio(tmp_path / "call.wav"), (left + right) / 2, atol=1e-6)
+    with pytest.raises(InputError, match="channels 0 to 1"):
+        read_audio(tmp_path / "call.wav", channel=2)
+    audio, warnings = decode(tmp_path / "inverted.wav")
+    assert np.array_equal(audio, -left) and "cancel" in warnings[0]
+
+
+SPHERE = b"NIST_1A\n   1024\nchannel_count -i 1\nsample_rate -i 8000\nsample_n_bytes -i 1\n"
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"version 1\noid sha256:00\nsize 9\n", "git lfs pull"),
+        (b"/annex/objects/SHA256E-s9--00.wav\n", "git annex get"),
+        (b"\n<!DOCTYPE html><title>Sign in</title>", "web page"),
+        ((SPHERE + b"sample_coding -s27 ulaw,embedded-shorten-v2.00\nend_head\n").ljust(2_000), "sph2pipe"),
+    ],
+    ids=["lfs", "annex", "html", "shorten"],
+)
+def test_what_cannot_be_read_is_named_for_what_it_is(content, cause):
+    with pytest.raises(InputError, match=cause):
+        decode("a.wav", content=content)
+
+
+def test_lack_of_memory_names_the_file(corpus, monkeypatch):
+    monkeypatch.setattr(soundfile.SoundFile, "read", lambda *args, **kwargs: bytearray(2**58))
+    with pytest.raises(InputError, match="0.wav: not enough memory"):
+        read_audio(corpus / "0.wav")

@@ -1,6 +1,5 @@
 """Blobs and batches."""
 
-import io
 import json
 import shutil
 
@@ -13,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanoaudio import audiofiles, plots, preprocess
-from nanoaudio.audiofiles import plain, read_audio
-from nanoaudio.audiofiles.source import Source
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.blobs import decoding, shards
 from nanoaudio.console import InputError
 
@@ -85,25 +83,6 @@ def test_an_epoch_has_each_clip_once_within_budget(lengths, budget, seed):
     assert costs[0] == max(costs)
 
 
-@given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from(["whole", "cut", "flipped", "tagged"]))
-def test_the_quick_flac_reader_agrees_with_the_careful_one(tmp_path_factory, n_samples, where, damage):
-    path = tmp_path_factory.mktemp("flac") / "a.flac"
-    soundfile.write(path, np.random.default_rng(0).integers(-999, 999, n_samples, dtype=np.int16), 16_000)
-    data = bytearray(path.read_bytes())
-    at = int(where * (len(data) - 1))
-    data[at] ^= 16 * (damage == "flipped")
-    path.write_bytes(data[:at] if damage == "cut" else data + b"TAG".ljust(128) * (damage == "tagged"))
-    outcomes = []
-    for quick in True, False:
-        try:
-            audio = audiofiles.decode(path, allow_int16=quick).samples
-            outcomes.append((audio / 32768 if audio.dtype == np.int16 else audio).tolist())
-        except preprocess.InputError as error:
-            outcomes.append(str(error))
-    assert outcomes[0] == outcomes[1]
-    assert damage != "whole" or len(plain.quick_flac(Source(io.BytesIO(data)))) == n_samples
-
-
 def test_16_bit_files_are_stored_unchanged(tmp_path):
     samples = np.random.default_rng(0).integers(-32768, 32768, 600_000, dtype=np.int16)
     for name, audio in {"loud": samples, "silent": np.full(8_000, 900, np.int16), "other": samples[:8_000]}.items():
@@ -112,3 +91,31 @@ def test_16_bit_files_are_stored_unchanged(tmp_path):
     preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "out")])
     blob = preprocess.load(tmp_path / "out")
     assert len(blob) == 2 and np.array_equal(blob.audio(0), read_audio(tmp_path / "loud.flac"))
+
+
+@pytest.mark.parametrize(
+    "flag", ["--min-kept 50", "--min-kept nan", "--val-fraction nan", "--max-seconds nan", "--workers 0", "--drop ("]
+)
+def test_a_senseless_flag_is_refused_by_name(flag, corpus, tmp_path):
+    with pytest.raises(SystemExit, match=f"error: {flag.split()[0]} "):
+        prepare(corpus / "0.wav", *flag.split(), out=tmp_path)
+
+
+def test_the_text_rules_travel_with_the_blob(tmp_path):
+    lay_out(tmp_path, {"a.wav": None, "a.txt": "Ka: (sighs) 한국어."})
+    _, report = prepare(tmp_path / "a.wav", "--keep", ":", "--drop", r"\(.*?\)", out=tmp_path / "out")
+    blob = preprocess.load(tmp_path / "out")
+    vocab = preprocess.Vocab.build([blob.text(0)], blob.rules)
+    assert blob.text(0) == "ka: 한국어" and report["removed_signs"] == {".": 1}
+    assert vocab.decode(vocab.encode(vocab.normalise("A: (ka) 건!"))) == "a: 건"
+
+
+def test_augmentations_keep_their_bounds():
+    torch.manual_seed(0)
+    lengths = torch.tensor([200, 170, 100] * 30)
+    ramps = torch.arange(200.0)[None, :, None].expand(90, -1, 4)
+    x, stretched = preprocess.change_speed(ramps, lengths, 0.2, 0, shortest=lengths - 10)
+    assert ((stretched >= lengths - 10) & (stretched <= 1.2 * lengths)).all() and (stretched != lengths).any()
+    torch.testing.assert_close(x[range(90), stretched - 1, 0], lengths - 1.0)  # each still ends at its last frame
+    masks = preprocess.random_spans(lengths, 200, 0.1, 10)
+    assert not masks[2::3, 100:].any() and masks.sum() / lengths.sum() == pytest.approx(0.1, abs=0.02)

@@ -49,6 +49,8 @@ def _count_signs(changes: Sequence[Changes], keep: str) -> tuple[Counter[str], C
     inside: Counter[str] = Counter()
     word_or_sign = regex.compile(rf"(?:{word_pattern(keep).pattern}|\s)*+(\S)?")
     for change in changes:
+        if change.with_signs.replace(" ", "").isalpha():  # nothing to count, and far quicker to see
+            continue
         text = f" {change.with_signs} "
         for match in word_or_sign.finditer(text):
             if match[1]:

@@ -104,9 +104,10 @@ def quick_flac(source: Source) -> np.ndarray | None:
         frames = codec.decode(av.Packet(source.read(0, source.size)))
     except av.FFmpegError:
         return None
-    if sum(frame.samples for frame in frames) != n_samples or codec.format.name != "s16" or codec.channels != 1:
+    if not frames or codec.format.name != "s16" or codec.channels != 1:
         return None
-    return np.concatenate([np.frombuffer(frame.planes[0], np.int16, frame.samples) for frame in frames])
+    data = b"".join([memoryview(frame.planes[0])[: 2 * frame.samples] for frame in frames])  # planes are padded
+    return np.frombuffer(data, np.int16) if len(data) == 2 * n_samples else None
 
 
 def npy_blocks(source: Source) -> Blocks:

@@ -172,5 +172,5 @@ def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers
             notes.warnings += outcome.warnings
             for clip, reason in outcome.skipped:
                 corpus.skip(clip.source, reason)
-    shards.finish()
+    shards.end()
     return sorted(stored, key=lambda item: item.order)

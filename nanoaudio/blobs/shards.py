@@ -43,7 +43,6 @@ def map_shard(path: Path, n_samples: int) -> Tensor:
 
 def _sync_and_close(file: BinaryIO) -> None:
     with file:
-        file.flush()
         os.fsync(file.fileno())
 
 
@@ -72,9 +71,14 @@ class ShardWriter:
             self.sizes[-1] += len(samples)
             return place
 
-    def finish(self) -> None:
-        """Return once every shard is on the disk."""
-        self._end_shard()
+    def end(self) -> None:
+        """No more is appended. The shards can now be read, though they may not be on the disk yet."""
+        try:
+            self._end_shard()
+        except OSError as error:
+            raise write_error(self.folder, error) from error
+
+    def wait_for_disk(self) -> None:
         try:
             for sync in self._syncs:
                 sync.result()
@@ -90,6 +94,7 @@ class ShardWriter:
 
     def _end_shard(self) -> None:
         if self._file:
+            self._file.flush()
             self._syncs.append(self._disk.submit(_sync_and_close, self._file))
         self._file = None
 

@@ -171,6 +171,8 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
         manifest.writelines(_manifest_line(item, corpus.captions) for item in stored)
         report_file.write(json.dumps(report, indent=1).encode())
         _draw_overview(picture, blob)
-        manifest.flush()  # a full disk shows now, while the earlier blob still stands
+        for file in manifest, report_file, picture:
+            file.flush()  # a full disk shows now, while the earlier blob still stands
+        shards.wait_for_disk()
         save_tensors(folder / INDEX, "blob", VERSION, index, record=True)  # this rename replaces the blob
     _print_summary(blob, report)

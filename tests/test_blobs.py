@@ -1,0 +1,129 @@
+"""What a blob promises: its samples, its index, and the files around it."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from helpers import ROOT, beeps, lay_out, prepare
+
+from nanoaudio import blobs as machinery
+from nanoaudio import preprocess
+from nanoaudio.blobs import decoding, shards
+from nanoaudio.console import InputError
+from nanoaudio.corpora import Clip, Corpus
+
+
+@pytest.fixture(params=["released", "current"])
+def folder(request, blobs, tmp_path):
+    """A copy of a blob of each format."""
+    original = ROOT / "tests/released/v1/speech" if request.param == "released" else blobs / "speech"
+    return shutil.copytree(original, tmp_path / "blob")
+
+
+def test_a_digest_depends_on_the_samples_alone(tmp_path):
+    released = preprocess.load(ROOT / "tests/released/v1/speech")
+    prepare(ROOT / "tests/released/v1/0.wav", out=tmp_path)
+    assert preprocess.load(tmp_path).digest(0) == released.digest(0)
+    assert len({released.digest(i) for i in range(6)}) == 6
+
+
+def test_damaged_samples_are_noticed(folder):
+    (shard,) = folder.glob("audio-*")
+    data = bytearray(shard.read_bytes())
+    data[len(data) // 2] ^= 1
+    shard.write_bytes(data)
+    blob = preprocess.load(folder)
+    with pytest.raises(InputError, match=f"{shard.name}: damaged"):
+        blob.batch(range(len(blob)))
+
+
+def test_clips_do_not_depend_on_the_manifest(folder):
+    blob = preprocess.load(folder)
+    before = blob.clips()
+    lines = (folder / "manifest.jsonl").read_text().splitlines()
+    assert [clip.audio for clip in before] == [json.loads(line)["audio"] for line in lines]
+    for edited in lines[::-1], lines[1:], ["{"]:
+        (folder / "manifest.jsonl").write_text("\n".join(edited))
+        for clip, old in zip(blob.clips(), before, strict=True):
+            assert (clip.texts, clip.split) == (old.texts, old.split)
+            assert clip.audio in (old.audio, clip.source)  # its own name or a number, and never another's
+
+
+def test_a_blob_is_replaced_even_where_files_in_use_cannot_be_deleted(folder, corpus, monkeypatch):
+    unlink = Path.unlink
+
+    def as_on_windows(path, **flags):
+        if path.name.startswith("audio-"):
+            raise PermissionError
+        unlink(path, **flags)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", as_on_windows)
+        prepare(corpus / "1.wav", out=folder)
+    assert len(preprocess.load(folder)) == 1 and len(list(folder.glob("audio-*"))) == 2
+    prepare(corpus / "1.wav", out=folder)
+    assert len(list(folder.glob("audio-*"))) == 1
+
+
+@pytest.mark.parametrize("name", ["index.pt", "manifest.jsonl", "report.json", "overview.png"])
+def test_the_users_files_and_edits_are_not_replaced_unasked(name, corpus, tmp_path):
+    lay_out(tmp_path, {name: "mine", "audio-overview-draft.pt": "mine"})
+    for _ in "their own file", "their edit of ours":
+        with pytest.raises(SystemExit, match=f"{name} would be overwritten"):
+            prepare(corpus / "1.wav", out=tmp_path)
+        assert (tmp_path / name).read_text() == "mine"
+        prepare(corpus / "1.wav", "--overwrite", out=tmp_path)
+        (tmp_path / name).write_text("mine")
+    assert (tmp_path / "audio-overview-draft.pt").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_blob(folder, corpus, monkeypatch):
+    def full(file):
+        file.close()
+        raise OSError(28, "No space left on device")
+
+    before = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+    monkeypatch.setattr(shards, "_sync_and_close", full)
+    with pytest.raises(SystemExit, match="No space left"):
+        prepare(corpus / "1.wav", out=folder)
+    assert before == {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+
+
+def test_a_models_labels_are_only_trained_on(corpus, tmp_path):
+    rows = [f"{corpus}/{i}.wav,ab,{i >= 2},{'test' if i == 39 else ''}" for i in range(40)]
+    lay_out(tmp_path, {"t.csv": "\n".join(["audio,text,model_labelled,split", *rows])})
+    rows, report = prepare(tmp_path / "t.csv", "--val-fraction", 0.5, out=tmp_path / "out")
+    assert [row["split"] for row in rows if row.get("model_labelled")] == ["train"] * 37
+    assert {row["split"] for row in rows[:2]} == {"train", "val"} and len(report["skipped"]) == 1
+    assert sum(clip.model_labelled for clip in preprocess.load(tmp_path / "out").clips()) == 37
+
+
+def test_channels_of_embedded_audio_are_stored_and_read_alike(tmp_path, monkeypatch):
+    sides, file = [beeps("ab"), beeps("cd")], io.BytesIO()
+    soundfile.write(file, np.stack(sides, 1), 16_000, format="WAV")
+    corpus = Corpus()
+    corpus.clips = [Clip(f"row {i}", "call", ["a"], 0.1, 0.3, channel=i % 2, embedded=file.getvalue) for i in range(4)]
+    monkeypatch.setattr(preprocess, "read_sources", lambda args: corpus)
+    rows, _ = prepare("table.parquet", out=tmp_path)
+    assert [row["channel"] for row in rows] == [0, 1, 0, 1]
+
+    reads = []
+    monkeypatch.setattr(decoding, "read_audio", lambda *args: reads.append(args) or preprocess.read_audio(*args))
+    blob, read = preprocess.load(tmp_path), machinery.clip_reader()
+    for i, clip in enumerate(corpus.clips):
+        assert np.array_equal(read(clip), blob.audio(i))
+        np.testing.assert_allclose(blob.audio(i), sides[i % 2][1_600:4_800], atol=1e-4)
+    assert len(reads) == 2
+
+
+def test_many_equal_faults_become_a_count(corpus, tmp_path, capsys):
+    rows = [f"wrong/{i}.wav,go" for i in range(200)] + [f"{corpus}/0.wav,go", f"{corpus}/1.wav,?"]
+    lay_out(tmp_path, {"t.csv": "\n".join(["audio,text", *rows])})
+    _, report = prepare(tmp_path / "t.csv", "--min-kept", 0, out=tmp_path / "out")
+    messages = capsys.readouterr().err
+    assert messages.count("skipped ") == 6 and "195 more" in messages and "no words" in messages
+    assert len(report["skipped"]) == 201
