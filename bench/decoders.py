@@ -1,7 +1,7 @@
 """Greedy decoding, our beam search and pyctcdecode's, on the same emissions, language model, weights and beam.
 
     python -m venv /tmp/peer && /tmp/peer/bin/pip install pyctcdecode kenlm     # it needs an older NumPy
-    python -m bench.decoders MODEL SOURCE LM /tmp/peer/bin/python [SOURCE_TO_TUNE_ON]
+    python -m bench.decoders MODEL SOURCE LM [/tmp/peer/bin/python [SOURCE_TO_TUNE_ON]]
 
 Times are the best of three, and leave out loading the language model.
 """
@@ -11,48 +11,83 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanoaudio import analysis, infer, preprocess
+from nanoaudio import analysis, infer
+from nanoaudio.audiofiles import read_audio
+from nanoaudio.beam import Emissions
 from nanoaudio.corpora import Corpus
 from nanoaudio.timing import viterbi
 
 PEER = """
 import json, sys, timeit, numpy, pyctcdecode
-folder, (symbols, weight, bonus, width) = sys.argv[1], json.load(sys.stdin)
+
+folder = sys.argv[1]
+symbols, weight, bonus, width = json.load(sys.stdin)
 decoder = pyctcdecode.build_ctcdecoder(symbols, folder + "/lm.arpa", alpha=weight, beta=bonus)
 clips = list(numpy.load(folder + "/emissions.npz").values())
-decode = lambda: [decoder.decode(clip, beam_width=width) for clip in clips]
+
+def decode():
+    return [decoder.decode(clip, beam_width=width) for clip in clips]
+
 print(json.dumps([decode(), min(timeit.repeat(decode, number=1, repeat=3))]))
 """
+UNLISTED = -100  # the log-probability of a symbol that a frame does not list
 
 
-def main(name: str, source: str, lm: str, peer_python: str, tune: str = "") -> None:
-    model, clips = infer.load(name), Corpus().add(source)
+class Timed(NamedTuple):
+    texts: list[str]
+    seconds: float
+
+
+def timed(decode: Callable[[Emissions], str], clips: list[Emissions]) -> Timed:
+    def decode_all() -> list[str]:
+        return [decode(clip) for clip in clips]
+
+    return Timed(decode_all(), min(timeit.repeat(decode_all, number=1, repeat=3)))
+
+
+def timed_peer(peer_python: str, search: Any, clips: list[Emissions]) -> Timed:
+    matrices = []
+    for clip in clips:
+        matrix = np.full((len(clip.ids), len(search.symbols)), UNLISTED, np.float32)
+        np.put_along_axis(matrix, clip.ids, clip.log_p, 1)
+        matrices.append(matrix)
+    settings = json.dumps([search.symbols, search.weight, search.word_bonus, search.width])
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "emissions.npz"), *matrices)
+        Path(folder, "lm.arpa").write_text(search.lm.arpa(), "utf-8")
+        answer = subprocess.check_output([peer_python, "-c", PEER, folder], input=settings.encode())
+    return Timed(*json.loads(answer))
+
+
+def main(name: str, source: str, lm: str, peer_python: str = "", tune: str = "") -> None:
+    model = infer.load(name)
     model.use_search(lm)
     if tune:
         model.tune(tune)
-    search, vocab = model.search, model.network.vocab
-    emissions = model.emissions([preprocess.read_audio(clip.audio) for clip in clips])
-    decoders = {
-        "greedy": lambda: [vocab.decode(token.label for token in viterbi.greedy(frames)) for frames in emissions],
-        "nanoaudio": lambda: [vocab.decode(search(frames)) for frames in emissions],
-    }
-    results = {key: [decode(), min(timeit.repeat(decode, number=1, repeat=3))] for key, decode in decoders.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        dense = [np.full((len(frames.ids), len(vocab)), -100, np.float32) for frames in emissions]
-        for matrix, frames in zip(dense, emissions, strict=True):
-            np.put_along_axis(matrix, frames.ids, frames.log_p, 1)
-        np.savez(Path(folder, "emissions.npz"), *dense)
-        Path(folder, "lm.arpa").write_text(search.lm.arpa())
-        settings = json.dumps([vocab.symbols, search.weight, search.word_bonus, search.width]).encode()
-        results["pyctcdecode"] = json.loads(subprocess.check_output([peer_python, "-c", PEER, folder], input=settings))
+    vocab = model.network.vocab
+    clips = Corpus().add(source)
+    emissions = model.emissions([read_audio(clip.audio) for clip in clips])
+
+    def greedy(clip: Emissions) -> str:
+        return vocab.decode(token.label for token in viterbi.greedy(clip))
+
+    def search(clip: Emissions) -> str:
+        return vocab.decode(model.search(clip))
+
+    results = {"greedy": timed(greedy, emissions), "nanoaudio": timed(search, emissions)}
+    if peer_python:
+        results["pyctcdecode"] = timed_peer(peer_python, model.search, emissions)
     references = [vocab.normalise(clip.texts[0]) for clip in clips]
-    for key, (texts, seconds) in results.items():
-        report = analysis.report(references, texts, [], [])  # type: ignore[arg-type]
-        print(json.dumps({"decoder": key, "errors": report["errors"], "wer": report["wer"], "seconds": seconds}))
+    for decoder, (texts, seconds) in results.items():
+        report = analysis.report(references, texts, [], [])
+        scores = {key: report[key] for key in ("errors", "wer", "cer")}
+        print(json.dumps({"decoder": decoder, **scores, "seconds": seconds}))
 
 
 if __name__ == "__main__":

@@ -16,18 +16,29 @@ from statistics import fmean
 from nanoaudio import infer
 
 
+def mentions(caption: str, values: set[str]) -> list[str]:
+    any_value = "|".join(map(re.escape, values))
+    return re.findall(rf"\b({any_value})\b", caption)
+
+
 def main(model: str, facts: str) -> None:
     rows = [json.loads(line) for line in Path(facts).read_text().splitlines()]
+    values_of = defaultdict(set)
+    for row in rows:
+        for part in row["parts"]:
+            for kind, value in part.items():
+                values_of[kind].add(value)
+
     results = infer.load(model).apply(Path(facts).parent / row["file_name"] for row in rows)
-    values = {kind: {part[kind] for row in rows for part in row["parts"]} for kind in rows[0]["parts"][0]}
-    right: dict[str, list[bool]] = defaultdict(list)
+    hits = defaultdict(list)
     for row, result in zip(rows, results, strict=True):
-        for kind, known in values.items():
-            said = re.findall(rf"\b({'|'.join(map(re.escape, known))})\b", result["text"])
-            right[kind] += [said[i : i + 1] == [part[kind]] for i, part in enumerate(row["parts"])]
-    print(
-        json.dumps({kind: round(fmean(hits), 4) for kind, hits in ({"facts": sum(right.values(), [])} | right).items()})
-    )
+        for kind, values in values_of.items():
+            said = mentions(result["text"], values)
+            for i, part in enumerate(row["parts"]):
+                is_right = i < len(said) and said[i] == part[kind]
+                hits["facts"].append(is_right)
+                hits[kind].append(is_right)
+    print(json.dumps({kind: round(fmean(marks), 4) for kind, marks in hits.items()}))
 
 
 if __name__ == "__main__":
