@@ -41,11 +41,6 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
     return _KINDS[task](network, place, precision, saved["clip_seconds"], batch_seconds)
 
 
-def _labelled(source: Any, splits: str, corpus: Any, captions: bool, or_all: bool) -> tuple[Any, Any]:
-    found = sources.labelled(source, splits, corpus, captions, or_all)
-    return found.clips, found.read
-
-
 @command
 def main(argv: list[str] | None = None) -> None:
     args = flags.build_parser(__doc__).parse_intermixed_args(argv)
@@ -60,7 +55,7 @@ def main(argv: list[str] | None = None) -> None:
     flags.configure(model, args)
     if args.save_lm:
         with storage.replacing(Path(args.save_lm), record=True) as file:
-            file.write(model.search.lm.arpa().encode())
+            file.write(model.network.vocab.join(model.search.lm.arpa()).encode())
 
     complete = True
     if args.score or args.audit:

@@ -4,19 +4,17 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from nanoaudio.alphabet import UNSPACED
+from nanoaudio.console import InputError
 from nanoaudio.ngram import END, START, UNKNOWN, Gram, NGram
+from nanoaudio.spelling import Speller
 
 BLANK = 0
-
-
-def _spelling(word: str) -> float:
-    """The log-probability of a word's letters, given that it is one that the language model lacks."""
-    return -6.0 - len(word)
 
 
 class Emissions(NamedTuple):
@@ -75,8 +73,11 @@ class BeamSearch:
     hotword_bonus: float = 5.0
     min_log_p: float = -5.0  # less likely symbols are not tried
     margin: float = 10.0  # prefixes this far behind the best are dropped
+    letter_bonus: float = 1.0  # added to log P(words): each letter costs, and dropping letters must not pay
 
     def __post_init__(self) -> None:
+        if not (self.width >= 1 and math.isfinite(self.weight + self.word_bonus + self.hotword_bonus)):
+            raise InputError("the search's width must be at least 1, and its weight and bonuses finite")
         self._hot = set(self.hotwords)
         self._warmth = {}  # each start of a hotword, and how much of it that is
         for hotword in sorted(self._hot):
@@ -85,6 +86,8 @@ class BeamSearch:
         self._letters = [UNSPACED.sub(r" \g<0> ", symbol) for symbol in self.symbols]  # such a character is a word
 
     def __call__(self, emissions: Emissions) -> list[int]:
+        if self.lm and not (self.weight or self.word_bonus or any(self._hot)):  # switched off: as with no search
+            return [label for label, _ in groupby(emissions.ids[:, 0].tolist()) if label != BLANK]
         root = _Prefix(None, BLANK, "", _History((START,), "", 0), 0)
         beam = {root: _Mass(in_blank=1.0)}
         n_tried = (emissions.log_p >= self.min_log_p).sum(1).clip(min=1)
@@ -163,8 +166,8 @@ class BeamSearch:
         warmth = self._warmth.get(history.phrase + word) or self._warmth.get(word, 0)
         hope = history.bonus + self.hotword_bonus * warmth
         if self.lm and word:
-            unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else _spelling(word))
-            hope += self.weight * self._best_completion.get(word, unknown) + self.word_bonus
+            as_unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else self._speller.starting(word))
+            hope += self._gain(word, max(as_unknown, self._best_completion.get(word, -math.inf)))
         return _Prefix(prefix, label, word, history, hope)
 
     def _finish(self, history: _History, word: str) -> _History:
@@ -181,9 +184,12 @@ class BeamSearch:
         if self.lm:
             log_p, context = self.lm.score(context, word)
             if not (word in self.lm.words or is_hot or phrase):
-                log_p += _spelling(word)
-            bonus += self.weight * log_p + self.word_bonus
+                log_p += self._speller.whole(word)
+            bonus += self._gain(word, log_p)
         return _History(context, phrase, bonus)
+
+    def _gain(self, word: str, log_p: float) -> float:
+        return self.weight * (log_p + self.letter_bonus * len(word)) + self.word_bonus
 
     def _final_bonus(self, prefix: _Prefix) -> float:
         history = self._finish(prefix.history, prefix.word) if prefix.word else prefix.history
@@ -191,6 +197,11 @@ class BeamSearch:
             return history.bonus
         log_p, _ = self.lm.score(history.context, END)
         return history.bonus + self.weight * log_p
+
+    @cached_property
+    def _speller(self) -> Speller:
+        assert self.lm
+        return Speller(self.lm.words)
 
     @cached_property
     def _best_completion(self) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """Write a CTC model as ONNX, features included, and check it in onnxruntime first."""
 
-import copy
 import json
 import logging
 import warnings
@@ -8,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-import torchaudio
 from torch import Tensor, nn
 
 from nanoaudio import blobs, models
@@ -24,36 +21,12 @@ _ONE_FILE_BYTES = 1_900_000_000  # ONNX allows 2 GB with the graph; larger weigh
 _ERRORS_ONLY = 3  # a level of onnxruntime's log
 
 
-class _ConvSpectrogram(nn.Module):
-    """The same power spectrogram as a convolution, which every ONNX runtime has."""
-
-    kernel: Tensor
-
-    def __init__(self, original: Any) -> None:
-        super().__init__()
-        self.n_fft = original.n_fft
-        self.hop = original.hop_length
-        margin = (self.n_fft - original.win_length) // 2
-        window = F.pad(original.window, [margin, margin])
-        basis = torch.fft.rfft(torch.diag(window.double())).T
-        self.register_buffer("kernel", torch.cat([basis.real, basis.imag]).float()[:, None])
-
-    def forward(self, audio: Tensor) -> Tensor:
-        parts = F.conv1d(audio[:, None], self.kernel, stride=self.hop, padding=self.n_fft // 2)
-        real, imaginary = parts.chunk(2, 1)
-        return real.square() + imaginary.square()
-
-
 class _Deployed(nn.Module):
     """A network whose `lengths` may be one for all clips, and longer than the audio."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        weights = {id(weight): weight for weight in network.parameters()}
-        self.network = copy.deepcopy(network, weights)  # which are shared, and not copied
-        for module in list(self.network.modules()):
-            if isinstance(getattr(module, "spectrogram", None), torchaudio.transforms.Spectrogram):
-                module.spectrogram = _ConvSpectrogram(module.spectrogram)
+        self.network = network
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         n_clips, n_samples = audio.shape

@@ -17,3 +17,10 @@ def emissions_of(log_p):
 
 def random_log_p(seed, n_frames):
     return np.log(np.random.default_rng(seed).dirichlet([0.7] * 4, n_frames))
+
+
+def doubtful(vocab, first, second, p_second):
+    """A frame for each symbol of two texts of one length. Where they differ, the second's has `p_second`."""
+    one_hot = np.eye(len(vocab))
+    p = (1 - p_second) * one_hot[vocab.encode(first)] + p_second * one_hot[vocab.encode(second)]
+    return emissions_of(np.log(p + 1e-9))

@@ -32,7 +32,7 @@ def test_wrong_labels_come_first_from_a_table_and_from_its_blob(ctc_run, corpus,
         capsys.readouterr()
         infer.main([str(ctc_run), "--audit", str(tmp_path / source)])
         ranked = list(map(json.loads, capsys.readouterr().out.splitlines()))
-        assert len(ranked) == 40 and ranked[2]["score"] > 1 + ranked[3]["score"]
+        assert len(ranked) == 40 and ranked[2]["score"] > 0.3 + ranked[3]["score"]
         assert {(row["audio"], row["text"], row["heard"]) for row in ranked[:3]} == {
             (clips[i].audio, texts[i], clips[i].texts[0]) for i in (swapped, cut, endless)
         }

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -44,3 +46,11 @@ def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, corp
     table = tmp_path / "t.csv"
     table.write_text(f"audio,text,split\n{corpus}/0.wav,ab,train\n{corpus}/1.wav,ab,test\ngone.wav,ab,{lost}")
     assert infer.load(ctc_run).score(table, split)["skipped"] == skipped
+
+
+def test_a_blobs_score_does_not_depend_on_its_manifest(model, blobs, tmp_path):
+    blob = shutil.copytree(blobs / "speech", tmp_path / "blob")
+    before = model.score(blob, details=3)
+    lines = (blob / "manifest.jsonl").read_text().splitlines()
+    (blob / "manifest.jsonl").write_text("\n".join(reversed(lines[1:])))
+    assert model.score(blob, details=3) == before

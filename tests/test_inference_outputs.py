@@ -63,7 +63,7 @@ def test_model_labelled_clips_join_the_real_ones(ctc_run, talks, corpus, tmp_pat
     rows = list(map(json.loads, lines.splitlines()))
     assert [row["text"] for row in rows] == 2 * SPOKEN and all(row["model_labelled"] is True for row in rows)
     stored, _ = prepare(corpus / "speech.csv", tmp_path / "auto.jsonl", "--val-fraction", "0.8", out=tmp_path / "blob")
-    assert [row["text"] for row in stored if "talk" in row["audio"]] == 2 * SPOKEN
+    assert [row["split"] for row in stored if "talk" in row["audio"]] == 4 * ["train"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
@@ -76,3 +76,13 @@ def test_file_names_stay_text(ctc_run, corpus, tmp_path, capsys):
         lines = capsys.readouterr().out.splitlines()
         assert len(lines) == 4 and all(line.replace("\t", "").isprintable() for line in lines)
     assert [json.loads(line)["audio"] for line in lines] == names
+
+
+@pytest.mark.parametrize("form", ["eaf", "textgrid"])
+def test_corrected_drafts_are_read_back_with_no_flag(form, ctc_run, talks, tmp_path):
+    infer.main([str(ctc_run), str(talks), "--format", form, "--out", str(tmp_path / "project/drafts")])
+    draft = tmp_path / "project/drafts/2021" / f"talk{formats.SUFFIXES[form]}"
+    draft.write_text(draft.read_text().replace("dac ab", "dac cd ab"))
+    stored, _ = prepare(tmp_path / "project/drafts", out=tmp_path / "blob")
+    assert [row["text"] for row in stored] == [*SPOKEN, SPOKEN[0], "dac cd ab"]
+    assert [Path(row["audio"]).resolve().parent for row in stored[::2]] == [talks / "2020", talks / "2021"]

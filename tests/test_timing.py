@@ -109,8 +109,7 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     pympi, praat = pytest.importorskip("pympi"), pytest.importorskip("praatio.textgrid")
     ends = np.cumsum([0.3 + pause for _, pause in spoken]).tolist()
     words = [
-        {"word": word, "start": end - 0.3, "end": end, "confidence": 1}
-        for (word, _), end in zip(spoken, ends, strict=True)
+        {"word": word, "start": end - 0.3, "end": end, "score": 1} for (word, _), end in zip(spoken, ends, strict=True)
     ]
     seconds = max(ends, default=0)
     cut = utterances(words, seconds, max_seconds=3)

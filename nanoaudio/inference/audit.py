@@ -1,6 +1,5 @@
 """Find wrong transcripts: rank clips by how badly their labels fit what a CTC model hears."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +30,10 @@ def _loss(emissions: Emissions, labels: list[int]) -> float:
 
 
 def suspicion(emissions: Emissions, labels: list[int]) -> float:
-    """How much less likely the labels are than the model's own reading, which audio that is merely hard is not.
-
-    Errors of the model add up with a clip's length, and one wrong word does not: the root lies between the two.
-    """
+    """How much less likely each label is than the model's own reading. Audio that is merely hard lowers both."""
     own = [token.label for token in viterbi.greedy(emissions)]
     excess = _loss(emissions, labels) - _loss(emissions, own)
-    return max(0.0, excess) / math.sqrt(max(1, len(labels)))
+    return max(0.0, excess) / max(1, len(labels))
 
 
 def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus) -> tuple[list[Result], Hearing]:

@@ -1,6 +1,5 @@
 """Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
 
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,13 @@ from nanoaudio.beam import BLANK, BeamSearch, Emissions
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import language, silence, sources, windows
-from nanoaudio.inference.model import Audio, Model, Result, to_samples
+from nanoaudio.inference.model import Audio, Model, Result, for_each_clip, to_samples
 from nanoaudio.timing import viterbi
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
 
 _TOP_SYMBOLS = 32  # kept of each frame
 IMPOSSIBLE = -30  # the log-probability of a letter in silence
-_TUNING_CLIPS = 300
 
 
 class CtcModel(Model):
@@ -51,11 +49,13 @@ class CtcModel(Model):
             raise InputError("--tune sets the weights of a language model; give one with --lm")
         vocab = self.network.vocab
         labelled = sources.labelled(source, "val", corpus or Corpus())
-        stride = math.ceil(len(labelled.clips) / _TUNING_CLIPS)
-        clips = labelled.clips[::stride]
-        emissions = self.emissions([labelled.read(clip) for clip in clips])
-        references = [vocab.normalise(clip.texts[0]) for clip in clips]
-        return language.tune(self.search, vocab, emissions, references)
+        heard = []
+        for clip, emissions in for_each_clip(labelled.clips, labelled.read, self.emissions):
+            if emissions and not clip.model_labelled:
+                heard.append(language.Example(emissions, vocab.normalise(clip.texts[0])))
+        if not heard:
+            raise InputError(f"{source}: it has no readable clips that people labelled; give a source that has some")
+        return language.tune(self.search, vocab, heard)
 
     def align(
         self, audio: Audio, transcript: str, max_seconds: float = 30, sample_rate: int = SAMPLE_RATE

@@ -26,7 +26,7 @@ SUFFIXES = {
 }
 DOCUMENTS = ("srt", "vtt", "eaf", "textgrid")  # each is a whole file about one recording
 WITH_TIMES = (*DOCUMENTS, "clips")
-MIN_CLIP_SCORE = 0.5
+MIN_CLIP_SCORE = 0.7
 
 # Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}]")

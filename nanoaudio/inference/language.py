@@ -3,27 +3,35 @@
 import math
 import re
 from collections.abc import Iterable
-from itertools import product
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from nanoaudio import audiofiles, ngram, textfiles
 from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced
 from nanoaudio.beam import BeamSearch, Emissions
 from nanoaudio.console import InputError, progress, say
-from nanoaudio.corpora import TABLES, Corpus
+from nanoaudio.corpora import Corpus, lists_clips
 from nanoaudio.inference import sources
-from nanoaudio.ngram import NGram
+from nanoaudio.ngram import MAX_ORDER, NGram
 
 _SAMPLE_LINES = 20  # these tell a table of clips from prose
 _MOST_FOREIGN = 0.5  # a language model with a larger share of words that the model cannot write is refused
 _MOST_FOREIGN_UNSPACED = 0.95  # there, a small model knows few of the characters
 _WEIGHTS = (0.1, 0.3, 0.5, 0.8, 1.1, 1.5)
 _WORD_BONUSES = (-1.0, 0.0, 1.0, 2.0, 3.5)
+_ROUNDS = 2
+_SEARCH_CLIPS = 200  # the search for weights uses no more than these
+
+
+class Example(NamedTuple):
+    emissions: Emissions
+    reference: str
 
 
 def words_of(text: str, vocab: Vocab) -> list[str]:
     """A text's words as the search meets them. In a script with no spaces, each character is one."""
-    return UNSPACED.sub(r" \g<0> ", vocab.normalise(text)).split()
+    return UNSPACED.sub(r" \g<0> ", vocab.spell(vocab.normalise(text))).split()
 
 
 def spell_hotwords(hotwords: Iterable[str], vocab: Vocab) -> list[str]:
@@ -40,10 +48,10 @@ def _read_arpa(path: Path, vocab: Vocab) -> NGram:
     changes = []
 
     def respell(word: str) -> str:
-        spelling = vocab.normalise(word) or word
-        if spelling != word:
-            changes.append(f"{word} to {spelling}")
-        return spelling
+        form = vocab.normalise(word) or word
+        if form != word:
+            changes.append(f"{word} to {form}")
+        return vocab.spell(form)
 
     lm = NGram.read(path, respell)
     if changes:
@@ -58,7 +66,7 @@ def _names_audio(line: str) -> bool:
 
 def _read_text(path: Path, corpus: Corpus) -> list[str]:
     """The lines of a text file, or a source's training transcripts."""
-    if not path.is_dir() and path.suffix.lower() not in TABLES:
+    if not path.is_dir() and not lists_clips(path):
         lines = textfiles.read_lines(path, corpus.encoding)
         sample = lines[:_SAMPLE_LINES]
         rows = [line for line in sample if _names_audio(line)]
@@ -81,6 +89,8 @@ def _check_alphabet(lm: NGram, vocab: Vocab, path: Path) -> None:
 
 def open_model(path: Path, vocab: Vocab, order: int, corpus: Corpus) -> NGram:
     """Read an ARPA file, or build from a text file or from a source's training transcripts, in the model's spelling."""
+    if not 1 <= order <= MAX_ORDER:
+        raise InputError(f"a language model's order must be 1 to {MAX_ORDER}; 3 suits most text")
     if path.is_file() and ngram.is_arpa(path):
         lm = _read_arpa(path, vocab)
     else:
@@ -93,18 +103,38 @@ def open_model(path: Path, vocab: Vocab, order: int, corpus: Corpus) -> NGram:
     return lm
 
 
-def tune(search: BeamSearch, vocab: Vocab, emissions: list[Emissions], references: list[str]) -> dict[str, float]:
-    """Set the search's weight and word bonus to those with the fewest errors, and return them."""
-    unit = "cer" if is_unspaced(references) else "wer"
-    defaults = (BeamSearch.weight, BeamSearch.word_bonus)
-    grid = list(product(_WEIGHTS, _WORD_BONUSES))
-    rates = {}
-    for pair in progress(grid, "tuning", len(grid)):
-        search.weight, search.word_bonus = pair
-        hypotheses = [vocab.decode(search(frames)) for frames in emissions]
-        rates[pair] = error_rates(references, hypotheses)
-    best = min(grid, key=lambda pair: (rates[pair][unit], rates[pair]["cer"], math.dist(pair, defaults)))
+class _Weights(NamedTuple):
+    weight: float
+    word_bonus: float
+
+
+def _errors(search: BeamSearch, weights: _Weights, vocab: Vocab, examples: list[Example]) -> tuple[float, float]:
+    """The rate to minimise, and CER to break ties."""
+    search.weight, search.word_bonus = weights
+    references = [example.reference for example in examples]
+    hypotheses = [vocab.normalise(vocab.decode(search(example.emissions))) for example in examples]
+    rates = error_rates(references, hypotheses)
+    return rates["cer" if is_unspaced(references) else "wer"], rates["cer"]
+
+
+def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> dict[str, float]:
+    """Set and return the best weight and word bonus. On these examples, neither the defaults nor no model beat them."""
+    defaults = _Weights(BeamSearch.weight, BeamSearch.word_bonus)
+    no_model = _Weights(0.0, 0.0)  # with these the search decodes greedily
+    sample = examples[:: math.ceil(len(examples) / _SEARCH_CLIPS)]
+    on_sample = cache(partial(_errors, search, vocab=vocab, examples=sample))
+    on_all = (
+        on_sample if len(sample) == len(examples) else cache(partial(_errors, search, vocab=vocab, examples=examples))
+    )
+
+    best = defaults  # one setting at a time; of equals, the earlier stays
+    for _ in progress(range(_ROUNDS), "tuning", _ROUNDS):
+        best = min([best, *(_Weights(weight, best.word_bonus) for weight in _WEIGHTS)], key=on_sample)
+        best = min([best, *(_Weights(best.weight, bonus) for bonus in _WORD_BONUSES)], key=on_sample)
+    best = min([defaults, best, no_model], key=on_all)
+
+    tuned, usual, without = (f"{on_all(weights)[0]:.2%}" for weights in (best, defaults, no_model))
     search.weight, search.word_bonus = best
-    flags = f"--lm-weight {search.weight} --word-bonus {search.word_bonus}"
-    say(f"tuned on {len(references)} clips: {flags} ({unit} {rates[best][unit]:.4f})")
-    return {"weight": search.weight, "word_bonus": search.word_bonus}
+    flags = f"--lm-weight {best.weight} --word-bonus {best.word_bonus}"
+    say(f"tuned on {len(examples)} clips: {flags} ({tuned} wrong; {usual} with the defaults, {without} with no --lm)")
+    return best._asdict()

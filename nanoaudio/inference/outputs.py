@@ -55,8 +55,10 @@ def check(clips: list[Clip], args: argparse.Namespace) -> None:
         raise InputError("--align and --attention take one recording; give one")
     if one_file_each and len(clips) > 1 and not args.out:
         raise InputError(f"--format {args.format} makes a file for each recording; add --out FOLDER")
-    if (one_file_each or args.align) and any(map(sources.is_part, clips)):
+    if (one_file_each or args.align) and not all(map(sources.is_whole_file, clips)):
         raise InputError("that output is for whole recordings; give the audio files, not a table of parts")
+    if args.format == "clips" and any(clip.embedded for clip in clips):
+        raise InputError("--format clips names audio files, and this table holds its audio; save that as files")
     named = [Path(name) for name in (args.save_lm, args.attention, args.report) if name]
     storage.guard_outputs(named, args.overwrite)
     for folder in [path.parent for path in named] + [Path(args.out or ".")]:

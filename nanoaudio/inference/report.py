@@ -24,7 +24,8 @@ from nanoaudio.timing.words import UNSPACED_BREAK
 MAX_CLIPS = 40
 MAX_PLAYED_SECONDS = 30
 MAX_CHARACTERS = 600  # of each text
-MAX_ROWS = 15  # of each table
+MAX_SPEAKERS = 100
+MAX_CONFUSIONS = 30
 
 _ALIKE = 0.5  # in words at least this similar, the characters that differ are marked too
 _WORD_START = regex.compile(rf"(?<=\s) | (?<=\S)(?=\s) | (?<=\S){UNSPACED_BREAK.pattern}", regex.VERBOSE)
@@ -39,7 +40,8 @@ _HEAD = """<!doctype html>
   body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 58rem; margin: 1.5rem auto; padding: 0 1rem }
   h1 { font-size: 1.3rem; overflow-wrap: anywhere }
   h2 { font-size: 1.05rem; margin: 1rem 0 .3rem }
-  .tables { display: flex; flex-wrap: wrap; gap: 0 3rem }
+  .tables { display: flex; flex-wrap: wrap; gap: 0 2rem }
+  .tables div { max-height: 10rem; overflow-y: auto }
   table { border-collapse: collapse }
   th, td { padding: 0 1rem 0 0; text-align: start; vertical-align: baseline }
   td, small { overflow-wrap: anywhere }
@@ -49,7 +51,7 @@ _HEAD = """<!doctype html>
   article header small { flex: 1 1 15rem }
   article table { width: 100% }
   article th { width: 4rem }
-  article td { font-size: 1.15rem }
+  article td { font-size: 1.15rem; font-variant-ligatures: no-common-ligatures }
   audio { height: 2rem }
   mark { background: #ffe9a8; color: inherit }
   mark mark { background: #ff9d8a; text-decoration: underline }
@@ -77,7 +79,7 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) 
     lines += ["".join(f"<td>{_text(cell)}" for cell in row) for row in rows]
     if len(lines) == 1:
         return ""
-    return f"<section><h2>{title}</h2><table><tr>{'<tr>'.join(lines)}</table></section>"
+    return f"<section><h2>{title}</h2><div><table><tr>{'<tr>'.join(lines)}</table></div></section>"
 
 
 def _mark(content: str) -> str:
@@ -149,7 +151,7 @@ def _speakers(hearing: Hearing, references: list[str], entrants: list[Entrant]) 
         return [error_rates(said, [entrant.texts[i] for i in own])["cer"] for entrant in entrants]
 
     rows = []
-    for speaker in sorted(clips_of, key=rates, reverse=True)[:MAX_ROWS]:
+    for speaker in sorted(clips_of, key=rates, reverse=True)[:MAX_SPEAKERS]:
         rows.append([speaker, len(clips_of[speaker]), *(f"{rate:.1%}" for rate in rates(speaker))])
     header = ["speaker", "clips", *(f"CER of {letter}" for letter in "AB"[: len(entrants)])]
     return _table(f"Speakers, worst first ({len(rows)} of {len(clips_of)})", header, rows)
@@ -163,7 +165,7 @@ def _confusions(letter: str, references: list[str], entrant: Entrant) -> str:
             return "(space)"
         return "◌" + character if regex.match(r"\p{M}", character) else character
 
-    found = analysis.character_confusions(references, entrant.texts, MAX_ROWS)
+    found = analysis.character_confusions(references, entrant.texts, MAX_CONFUSIONS)
     rows = [[visible(row["reference"]), visible(row["hypothesis"]), row["count"]] for row in found]
     return _table(f"Characters that {letter} confuses", ["label", "heard", "times"], rows)
 

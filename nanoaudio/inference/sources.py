@@ -1,6 +1,5 @@
 """Which clips a command works on, and how to read them."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nanoaudio import audiofiles, blobs, preprocess, textfiles
+from nanoaudio import audiofiles, blobs
 from nanoaudio.console import InputError, say
-from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.corpora import Clip, Corpus, lists_clips
 
 Reader = Callable[[Clip], np.ndarray]
 
-_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
+_FAULTS_SHOWN = 20
+_LISTS = (".txt", ".lst", ".list")
 
 
 @dataclass
@@ -31,28 +31,38 @@ def is_part(clip: Clip) -> bool:
     return bool(clip.start or clip.end)
 
 
+def is_whole_file(clip: Clip) -> bool:
+    return not is_part(clip) and clip.channel is None and not clip.embedded
+
+
 def place_of(clip: Clip) -> dict[str, Any]:
     """The columns that lead back to a clip's audio."""
     place: dict[str, Any] = {"audio": clip.audio}
     if is_part(clip):
         place |= {"start": clip.start, "end": clip.end}
+    if clip.channel is not None:
+        place["channel_index"] = clip.channel
     return place
 
 
+def _say_faults(corpus: Corpus, label: str) -> None:
+    for row in corpus.skipped[:_FAULTS_SHOWN]:
+        say(f"{label} {row['source']}: {row['reason']}")
+    if len(corpus.skipped) > _FAULTS_SHOWN:
+        say(f"{label} {len(corpus.skipped) - _FAULTS_SHOWN} more rows")
+
+
 def _open_blob(folder: str | Path) -> Labelled:
-    blob = preprocess.load(folder)
-    lines = textfiles.read_lines(blob.folder / "manifest.jsonl")[: len(blob)]
-    clips = []
-    for i, row in enumerate(map(json.loads, lines)):
-        clips.append(Clip(str(i), row["audio"], blob.texts[i], row["start"], row["end"], row["speaker"], row["split"]))
-    return Labelled(clips, lambda clip: blob.audio(int(clip.source)).numpy())
+    blob = blobs.open_blob(Path(folder).expanduser())
+    clips = blob.clips()
+    number_of = {id(clip): i for i, clip in enumerate(clips)}
+    return Labelled(clips, lambda clip: blob.audio(number_of[id(clip)]).numpy())
 
 
-def _open_source(source: str | Path, corpus: Corpus) -> Labelled:
+def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled:
     clips = corpus.add(source)
-    for row in corpus.skipped:
-        say(f"skipped {row['source']}: {row['reason']}")
-    return Labelled(clips, blobs.clip_reader())
+    _say_faults(corpus, "skipped")
+    return Labelled(blobs.merge_captions(clips) if captions else clips, blobs.clip_reader())
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
@@ -63,10 +73,9 @@ def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
 
 def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = False, or_all: bool = True) -> Labelled:
     """The labelled clips in the first of `splits` that a source or blob has. `or_all` accepts one with no splits."""
-    is_blob = Path(source, "index.pt").exists()
-    found = _open_blob(source) if is_blob else _open_source(source, corpus)
-    clips = blobs.merge_captions(found.clips) if captions else found.clips
-    clips = [clip for clip in clips if clip.texts]
+    is_blob = Path(source, blobs.INDEX).expanduser().exists()
+    found = _open_blob(source) if is_blob else _open_source(source, corpus, captions)
+    clips = [clip for clip in found.clips if clip.texts]
     if not clips:
         raise InputError(f"{source}: found no labelled clips; give a source that has some")
     for name in splits.split():
@@ -100,13 +109,12 @@ def recordings(names: list[str], corpus: Corpus) -> list[Clip]:
             clips += [Clip(str(file), str(file)) for file in files]
             if not files:
                 corpus.skip(name, "the folder holds no audio; check the path")
-        elif path.suffix.lower() in _LISTS:
+        elif lists_clips(path) or path.suffix.lower() in _LISTS:
             try:
                 clips += corpus.add(path)
             except InputError as error:
                 corpus.skip(name, str(error).removeprefix(f"{path}: "))
         else:
             clips.append(Clip(name, name))
-    for row in corpus.skipped:
-        say(f"error: {row['source']}: {row['reason']}")
+    _say_faults(corpus, "error:")
     return clips

@@ -36,11 +36,12 @@ def _shorten(words: list[Word], max_seconds: float) -> list[list[Word]]:
 
 
 def utterances(words: Sequence[Word], seconds: float, max_seconds: float = MAX_SECONDS) -> list[Utterance]:
-    """Each word is in exactly one. `score` is the mean of the words' confidence."""
+    """Each word is in exactly one. `score` is the mean probability of the letters."""
     rows = []
     for group in _between_pauses(words):
         for part in _shorten(group, max_seconds):
-            score = round(fmean(word["confidence"] for word in part), 3)
+            lengths = [len(word["word"]) for word in part]
+            score = round(fmean([word["score"] for word in part], weights=lengths), 3)
             row = {"start": part[0]["start"], "end": part[-1]["end"], "text": text_of(part), "score": score}
             rows.append(row | {"words": part})
     reach_into_pauses(rows, seconds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import regex
@@ -9,7 +10,7 @@ import regex
 from nanoaudio.alphabet import UNSPACED, Vocab
 from nanoaudio.timing.viterbi import Token
 
-# word, start, end and confidence; and space_before, where the script would mislead join().
+# word, start, end, confidence and score; and space_before, where the script would mislead join().
 Word = dict[str, Any]
 
 # Where text with no spaces may be parted: before a letter that stands alone.
@@ -43,7 +44,7 @@ def _group(tokens: Sequence[Token], symbols: Sequence[str]) -> list[list[Token]]
 
 
 def timed_words(tokens: Sequence[Token], vocab: Vocab, frame_seconds: float, seconds: float) -> list[Word]:
-    """Group tokens into words. Confidence is that of a word's least certain symbol. Unspaced text goes by letter."""
+    """Group tokens into words. Confidence is the least probability of a word's symbols, and score their mean."""
     words: list[Word] = []
     for group in _group(tokens, vocab.symbols):
         letters = [token for token in group if vocab.symbols[token.label].strip()]
@@ -52,6 +53,7 @@ def timed_words(tokens: Sequence[Token], vocab: Vocab, frame_seconds: float, sec
             "start": min(round(letters[0].start * frame_seconds, 3), seconds),
             "end": min(round(letters[-1].end * frame_seconds, 3), seconds),
             "confidence": round(min(token.p for token in letters), 3),
+            "score": round(fmean(token.p for token in letters), 3),
         }
         spaced = vocab.symbols[group[0].label].startswith(" ")
         if words and spaced != _usually_spaced(words[-1]["word"], word["word"]):
