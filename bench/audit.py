@@ -70,8 +70,8 @@ def main() -> None:
     with open(ranking, "w") as file:
         python("infer.py", run / "last.pt", "--audit", blob, "--split", "train", stdout=file)
 
-    rows = [json.loads(line) for line in ranking.read_bytes().splitlines()]
-    kinds = [faults.get((row["audio"], row.get("start", 0))) for row in rows]
+    audited = [json.loads(line) for line in ranking.read_bytes().splitlines()]
+    kinds = [faults.get((row["audio"], row.get("start", 0))) for row in audited]
     for kind in sorted(set(faults.values())):
         ranked = [found for found in kinds if found in (kind, None)]
         top = ranked[: round(TOP_SHARE * len(ranked))]

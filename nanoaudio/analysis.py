@@ -70,7 +70,7 @@ def difference(references: list[str], first: list[str], second: list[str]) -> di
     """The second's WER and CER less the first's. The bootstrap is paired: both are scored on the same draws."""
     results = {}
     for unit, process in {"wer": jiwer.process_words, "cer": jiwer.process_characters}.items():
-        processed = process(references, first)
+        processed: Any = process(references, first)
         extra_errors = _errors(process(references, second)) - _errors(processed)
         sizes = np.array([len(reference) for reference in processed.references])
         low, high = interval(extra_errors, sizes)

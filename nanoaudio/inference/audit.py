@@ -1,5 +1,6 @@
 """Find wrong transcripts: rank clips by how badly their labels fit what a CTC model hears."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +31,13 @@ def _loss(emissions: Emissions, labels: list[int]) -> float:
 
 
 def suspicion(emissions: Emissions, labels: list[int]) -> float:
-    """How much less likely each label is than the model's own reading. Audio that is merely hard lowers both."""
+    """How much less likely the labels are than the model's own reading. Audio that is merely hard lowers both.
+
+    Divided by the length, a model's slips in one-word clips come first; undivided, its slips in long ones do.
+    """
     own = [token.label for token in viterbi.greedy(emissions)]
     excess = _loss(emissions, labels) - _loss(emissions, own)
-    return max(0.0, excess) / max(1, len(labels))
+    return max(0.0, excess) / math.sqrt(max(1, len(labels)))
 
 
 def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus) -> tuple[list[Result], Hearing]:
@@ -47,7 +51,7 @@ def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus
             raise InputError(f"{clip.source}: over {MAX_SECONDS} s, too long to audit; --align scores its sentences")
         return audio
 
-    rows = []
+    rows: list[tuple[Clip, Result]] = []
     for clip, emissions in for_each_clip(labelled.clips, read_short, model.emissions):
         if emissions is None:
             continue
