@@ -29,6 +29,13 @@ def test_speech_as_faint_as_the_hiss_around_it_is_kept(db):
     assert not is_silent(audio) and 48_000 < span.start <= 64_000 and 0 <= span.stop - 64_000 - len(speech) < 16_000
 
 
+def test_louder_noise_is_passed_over_only_beside_much_louder_sound():
+    noise = hiss(5, -40)
+    assert not is_silent(noise) and sounding_spans(noise, 320) == [slice(0, len(noise))]
+    (span,) = sounding_spans(np.concatenate([noise, beeps("ab cd"), noise]), 320)
+    assert 70_000 < span.start < 80_000 < 90_000 < span.stop < 100_000
+
+
 def test_words_keep_their_times_among_stretches_of_hiss(ctc_run):
     model, noise = infer.load(ctc_run), hiss(5, -60)
     alone, among = model.apply([noise, np.concatenate([noise, beeps("ab cd"), noise, beeps("bad"), noise])])

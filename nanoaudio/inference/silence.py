@@ -1,6 +1,7 @@
 """Find what holds no speech. Networks scale their input up, and small ones then hear words in hiss.
 
-Hiss is faint, and steady in every band of the spectrum. Speech, however quiet, rises and falls.
+Hiss is faint, in itself or beside the rest of its recording, and steady in every band of the spectrum.
+Speech, however quiet, rises and falls.
 """
 
 import numpy as np
@@ -11,6 +12,8 @@ from nanoaudio.blobs import MIN_SECONDS, SILENCE
 
 _BLOCK = 2048  # samples: about a syllable
 _FAINT = 10 ** (-50 / 10)  # the power of -50 dBFS
+_FAINT_BESIDE_LOUD = 10 ** (-15 / 10)
+_LOUD_PERCENTILE = 98  # of a recording's blocks: speech, and not the odd click
 _BAND_STARTS_HZ = (100, 400, 1000, 2500)
 _STEADY = 10 ** (4.5 / 10)  # in a band of noise, no block has this many times the usual power
 _STRETCH_BLOCKS = 16  # steadiness is judged over two seconds,
@@ -23,11 +26,13 @@ def _faint_band_powers(blocks: np.ndarray) -> np.ndarray:
     """(blocks, bands). A block that is not faint gets NaN, which no test of steadiness passes."""
     band_starts = np.array(_BAND_STARTS_HZ) * _BLOCK // SAMPLE_RATE
     powers = np.full((len(blocks), len(band_starts)), np.nan)
-    for first in range(0, len(blocks), _CHUNK_BLOCKS):
-        chunk = blocks[first : first + _CHUNK_BLOCKS]
-        faint = np.flatnonzero(chunk.var(1) < _FAINT)
-        spectra = np.abs(np.fft.rfft(chunk[faint] * np.hanning(_BLOCK))) ** 2
-        powers[first + faint] = np.add.reduceat(spectra, band_starts, axis=1)
+    firsts = range(0, len(blocks), _CHUNK_BLOCKS)
+    totals = np.concatenate([blocks[first : first + _CHUNK_BLOCKS].var(1) for first in firsts])
+    limit = max(_FAINT, _FAINT_BESIDE_LOUD * np.percentile(totals, _LOUD_PERCENTILE))
+    for first in firsts:
+        faint = first + np.flatnonzero(totals[first : first + _CHUNK_BLOCKS] < limit)
+        spectra = np.abs(np.fft.rfft(blocks[faint] * np.hanning(_BLOCK))) ** 2
+        powers[faint] = np.add.reduceat(spectra, band_starts, axis=1)
     return powers
 
 
@@ -40,20 +45,22 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
     width = min(_STRETCH_BLOCKS, n_blocks)
     stretches = sliding_window_view(powers, width, axis=0)  # (stretches, bands, width)
     steady = (stretches.max(2) <= _STEADY * np.median(stretches, 2)).all(1)
-    return np.convolve(steady, np.ones(width)) > 0
+    hiss = np.convolve(steady, np.ones(width)) > 0
+    last_whole = audio[(n_blocks - 1) * _BLOCK : n_blocks * _BLOCK]
+    if audio[-_BLOCK:].var() > max(_FAINT, _STEADY * last_whole.var()):  # a sound starts after the last whole block
+        hiss[-1] = False
+    return hiss
 
 
 def is_silent(audio: np.ndarray) -> bool:
     if len(audio) < MIN_SECONDS * SAMPLE_RATE or np.ptp(audio) < 2 * SILENCE:
         return True
-    ends_faintly = audio[-_BLOCK:].var() < _FAINT  # the whole blocks may stop short of the end
-    return bool(ends_faintly and _hiss(audio).all())
+    return bool(_hiss(audio).all())
 
 
 def sounding_spans(audio: np.ndarray, hop: int) -> list[slice]:
     """The parts of a recording between long stretches of hiss or silence. Each starts at a multiple of `hop`."""
     sounding = ~_hiss(audio)
-    sounding[-1] |= len(audio) > 0 and audio[-_BLOCK:].var() >= _FAINT
     widened = np.convolve(sounding, np.ones(2 * _MARGIN_BLOCKS + 1))[_MARGIN_BLOCKS:-_MARGIN_BLOCKS] > 0
     edges = np.flatnonzero(np.diff(widened, prepend=False, append=False))
     spans = []
