@@ -156,6 +156,14 @@ def test_ways_to_write_a_time(text):
     assert seconds(text, "start") == 1234.5
 
 
+@pytest.mark.parametrize(
+    "start, end, expected",
+    [("1,200.5", "1,203", 1203), ("1.200,5", "1.203", 1203), ("999", "1,003", 1003), ("0,250", "1,203", 1.203)],
+)
+def test_other_cells_tell_thousands_from_decimals(read, start, end, expected):
+    assert read(f"audio;start;end;text\na;{start};{end};x").clips[0].end == expected
+
+
 def test_an_ambiguous_comma_is_named(read):
     assert "thousands or decimals" in read('audio,Start (ms),End (ms),text\na,0,"1,500",x').skipped[0]["reason"]
 

@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml import DefusedXmlException, ElementTree
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora.clips import Clip, Found, Skipped
@@ -23,10 +21,11 @@ Span = tuple[float, float]
 
 
 def _document(path: Path, context: Context) -> Element:
+    text = read_text(path, context.encoding, context.warn)
+    if "<!ENTITY" in text:
+        raise InputError("it declares XML entities, which are never expanded; save it again in ELAN")
     try:
-        document = ElementTree.fromstring(read_text(path, context.encoding, context.warn).lstrip())
-    except DefusedXmlException as error:
-        raise InputError("it declares XML entities, which are never expanded; save it again in ELAN") from error
+        document = fromstring(text.lstrip())
     except ParseError as error:
         raise InputError(f"not valid XML ({error}); save it again in ELAN") from error
     if document.tag != "ANNOTATION_DOCUMENT":

@@ -15,6 +15,7 @@ _VIDEO_ID_LENGTH = 11
 _AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "audios")
 _MOVED = re.compile(r"[A-Za-z]:|\$?\{\w+\}|\$\w+")  # another machine's drive, or SpeechBrain's {data_root}
 _SMALL_FOLDER = 50  # entries
+_MAX_TAIL = 10  # how many of a moved path's last parts are looked for
 _MAX_PATH = 4096  # characters
 
 
@@ -95,8 +96,10 @@ class Finder:
             return folder.joinpath(*parts)
         *subfolders, file = parts
         for part in subfolders:
-            spellings = [] if os.path.isdir(folder / part) else self.lookalikes(folder, part)
-            folder /= spellings[0] if spellings else part
+            spellings = [part] if os.path.isdir(folder / part) else self.lookalikes(folder, part)
+            if not spellings:
+                return None
+            folder /= spellings[0]
         matches = self.lookalikes(folder, file) or self.lookalikes(folder, audio_stem(file))
         matches = [match for match in matches if is_audio(match)]
         if len(matches) > 1:
@@ -109,7 +112,8 @@ class Finder:
             raise InputError(f"{name[:40]!r}: {MISSING}")
         path = Path(os.path.expanduser(name.replace("\\", "/")))
         may_have_moved = path.is_absolute() or _MOVED.match(name)
-        tails = [path.parts[first:] for first in range(len(path.parts))]
+        shorter = range(1, len(path.parts))[-_MAX_TAIL:]
+        tails = [path.parts[first:] for first in (0, *shorter) if path.parts]
         for tail in tails if may_have_moved else tails[:1]:
             for folder in (*folders, Path()):
                 file = self._follow(folder, tail, name)

@@ -17,7 +17,7 @@ from nanoaudio.corpora.splits import DEVELOPMENT, split_of
 from nanoaudio.corpora.table_checks import check_columns
 from nanoaudio.corpora.table_files import Table
 from nanoaudio.corpora.tiers import Tier, transcription
-from nanoaudio.corpora.times import SAMPLES, check_order, seconds
+from nanoaudio.corpora.times import SAMPLES, check_order, seconds, thousands_mark, without_mark
 from nanoaudio.textfiles.lines import MAX_LINE
 from nanoaudio.textfiles.parquet import Embedded
 from nanoaudio.textfiles.rows import Row
@@ -65,6 +65,14 @@ def _times(cells: Cells, column: dict[str, str], table: Table, context: Context)
     if column["start"] and context.columns.roles(table.names)["end"] and start:
         context.warn(table.path, "rows that have a start and no end run to the end of their recording")
     return start, None
+
+
+def _remove_thousands(table: Table, names: list[str]) -> None:
+    places = [(row.cells, name) for row in table.rows for name in names if isinstance(row.cells.get(name), str)]
+    mark = thousands_mark([cells[name] for cells, name in places])
+    if mark:
+        for cells, name in places:
+            cells[name] = without_mark(cells[name], mark)
 
 
 def _set_audio(clip: Clip, cells: Cells, column: str, table: Table, context: Context) -> None:
@@ -173,6 +181,8 @@ def row_clips(table: Table, context: Context) -> list[Found]:
         context.captions = True
     context.tables.append(table.path)
 
+    if roles["start"]:
+        _remove_thousands(table, [roles[role] for role in ("start", "end", "duration") if roles[role]])
     split_column = _split_column(table, context)
     found = [_found(row, split_column, table, context) for row in table.rows]
     clips = clips_of(found)

@@ -31,6 +31,8 @@ def _clips(table: Table, context: Context) -> list[Found]:
 
 
 def table_clips(path: Path, context: Context) -> list[Found]:
+    if not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty; export it again")
     table = open_table(path, context)
     if context.columns.find("audio", table.names):
         return _clips(table, context)
