@@ -137,7 +137,7 @@ def test_lost_audio_is_refused(mp3):
     with pytest.raises(InputError, match="truncated: it holds 5.%"):
         decode("a.mp3", content=id3(5_000) + mp3[: int(0.55 * len(mp3))])
     file = io.BytesIO()
-    soundfile.write(file, beeps("abcd" * 20), 16_000, format="FLAC")
+    soundfile.write(file, beeps("abcd" * 80), 16_000, format="FLAC")
     flac = file.getvalue()
     for n_bytes in 10, len(flac) // 3:
         damaged = flac[:20_000] + bytes(n_bytes) + flac[20_000 + n_bytes :]
