@@ -57,7 +57,7 @@ class Corpus(Context):
         """One person under two spellings could be on both sides of the validation split."""
         spellings: dict[str, str] = {}
         for clip in clips:
-            clip.speaker = unicodedata.normalize("NFC", clip.speaker)
+            clip.speaker = " ".join(unicodedata.normalize("NFC", clip.speaker).split())
             plain = unicodedata.normalize("NFKC", clip.speaker).casefold().strip(". ")
             first = spellings.setdefault(plain, clip.speaker)
             if first != clip.speaker:
