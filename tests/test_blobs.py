@@ -127,3 +127,8 @@ def test_many_equal_faults_become_a_count(corpus, tmp_path, capsys):
     messages = capsys.readouterr().err
     assert messages.count("skipped ") == 6 and "195 more" in messages and "no words" in messages
     assert len(report["skipped"]) == 201
+
+
+def test_a_folder_that_torch_cannot_open_is_refused_at_once(corpus, tmp_path):
+    with pytest.raises(SystemExit, match="not UTF-8"):
+        prepare(corpus / "0.wav", out=tmp_path / "caf\udce9")

@@ -42,6 +42,10 @@ def _is_unrecorded_blob(folder: Path) -> bool:
 
 
 def _guard(folder: Path, tables: list[Path], overwrite: bool) -> None:
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{folder}: torch cannot map files whose path is not UTF-8; choose another --out") from None
     files = [folder / name for name in (INDEX, MANIFEST, REPORT, OVERVIEW)]
     for file in files:
         if file.exists() and any(map(file.samefile, tables)):
