@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from decoding import emissions_of, random_log_p, seeds
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio import infer, models
+from nanoaudio.alphabet import Vocab
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import audit
 
@@ -18,6 +20,12 @@ def test_the_loss_is_that_of_training(seed, labels):
     log_p = random_log_p(seed, 10)
     expected = models.summed_ctc(torch.tensor(log_p)[None], torch.tensor([10]), [labels])
     assert audit._loss(emissions_of(log_p), labels) == pytest.approx(float(expected))
+
+
+def test_a_label_that_the_model_hears_is_not_suspect_however_it_spaces_it():
+    vocab = Vocab(["", *" ab"])
+    emissions = emissions_of(np.log(1e-9 + np.eye(4)[[1, 2, 1, 0, 1, 3, 1]]))
+    assert audit.suspicion(emissions, "A b.", vocab) == 0 < audit.suspicion(emissions, "b b", vocab)
 
 
 def test_wrong_labels_come_first_from_a_table_and_from_its_blob(ctc_run, corpus, tmp_path, capsys):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from nanoaudio import models
+from nanoaudio.alphabet import Vocab
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import BLANK, Emissions
 from nanoaudio.console import InputError
@@ -30,12 +31,14 @@ def _loss(emissions: Emissions, labels: list[int]) -> float:
     return float(models.summed_ctc(log_probs, n_frames, [[column_of[label] for label in labels]]))
 
 
-def suspicion(emissions: Emissions, labels: list[int]) -> float:
-    """How much less likely the labels are than the model's own reading. Audio that is merely hard lowers both.
+def suspicion(emissions: Emissions, text: str, vocab: Vocab) -> float:
+    """How much less likely a text is than the model's own reading. Audio that is merely hard lowers both.
 
     Divided by the length, a model's slips in one-word clips come first; undivided, its slips in long ones do.
     """
-    own = [token.label for token in viterbi.greedy(emissions)]
+    heard = vocab.decode(token.label for token in viterbi.greedy(emissions))
+    own = vocab.encode(vocab.normalise(heard))  # not the tokens: a model may double spaces, or choose other pieces
+    labels = vocab.encode(vocab.normalise(text))
     excess = _loss(emissions, labels) - _loss(emissions, own)
     return max(0.0, excess) / math.sqrt(max(1, len(labels)))
 
@@ -55,10 +58,9 @@ def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus
     for clip, emissions in for_each_clip(labelled.clips, read_short, model.emissions):
         if emissions is None:
             continue
-        labels = vocab.encode(vocab.normalise(clip.texts[0]))
         heard = model.decode(emissions, len(emissions.ids) * model.frame_seconds)["text"]
         row = sources.place_of(clip) | {"source": clip.source, "split": clip.split, "text": clip.texts[0]}
-        rows.append((clip, row | {"heard": heard, "score": round(suspicion(emissions, labels), 3)}))
+        rows.append((clip, row | {"heard": heard, "score": round(suspicion(emissions, clip.texts[0], vocab), 3)}))
     if not rows:
         raise InputError(f"{source}: none of its clips could be audited; mend the faults above")
     rows.sort(key=lambda pair: pair[1]["score"], reverse=True)
