@@ -33,6 +33,8 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
     place = serving.choose_device(device, precision)
     saved = checkpoints.load_checkpoint(model)
     task = saved["spec"]["task"]
+    if "why_no_text" in saved:
+        raise InputError(saved["why_no_text"])
     if task == "ssl":
         raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: python train_ctc.py --init {model}")
     network = loading.restore_model(saved)

@@ -7,7 +7,7 @@ To add an encoder, write a subclass of Encoder and give it a preset: see docs/ha
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
@@ -16,11 +16,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nanoaudio import caption_scores, kernels, preprocess, spectra
-from nanoaudio.checkpoints import Checkpoint, load_checkpoint, uninitialised
+from nanoaudio import caption_scores, kernels, machine, preprocess, spectra
+from nanoaudio.checkpoints import Checkpoint, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, command
 from nanoaudio.ctc import frames_needed, summed_ctc
-from nanoaudio.features import FrozenCache
+from nanoaudio.features import frozen_features
 from nanoaudio.glove import read_glove
 from nanoaudio.launching import launch
 from nanoaudio.layers import (
@@ -30,12 +30,14 @@ from nanoaudio.layers import (
     MaskedBatchNorm,
     PositionalConv,
     RelativeBias,
+    RelativeKeyAttention,
     SelfAttention,
     attend,
     conv_lengths,
     convolve,
     feed_forward,
     masked_mean,
+    pool_frames,
     split_heads,
     standardise,
     valid_mask,
@@ -45,7 +47,7 @@ from nanoaudio.run import Run
 from nanoaudio.settings import Defaults, RunConfig, chosen_layers, option
 
 # Passed on, so that a training script needs only this file and preprocess.py.
-__all__ = ["FrozenCache", "Run", "RunConfig", "build_optimizer", "build_schedule", "command", "launch", "option"]
+__all__ = ["frozen_features", "Run", "RunConfig", "build_optimizer", "build_schedule", "command", "launch", "option"]
 __all__ += ["attend", "caption_scores", "chosen_layers", "frames_needed", "read_glove", "split_heads", "summed_ctc"]
 
 _STABLE = dict(conv_norm="layer", pre_norm=True, conv_bias=True)  # the variant of wav2vec 2.0 large, XLS-R and MMS
@@ -83,12 +85,14 @@ class Encoder(nn.Module):
     feature_hop: int  # and from one frame of the features to the next
     mel = False  # whether the features have a frequency axis
     denser: ClassVar[dict[str, Any]] = {}  # a change to the preset that gives more frames, for dense text
+    stays_mapped = False  # whether it is too large to copy: it is read from its file, and saved once if frozen
 
     def __init__(self) -> None:
         super().__init__()
         self.blocks: Any = nn.ModuleList()
         self.final_norm: nn.Module = nn.Identity()
         self.frozen_layers = 0
+        self.has_frozen_bottom = False  # whether `lower` never changes
         self.layer_drop = 0.0
 
     # -- What each encoder supplies
@@ -113,7 +117,16 @@ class Encoder(nn.Module):
         """What --freeze-convs freezes."""
         return nn.Identity()
 
+    def heavy_part(self) -> "Encoder":
+        """What int8 is for."""
+        return self
+
     # -- Its defaults, for the settings that the user leaves open. `lr` is Adam's.
+
+    @classmethod
+    def best_layers(cls, n_layers: int) -> list[int]:
+        """Where a new head should listen, counted from 1. Empty if it is better to fine-tune the encoder itself."""
+        return []
 
     def ctc_defaults(self) -> Defaults:
         """For CTC from scratch."""
@@ -126,6 +139,10 @@ class Encoder(nn.Module):
         if device.type == "cpu":  # the frozen half runs only once for each clip
             return {"lr": 1e-4, "freeze_layers": len(self.blocks) // 2}
         return {"lr": 1e-4}
+
+    def ctc_length(self) -> tuple[float, int]:
+        """The epochs, and the fewest steps."""
+        return (10, 500) if self.has_frozen_bottom else (15, 1400)
 
     def augmentation_defaults(self) -> Defaults:
         if self.mel and not self.frozen_layers:
@@ -146,6 +163,14 @@ class Encoder(nn.Module):
     def lower_hop(self) -> int:
         """Samples from one frame of `lower` to the next."""
         return self.hop if self.frozen_layers else self.feature_hop
+
+    def lower_recipe(self) -> dict[str, Any]:
+        """All that `lower` depends on, besides its weights."""
+        return {"encoder": self.config, "frozen_layers": self.frozen_layers}
+
+    def thawed_weights(self) -> list[nn.Parameter]:
+        """Pretrained weights that learn beside new ones, and so need a lower rate."""
+        return []
 
     def through(self, blocks: Any, x: Tensor, lengths: Tensor, layer_drop: float = 0) -> list[Tensor]:
         """`x`, and the output of each block."""
@@ -199,6 +224,7 @@ class Encoder(nn.Module):
         if layers > len(self.blocks):
             raise InputError(f"--freeze-layers {layers}: this encoder has {len(self.blocks)} layers; give fewer")
         self.frozen_layers = layers
+        self.has_frozen_bottom = True
         self.first_convolutions().requires_grad_(False)
         if layers:
             self.requires_grad_(False)
@@ -384,7 +410,16 @@ class Wav2Letter(Encoder):
 class TransformerBlock(Block):
     """Vaswani et al. 2017, section 3.1: https://arxiv.org/abs/1706.03762"""
 
-    def __init__(self, dim: int, heads: int, hidden: int, pre_norm: bool, gated: bool, eps: float) -> None:
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        hidden: int,
+        pre_norm: bool,
+        gated: bool = False,
+        eps: float = 1e-5,
+        adapter_dim: int = 0,
+    ) -> None:
         super().__init__()
         self.pre_norm = pre_norm
         self.dropout = Dropout()
@@ -395,6 +430,10 @@ class TransformerBlock(Block):
         if gated:
             self.gate = nn.Linear(dim // heads, 8)
             self.gate_scale = nn.Parameter(torch.ones(1, heads, 1, 1))
+        self.adapter = None
+        if adapter_dim:  # one for each language. MMS, section 5.2: https://arxiv.org/abs/2305.13516
+            self.adapter_norm = nn.LayerNorm(dim)
+            self.adapter = feed_forward(dim, adapter_dim, nn.ReLU())
 
     def gated(self, x: Tensor, bias: Tensor) -> Tensor:
         """Each frame decides how much distance matters to it. WavLM, section IV-A: https://arxiv.org/abs/2110.13900"""
@@ -412,7 +451,8 @@ class TransformerBlock(Block):
     def forward(self, x: Tensor, valid: Tensor, bias: Tensor | None = None) -> Tensor:
         if self.pre_norm:
             x = x + self.attend(self.attention_norm(x), valid, bias)  # (B, T, D)
-            return x + self.dropout(self.mlp(self.mlp_norm(x)))
+            x = x + self.dropout(self.mlp(self.mlp_norm(x)))
+            return x + self.adapter(self.adapter_norm(x)) if self.adapter else x
         x = self.attention_norm(x + self.attend(x, valid, bias))
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
@@ -488,6 +528,8 @@ class Wav2Vec2(Encoder):
         eps: float = 1e-5,
         standardise: bool = True,
         family: str = "wav2vec2",
+        adapter_dim: int = 0,
+        whole: bool = True,
     ) -> None:
         super().__init__()
         self.dim = dim
@@ -501,9 +543,10 @@ class Wav2Vec2(Encoder):
         self.mask_vector = nn.Parameter(torch.rand(dim))
         self.positions = PositionalConv(dim, position_kernel, position_groups)
         self.first_norm = nn.Identity() if pre_norm else nn.LayerNorm(dim, eps)
-        self.final_norm = nn.LayerNorm(dim, eps) if pre_norm else nn.Identity()
+        self.final_norm = nn.LayerNorm(dim, eps) if pre_norm and whole else nn.Identity()
         self.bias = RelativeBias(buckets, max_distance, heads) if buckets else None
-        self.blocks.extend(TransformerBlock(dim, heads, hidden, pre_norm, buckets > 0, eps) for _ in range(layers))
+        for _ in range(layers):
+            self.blocks.append(TransformerBlock(dim, heads, hidden, pre_norm, buckets > 0, eps, adapter_dim))
         self.initialise()
 
     def initialise(self) -> None:
@@ -571,6 +614,322 @@ class Wav2Vec2(Encoder):
 
     def first_convolutions(self) -> nn.Module:
         return self.front
+
+
+# ---- w2v-BERT 2.0 and Whisper. With `whole` False, an encoder lacks what stands above its last block.
+
+
+class W2vBertBlock(Block):
+    """A Conformer block in the published order, with a convolution that looks only backwards."""
+
+    def __init__(self, dim: int, heads: int, hidden: int, kernel: int, left: int, right: int) -> None:
+        super().__init__()
+        self.before_norm = nn.LayerNorm(dim)
+        self.before = feed_forward(dim, hidden, nn.SiLU(inplace=True))
+        self.attention_norm = nn.LayerNorm(dim)
+        self.attention = RelativeKeyAttention(dim, heads, left, right)
+        self.convolution_norm = nn.LayerNorm(dim)
+        self.expand = nn.Linear(dim, 2 * dim, bias=False)
+        self.depthwise = nn.Conv1d(dim, dim, kernel, groups=dim, bias=False)
+        self.depthwise_norm = nn.LayerNorm(dim)
+        self.project = nn.Linear(dim, dim, bias=False)
+        self.after_norm = nn.LayerNorm(dim)
+        self.after = feed_forward(dim, hidden, nn.SiLU(inplace=True))
+        self.final_norm = nn.LayerNorm(dim)
+
+    def convolution(self, x: Tensor) -> Tensor:
+        x = F.glu(self.expand(x))
+        x = F.pad(x, (0, 0, self.depthwise.kernel_size[0] - 1, 0))  # all on the left, so padding cannot leak
+        x = F.silu(self.depthwise_norm(convolve(self.depthwise, x)))
+        return self.project(x)
+
+    def forward(self, x: Tensor, distance_rows: Tensor) -> Tensor:
+        x = x.add(self.before(self.before_norm(x)), alpha=0.5)  # (B, T, D)
+        x = x + self.attention(self.attention_norm(x), distance_rows)
+        x = x + self.convolution(self.convolution_norm(x))
+        x = x.add(self.after(self.after_norm(x)), alpha=0.5)
+        return self.final_norm(x)
+
+
+class LengthAdapter(nn.Module):
+    """A Transformer block that halves the frames. Fine-tuned releases of w2v-BERT often end with one."""
+
+    def __init__(self, dim: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.shortcut_norm = nn.LayerNorm(dim)
+        self.shortcut_conv = nn.Conv1d(dim, 2 * dim, 3, stride=2, padding=1)
+        self.attention_norm = nn.LayerNorm(dim)
+        self.attention_conv = nn.Conv1d(dim, 2 * dim, 3, stride=2, padding=1)
+        self.attention = SelfAttention(dim, heads)
+        self.mlp_norm = nn.LayerNorm(dim)
+        self.mlp = feed_forward(dim, hidden, nn.ReLU())
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Frames:
+        valid = valid_mask(x, lengths)
+        shortcut = F.glu(convolve(self.shortcut_conv, self.shortcut_norm(x), valid))  # (B, T / 2, D)
+        x = F.glu(convolve(self.attention_conv, self.attention_norm(x), valid))
+        lengths = conv_lengths([self.shortcut_conv], lengths)
+        x = shortcut + self.attention(x, valid_mask(x, lengths)[:, None, None])
+        return x + self.mlp(self.mlp_norm(x)), lengths
+
+
+class W2vBert(Encoder):
+    """Pairs of filterbank frames, then Conformer blocks. Seamless, section 3.2.1: https://arxiv.org/abs/2312.05187"""
+
+    kind = "w2v-bert"
+    stays_mapped = True
+    feature_hop = 2 * TEN_MS
+    N_MELS = 80
+
+    def __init__(
+        self,
+        dim: int,
+        layers: int,
+        heads: int,
+        hidden: int,
+        kernel: int,
+        left: int,
+        right: int,
+        adapters: int = 0,
+        whole: bool = True,
+    ) -> None:
+        super().__init__()
+        self.dim = dim
+        self.left = left
+        self.right = right
+        self.log_mel = spectra.KaldiLogMel(self.N_MELS)
+        self.feature_norm = nn.LayerNorm(2 * self.N_MELS)
+        self.project = nn.Linear(2 * self.N_MELS, dim)
+        self.blocks.extend(W2vBertBlock(dim, heads, hidden, kernel, left, right) for _ in range(layers))
+        self.adapters = nn.ModuleList(LengthAdapter(dim, heads, hidden) for _ in range(adapters if whole else 0))
+        self.hop = self.feature_hop * 2 ** len(self.adapters)
+
+    @classmethod
+    def best_layers(cls, n_layers: int) -> list[int]:
+        return [math.ceil(n_layers * 14 / 24)]  # below it the sounds are less clear, and above it they fade fast
+
+    @property
+    def lower_hop(self) -> int:
+        return self.feature_hop
+
+    def features(self, audio: Tensor, lengths: Tensor) -> Frames:
+        x, lengths = self.log_mel(audio, lengths)  # (B, 2 T, mels)
+        n_frames = preprocess.send(lengths, x.device)[:, None, None]
+        x = standardise(x, valid_mask(x, lengths), eps=1e-7) * (1 - 1 / n_frames).sqrt()  # by the unbiased deviation
+        pairs = x.unfold(1, 2, 2).mT.flatten(2)  # (B, T, 2 mels)
+        return pairs, lengths // 2
+
+    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        if masked is not None:
+            x = x * ~masked[..., None]
+        return self.project(self.feature_norm(x)), lengths
+
+    def context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
+        return (RelativeKeyAttention.rows(valid_mask(x, lengths), self.left, self.right),)
+
+    def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
+        states, lengths = super().upper(x, lengths, masked)
+        for adapter in self.adapters:
+            x, lengths = adapter(states[-1], lengths)
+            states = [x]  # the others have other lengths
+        return states, lengths
+
+    def n_frames(self, n_samples: Tensor) -> Tensor:
+        n_pairs = self.log_mel.n_frames(n_samples) // 2
+        return conv_lengths([adapter.shortcut_conv for adapter in self.adapters], n_pairs)
+
+
+class Whisper(Encoder):
+    """Whisper's encoder. Radford et al. 2022, section 2.2: https://arxiv.org/abs/2212.04356
+
+    It was trained on clips padded to 30 seconds. Its middle layers work as well unpadded, at a fraction of the cost.
+    """
+
+    kind = "whisper"
+    stays_mapped = True
+    mel = True
+    feature_hop = TEN_MS
+    hop = 2 * TEN_MS
+
+    def __init__(
+        self, dim: int, layers: int, heads: int, hidden: int, n_mels: int, n_positions: int, whole: bool = True
+    ) -> None:
+        super().__init__()
+        self.dim = dim
+        self.log_mel = spectra.WhisperLogMel(n_mels)
+        first = nn.Conv1d(n_mels, dim, 3, padding=1)
+        second = nn.Conv1d(dim, dim, 3, stride=2, padding=1)
+        self.convs = nn.ModuleList([first, second])
+        self.positions = nn.Embedding(n_positions, dim)
+        self.blocks.extend(TransformerBlock(dim, heads, hidden, pre_norm=True) for _ in range(layers))
+        self.final_norm = nn.LayerNorm(dim) if whole else nn.Identity()
+
+    @classmethod
+    def best_layers(cls, n_layers: int) -> list[int]:
+        return [math.ceil(n_layers * 3 / 4)]
+
+    def features(self, audio: Tensor, lengths: Tensor) -> Frames:
+        return self.log_mel(audio, lengths)
+
+    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        if masked is not None:
+            x = x * ~masked[..., None]
+        for conv in self.convs:
+            x = F.gelu(convolve(conv, x, valid_mask(x, lengths)))
+            lengths = conv_lengths([conv], lengths)
+        places = torch.arange(x.shape[1], device=x.device) % self.positions.num_embeddings  # 30 seconds, then again
+        return x + self.positions(places), lengths  # (B, T / 2, D)
+
+    def n_frames(self, n_samples: Tensor) -> Tensor:
+        return conv_lengths(self.convs, n_samples // TEN_MS)
+
+    def first_convolutions(self) -> nn.Module:
+        return self.convs
+
+
+# ---- A small encoder on top of a large, frozen one
+
+
+class Probe(Encoder):
+    """The mean of some layers of a pretrained `base`, pooled in time, under a few Conformer blocks.
+
+    After SUPERB, section 3: https://arxiv.org/abs/2105.01051
+    """
+
+    kind = "probe"
+    stays_mapped = True
+    denser = {"pool": 1}
+    SIZES = dict(dim=192, heads=4, hidden=384, kernel=15, pool=2)
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self,
+        base: dict[str, Any],
+        taps: list[int],
+        pool: int,
+        dim: int,
+        layers: int,
+        heads: int,
+        hidden: int,
+        kernel: int,
+    ) -> None:
+        super().__init__()
+        with uninitialised():  # its weights always come from a checkpoint
+            self.base = build_encoder(base)
+        self.taps = taps
+        self.pool = pool
+        self.dim = dim
+        self.heads = heads
+        self.hop = self.base.hop * pool
+        self.register_buffer("mean", torch.zeros(self.base.dim))
+        self.register_buffer("deviation", torch.ones(self.base.dim))
+        self.project = nn.Linear(self.base.dim, dim)
+        self.dropout = Dropout()
+        self.blocks.extend(ConformerBlock(dim, heads, hidden, kernel) for _ in range(layers))
+        self.has_frozen_bottom = True
+        self.is_new = False  # if so, it needs calibrating
+        self.thaw(0)
+
+    @classmethod
+    def over(cls, base: Encoder, taps: list[int], layers: int, **changes: Any) -> Any:
+        config = {"kind": cls.kind, "base": base.config, "taps": taps, "layers": layers, **cls.SIZES}
+        probe: Any = build_encoder(config, **changes)
+        load_weights(probe.base, base.state_dict(), mapped=True)
+        probe.is_new = True
+        return probe
+
+    def thaw(self, n_layers: int) -> None:
+        """Let the top layers of the base learn, and no others of it."""
+        blocks = self.base.blocks
+        if n_layers > len(blocks):
+            raise InputError(f"--thaw {n_layers}: only {len(blocks)} layers of this encoder are used; give fewer")
+        self.n_frozen = len(blocks) - n_layers
+        self.is_thawed = n_layers > 0
+        self.feature_hop = self.base.hop if self.is_thawed else self.hop
+        self.base.requires_grad_(False)
+        blocks[self.n_frozen :].requires_grad_(True)
+
+    def heavy_part(self) -> Encoder:
+        return self.base
+
+    def thawed_weights(self) -> list[nn.Parameter]:
+        return list(self.base.blocks[self.n_frozen :].parameters())
+
+    def lower_recipe(self) -> dict[str, Any]:
+        return {"encoder": self.base.config, "taps": self.taps, "pool": self.pool, "frozen_layers": self.n_frozen}
+
+    def ctc_length(self) -> tuple[float, int]:
+        return 30, 1500
+
+    def finetuning_defaults(self, device: torch.device) -> Defaults:
+        has_room = device.type == "cuda" and machine.gpu_bytes(device) > 8 * 4 * self.base.n_parameters
+        n_thawed = min(4, len(self.base.blocks)) if has_room else 0
+        return {"lr": 2e-3, "muon_lr": 4e-3, "dropout": 0.2, "time_mask": 0.15, "freeze_steps": 0, "thaw": n_thawed}
+
+    def augmentation_defaults(self) -> Defaults:
+        return {"warp": 0.0, "channel_mask": 0.2}
+
+    def tapped(self, states: dict[int, Tensor]) -> Tensor:
+        """What these layers of the base add to the mean of the taps."""
+        total = torch.zeros_like(states[max(states)])
+        for layer in self.taps:
+            if layer in states:
+                total = total + F.layer_norm(states[layer], [self.base.dim]) / len(self.taps)
+        return total
+
+    def features(self, audio: Tensor, lengths: Tensor) -> Frames:
+        """All that is frozen. Below thawed layers that is (B, T, 2 D): the taps so far, and those layers' input."""
+        x, lengths = self.base.stem(*self.base.features(audio, lengths), None)
+        states = self.base.through(self.base.blocks[: self.n_frozen], x, lengths)
+        mixed = self.tapped(dict(enumerate(states)))
+        if self.is_thawed:
+            return torch.cat([mixed, states[-1]], 2), lengths
+        return pool_frames(mixed, lengths, self.pool)
+
+    def mix(self, x: Tensor, lengths: Tensor) -> Frames:
+        """From `features` to the pooled mean of all the taps."""
+        if not self.is_thawed:
+            return x, lengths
+        mixed, x = x.chunk(2, 2)
+        outputs = self.base.through(self.base.blocks[self.n_frozen :], x, lengths)[1:]
+        mixed = mixed + self.tapped(dict(enumerate(outputs, self.n_frozen + 1)))
+        return pool_frames(mixed, lengths, self.pool)
+
+    @torch.no_grad()
+    def calibrate(self, features: Iterable[Frames]) -> None:
+        """Learn each channel's mean and deviation from a sample. A few channels are far larger than the rest."""
+        mixed = (self.mix(x, lengths) for x, lengths in features)
+        frames = torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
+        self.mean.copy_(frames.mean(0))
+        self.deviation.copy_(frames.std(0, correction=0) + 1e-4)
+
+    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        x, lengths = self.mix(x, lengths)
+        x = (x - self.mean) / self.deviation
+        if masked is not None:
+            x = x * ~masked[:, :: self.hop // self.feature_hop, None]
+        x = self.project(self.dropout(x))  # (B, T, D)
+        return self.dropout(F.layer_norm(x, [self.dim])), lengths
+
+    def mask(self, x: Tensor, lengths: Tensor, time_share: float, channel_share: float) -> tuple[Tensor, Tensor]:
+        """Hidden channels take their mean. Thawed layers expect all of theirs."""
+        if self.is_thawed:
+            return super().mask(x, lengths, time_share, 0)
+        x, masked = super().mask(x - self.mean, lengths, time_share, channel_share)
+        return x + self.mean, masked
+
+    def freeze(self, layers: int) -> None:
+        raise InputError(
+            "a head's encoder is frozen already; leave out --freeze-layers and --freeze-convs, or see --thaw"
+        )
+
+    def n_frames(self, n_samples: Tensor) -> Tensor:
+        return (self.base.n_frames(n_samples) + self.pool - 1) // self.pool
+
+    def context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
+        valid = valid_mask(x, lengths)
+        return valid, distance_bias(valid, self.heads)
 
 
 # ---- musicnn
@@ -644,6 +1003,13 @@ class Musicnn(Encoder):
 # ---- Making an encoder, and the CTC head
 
 
+def encoder_class(kind: str) -> type[Encoder]:
+    classes = {subclass.kind: subclass for subclass in Encoder.__subclasses__()}
+    if kind not in classes:
+        raise InputError(f"an encoder of the kind {kind!r} is unknown; upgrade nanoaudio, or add it to models.py")
+    return classes[kind]
+
+
 def build_encoder(config: str | dict[str, Any], **changes: Any) -> Encoder:
     """A fresh encoder, from the name of a preset or from a checkpoint's description."""
     if isinstance(config, str):
@@ -652,25 +1018,42 @@ def build_encoder(config: str | dict[str, Any], **changes: Any) -> Encoder:
         config = PRESETS[config]
     config = config | changes
     sizes = dict(config)
-    kind = sizes.pop("kind")
-    classes = {subclass.kind: subclass for subclass in Encoder.__subclasses__()}
-    if kind not in classes:
-        raise InputError(f"an encoder of the kind {kind!r} is unknown; upgrade nanoaudio, or add it to models.py")
-    encoder = classes[kind](**sizes)
+    encoder = encoder_class(sizes.pop("kind"))(**sizes)
     encoder.config = config
     return encoder
 
 
-def pretrained_encoder(name: str, preset: str | None = None) -> tuple[Encoder, Checkpoint]:
-    """For --init: the encoder of any checkpoint, and that checkpoint."""
+def pretrained_encoder(
+    name: str,
+    preset: str | None = None,
+    layers: str | None = "last",
+    cuttable: Sequence[type] = (W2vBert, Whisper, Wav2Vec2),
+) -> tuple[Encoder, Checkpoint]:
+    """For --init: the encoder of any checkpoint, and that checkpoint, with the numbers of the `layers` as `taps`.
+
+    An encoder of a `cuttable` kind ends there. With `layers` None, the encoder's kind chooses, and may choose none.
+    """
     if preset:
         raise InputError(f"--init {name} brings its own encoder; leave out --model {preset}")
-    saved = load_checkpoint(name)
+    taps: list[int] = []
+
+    def shorten(config: dict[str, Any]) -> dict[str, Any]:
+        kind, n_layers = encoder_class(config["kind"]), config.get("layers", 0)
+        is_whole = config.get("whole", True)
+        if layers:
+            taps[:] = chosen_layers(layers, n_layers)
+        elif kind.best_layers(n_layers):
+            taps[:] = kind.best_layers(n_layers) if is_whole else [n_layers]
+        if taps and layers != "last" and kind in cuttable:
+            return config | {"layers": max(taps), "whole": False}
+        return config
+
+    saved = load_checkpoint(name, shorten)
     with uninitialised():
         encoder = build_encoder(saved["spec"]["encoder"])
-    weights = saved["weights"].items()
-    encoder.load_state_dict({key.removeprefix("encoder."): w for key, w in weights if key.startswith("encoder.")})
-    return encoder, saved
+    weights = {key.removeprefix("encoder."): w for key, w in saved["weights"].items() if key.startswith("encoder.")}
+    load_weights(encoder, weights, encoder.stays_mapped)
+    return encoder, saved | {"taps": taps}
 
 
 class CTC(nn.Module):

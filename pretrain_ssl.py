@@ -255,7 +255,8 @@ def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: 
             "silence, then try a lower --lr, a longer --warmup, more --batch-seconds or more --diversity"
         )
     elif scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
-        run.say("warning: accuracy is still near chance; try another --lr, more --steps, or --objective bestrq")
+        other = ", or --objective bestrq" if cfg.objective != "bestrq" else ""
+        run.say(f"warning: accuracy is still near chance; try another --lr or more --steps{other}")
     if cfg.objective == "wav2vec2":
         scores["temperature"] = temperature(cfg, step)
     return scores

@@ -46,7 +46,6 @@ class Config(models.RunConfig):
     chunk_seconds: float = option(12.0, "longer audio is encoded in chunks of at most this", low=1)
     shift: float = option(0.1, "augmentation: the most seconds dropped from a clip's start")
     channel_mask: float = option(0.1, "augmentation: the share of channels hidden", high=1)
-    cache_gb: float = option(4.0, "each rank's memory for a frozen encoder's output")
     beam: int = option(1, "the beam's width in validation; 1 is greedy", low=1)
 
 
@@ -417,7 +416,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
 
     if cfg.init:
         cfg.use_defaults({"freeze_encoder": True})
-        encoder, _ = models.pretrained_encoder(cfg.init, cfg.model)
+        encoder, _ = models.pretrained_encoder(cfg.init, cfg.model, layers=None)
     else:
         cfg.use_defaults({"model": "musicnn-tiny", "freeze_encoder": False})
         encoder = models.build_encoder(cfg.model)
@@ -443,7 +442,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
     return model
 
 
-def encoding(model: Captioner, cfg: Config) -> Encode:
+def encoding(run: models.Run, model: Captioner, cfg: Config, ids: list[int]) -> Encode:
     """How batches reach the decoder. Gain, tempo, pitch and crops could each make a caption false, so none changes."""
 
     def afresh(batch: preprocess.Batch) -> models.Frames:
@@ -454,7 +453,8 @@ def encoding(model: Captioner, cfg: Config) -> Encode:
         return model.encode(batch.audio[:, shift:], batch.lengths - shift, cfg.channel_mask)
 
     if cfg.freeze_encoder:
-        return models.FrozenCache(model, model.encode, cfg.cache_gb)
+        recipe = {"encoder": model.encoder.config, "chunk_seconds": cfg.chunk_seconds, "pool": model.pool}
+        return models.frozen_features(run, model, Captioner.encode, ids, recipe)
     return afresh
 
 
@@ -466,7 +466,6 @@ def train(run: models.Run, cfg: Config) -> None:
     val_ids = run.validation_ids("captions")
     model = build(run, cfg, train_ids)
     run.plan(train_ids, epochs=20, min_steps=1500)
-    encode = encoding(model, cfg)
 
     def batch_loss(model: Captioner, batch: preprocess.Batch) -> tuple[Tensor, int]:
         captions = [run.data.texts[i] for i in batch.ids]
@@ -475,6 +474,7 @@ def train(run: models.Run, cfg: Config) -> None:
     run.place(model)
     optimizer = models.build_optimizer(model, cfg)
     run.resume(optimizer)
+    encode = encoding(run, model, cfg, train_ids + val_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(batch_loss, unused=not cfg.tagging)
 

@@ -2,10 +2,11 @@
 
 python train_ctc.py                                                  # the demo
 python train_ctc.py --data data/mine --out runs/mine
-python train_ctc.py --data data/mine --init facebook/wav2vec2-base-960h
+python train_ctc.py --data data/mine --init facebook/w2v-bert-2.0    # any language, from an hour of audio
 WAN=1 python train_ctc.py --config configs/an4.yaml --data data/an4  # also logs to wandb
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -30,10 +31,15 @@ class Config(models.RunConfig):
     join: float = option(None, "the share of batches whose short clips are joined in pairs", high=1)
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
     consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
+    noise: str = option(None, "add noise: generated, or a folder of recordings")
+    rooms: str = option(None, "add reverberation: generated, or a folder of impulse responses")
+    disturb: float = option(0.5, "the share of clips that get the noise, and the share that get a room", high=1)
+    layers: str = option(None, "train a head on the mean of these frozen layers of --init, such as 14 or 6-9")
+    head_blocks: int = option(2, "the Conformer blocks of that head; 0 fine-tunes the encoder itself instead")
+    thaw: int = option(None, "how many of the layers under that head learn too (a few, on a GPU with room)")
     freeze_convs: bool = option(None, "freeze the convolutions that read the waveform, or a Conformer's log-mels")
     freeze_layers: int = option(None, "freeze this many blocks and all below them (half of a large --init on a CPU)")
     freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
-    cache_gb: float = option(4.0, "each rank's memory for the output of what is frozen")
 
 
 # What the user and the encoder leave open.
@@ -45,7 +51,9 @@ DEFAULTS = {
     "freeze_convs": False,
     "freeze_layers": 0,
     "freeze_steps": 0,
+    "thaw": 0,
 }
+CALIBRATION_CLIPS = 200
 NO_AUGMENTATION = dict.fromkeys(["speed", "warp", "time_mask", "channel_mask", "join", "dropout"], 0.0)
 
 
@@ -170,27 +178,42 @@ def too_short(model: models.CTC, data: preprocess.Blob, ids: list[int], margin: 
     return [i for i, have, need in zip(ids, n_frames, needed, strict=True) if have < margin * need]
 
 
+def is_too_dense(run: models.Run, encoder: models.Encoder, vocab: preprocess.Vocab, ids: list[int]) -> bool:
+    """Whether many transcripts would hardly fit this encoder's frames, and it could make more."""
+    if not encoder.denser:
+        return False
+    n_tight = len(too_short(models.CTC(encoder, vocab), run.data, ids, margin=1.1))
+    if n_tight <= len(ids) / 20:
+        return False
+    run.say("this text is dense, so the model makes twice its usual frames a second")
+    return True
+
+
 def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> models.CTC:
     cfg.use_defaults({"model": "conformer-tiny" if run.data.hours(ids) < 20 else "conformer-small"})
     encoder = models.build_encoder(cfg.model)
-    if encoder.denser:
-        n_tight = len(too_short(models.CTC(encoder, vocab), run.data, ids, margin=1.1))
-        if n_tight > len(ids) / 20:
-            encoder = models.build_encoder(cfg.model, **encoder.denser)
-            run.say(f"this text is dense, so the model makes {preprocess.SAMPLE_RATE // encoder.hop} frames a second")
+    if is_too_dense(run, encoder, vocab, ids):
+        encoder = models.build_encoder(cfg.model, **encoder.denser)
     cfg.use_defaults(encoder.ctc_defaults())
     return models.CTC(encoder, vocab)
 
 
-def from_pretrained(run: models.Run, cfg: Config, vocab: preprocess.Vocab) -> models.CTC:
-    encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
-    cfg.use_defaults(encoder.finetuning_defaults(run.device))
+def from_pretrained(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> models.CTC:
+    base, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers if cfg.head_blocks else "last")
+    if cfg.head_blocks and saved["taps"]:
+        probe = models.Probe.over(base, saved["taps"], cfg.head_blocks)
+        if is_too_dense(run, probe, vocab, ids):
+            probe = models.Probe.over(base, saved["taps"], cfg.head_blocks, **probe.denser)
+        run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, probe.taps))}")
+        cfg.use_defaults(probe.finetuning_defaults(run.device))
+        return models.CTC(probe, vocab)
+
+    cfg.use_defaults(base.finetuning_defaults(run.device))
     cfg.use_defaults({"dropout": 0.1})
-    model = models.CTC(encoder, vocab)
+    model = models.CTC(base, vocab)
     new_symbols = models.keep_head_rows(model.head, vocab, saved)
     if len(new_symbols) > len(vocab) / 2:  # a random head would send noise into the encoder
         cfg.use_defaults({"freeze_steps": 50})
-
     message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
     new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
     run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
@@ -202,10 +225,15 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
     if cfg.overfit:
         cfg.use_defaults(NO_AUGMENTATION)
-    model = from_pretrained(run, cfg, vocab) if cfg.init else from_scratch(run, cfg, vocab, ids)
+    start = from_pretrained if cfg.init else from_scratch
+    model = start(run, cfg, vocab, ids)
     cfg.use_defaults(DEFAULTS)
     if cfg.freeze_convs or cfg.freeze_layers:
         model.encoder.freeze(cfg.freeze_layers)
+    if isinstance(model.encoder, models.Probe):
+        model.encoder.thaw(cfg.thaw)
+    elif cfg.thaw or cfg.layers:
+        raise preprocess.InputError("--thaw and --layers are for a head on a frozen encoder; give --init and --layers")
     cfg.use_defaults(model.encoder.augmentation_defaults())
     return model
 
@@ -225,27 +253,40 @@ def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]
 # ---- Training
 
 
+def lowering(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Lower:
+    """How batches get through encoder.lower: from a cache if that is frozen, unless the audio itself is augmented."""
+    encoder = model.encoder
+    acoustics = preprocess.Acoustics(cfg.noise, cfg.rooms)
+
+    def compute(model: models.CTC, audio: Tensor, lengths: Tensor) -> models.Frames:
+        return model.encoder.lower(audio, lengths)
+
+    def afresh(batch: preprocess.Batch) -> models.Frames:
+        if model.training:
+            batch = acoustics(batch, cfg.disturb)
+        return compute(model, batch.audio, batch.lengths)
+
+    lower: Lower = afresh
+    if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
+        lower = models.frozen_features(run, model, compute, train_ids + val_ids, encoder.lower_recipe())
+    if isinstance(encoder, models.Probe) and encoder.is_new and run.first_step == 0:
+        sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
+        encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
+    return lower
+
+
 def train(run: models.Run, cfg: Config) -> None:
     train_ids = run.data.split("train", "speech")
     val_ids = run.validation_ids("speech")
     model = build(run, cfg, train_ids)
     train_ids = long_enough(run, model, train_ids)
-    criterion = "cer" if preprocess.is_unspaced([run.data.text(i) for i in train_ids]) else "wer"
-
-    def lower_afresh(batch: preprocess.Batch) -> models.Frames:
-        return model.encoder.lower(batch.audio, batch.lengths)
-
-    lower: Lower = lower_afresh
-    if cfg.freeze_convs or cfg.freeze_layers:
-        run.plan(train_ids, epochs=10, min_steps=500)
-        lower = models.FrozenCache(model, model.encoder.lower, cfg.cache_gb)
-    else:
-        run.plan(train_ids, epochs=15, min_steps=1400)
+    run.plan(train_ids, *model.encoder.ctc_length())
     cfg.use_defaults({"dropout": 0.1 if run.epochs > 30 else 0.0})  # a short run has no time to overfit
 
     run.place(model)
-    optimizer = models.build_optimizer(model, cfg)
+    optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
     run.resume(optimizer)
+    lower = lowering(run, model, cfg, train_ids, val_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
 
@@ -267,7 +308,7 @@ def train(run: models.Run, cfg: Config) -> None:
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, lower)
-            run.report(scores, scores[criterion])
+            run.report(scores, scores["cer"])  # WER says nothing while it is near 100%
         run.end_step(grad_norm)
         schedule.step()
         if run.save_due:

@@ -42,14 +42,13 @@ LEARNING_RATES = {"tiny": 2.5e-3, "small": 8e-4, "paper": 1e-4}
 class Config(models.RunConfig):
     denoiser: str = option("tiny", "its size", *DENOISERS)
     noise: str = option("absorbing", "mask symbols, or TransFusion's multinomial noise", "absorbing", "uniform")
-    layers: str = option("last", "the encoder layers to average, such as 16-24 or 3,6; 0 is the first's input")
+    layers: str = option(None, "the encoder layers to average, such as 16-24 or 3,6 (the last, or a release's best)")
     align: bool = option(True, "place audio frames on the text by the running label count of an auxiliary CTC head")
     cross_entropy: float = option(0.1, "uniform noise: the weight of the clean text's cross-entropy beside the KL")
     drop_audio: float = option(None, "the share of clips trained without audio, for guidance (uniform: 0.1)", high=1)
     augment: float = option(1.0, "the strength of tempo, warp and mask augmentation", high=3)
     join: float = option(0.3, "the share of batches whose short clips are joined in pairs", high=1)
     variants: int = option(None, "with --init: versions of each clip to cache; all but one are augmented", low=1)
-    cache_gb: float = option(4.0, "each rank's memory for the frozen encoder's output")
     sample_steps: int = option(8, "network calls for each validation transcript", low=1)
     val_clips: int = option(200, "validate on at most this many clips", low=1)
 
@@ -182,7 +181,7 @@ class Diffusion(nn.Module):
             x, lengths = preprocess.change_speed(x, lengths, 0.15 * augment, warp, shortest=lengths // 2)
             x, masked = encoder.mask(x, lengths, time_share=0.05 * augment, channel_share=0.1 * augment)
         states, lengths = encoder.upper(x, lengths, masked)
-        chosen = [states[i] for i in self.options["average"]]
+        chosen = [states[min(i, len(states) - 1)] for i in self.options["average"]]
         return torch.stack(chosen).mean(0), lengths
 
     def align(self, frames: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
@@ -445,11 +444,12 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     texts = [run.data.text(i) for i in ids]
     vocab = preprocess.Vocab.build(texts, run.data.rules)
     if cfg.init:
-        encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
+        encoder, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers, [models.W2vBert, models.Whisper])
         encoder.requires_grad_(False)
     else:
         cfg.use_defaults({"model": "conformer-tiny"})
         encoder = models.build_encoder(cfg.model)
+    cfg.use_defaults({"layers": "last"})
 
     n_frames = encoder.n_frames(torch.tensor(run.data.lengths[ids])).numpy()
     density = np.array([len(vocab.encode(text)) for text in texts]) / n_frames
@@ -473,19 +473,19 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
         "lr": LEARNING_RATES[cfg.denoiser],
         "dropout": 0.1,
         "drop_audio": 0.1 if cfg.noise == "uniform" else 0.0,
-        "variants": 8 if encoder.dim < 512 else 1,  # a large encoder is too slow to run eight times
+        "variants": 8 if encoder.heavy_part().dim < 512 else 1,  # a large encoder is too slow to run eight times
     }
     cfg.use_defaults(defaults)
     return model
 
 
-def encoding(model: Diffusion, cfg: Config) -> Encode:
+def encoding(run: models.Run, model: Diffusion, cfg: Config, ids: list[int]) -> Encode:
     """How batches reach the denoiser: from a cache if the encoder is frozen, and augmented only in training."""
 
     def afresh(batch: preprocess.Batch) -> models.Frames:
         return model.encode(batch.audio, batch.lengths, cfg.augment if model.training else 0)
 
-    def variant_of(audio: Tensor, lengths: Tensor, variant: int) -> models.Frames:
+    def variant_of(model: Diffusion, audio: Tensor, lengths: Tensor, variant: int = 0) -> models.Frames:
         return model.encode(audio, lengths, cfg.augment if variant else 0)
 
     def cached(batch: preprocess.Batch) -> models.Frames:
@@ -494,7 +494,8 @@ def encoding(model: Diffusion, cfg: Config) -> Encode:
 
     if not cfg.init:
         return afresh
-    cache = models.FrozenCache(model, variant_of, cfg.cache_gb)
+    recipe = {"encoder": model.encoder.config, "average": model.options["average"]}
+    cache = models.frozen_features(run, model, variant_of, ids, recipe, cfg.variants)
     return cached
 
 
@@ -507,12 +508,11 @@ def train(run: models.Run, cfg: Config) -> None:
     val_ids = val_ids[:: math.ceil(len(val_ids) / cfg.val_clips) or 1]
     model = build(run, cfg, train_ids)
     run.plan(train_ids, epochs=15, min_steps=1500)
-    encode = encoding(model, cfg)
-    criterion = "cer" if preprocess.is_unspaced([run.data.text(i) for i in train_ids]) else "wer"
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg)
     run.resume(optimizer)
+    encode = encoding(run, model, cfg, train_ids + val_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(diffusion_loss, unused=not cfg.init and cfg.layers != "last")
 
@@ -531,7 +531,7 @@ def train(run: models.Run, cfg: Config) -> None:
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg)
-            run.report(scores, scores[criterion])
+            run.report(scores, scores["cer"])
         run.end_step(grad_norm)
         schedule.step()
         if run.save_due:

@@ -2,18 +2,22 @@
 
 A checkpoint is a dictionary of tensors and plain data. `spec` describes the network, `weights` is its state, and
 `clip_seconds` the length of the clips that it was trained on. runfolder.py adds what resuming needs.
+The frozen weights of a large encoder lie in a file of their own, beside it, which `frozen` names.
 """
 
+import hashlib
 import re
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from nanoaudio import huggingface, storage
 from nanoaudio.alphabet import Vocab
-from nanoaudio.console import say
+from nanoaudio.console import InputError, say
 
 Checkpoint = dict[str, Any]
 VERSION = 2
@@ -35,6 +39,8 @@ def _name_norms(key: str) -> str:
 def read(path: Path, fix: str) -> Checkpoint:
     """One of our files, in today's form. `fix` is the advice to give if it cannot be read."""
     saved = storage.load_tensors(path, "checkpoint", VERSION, fix)
+    if not isinstance(saved.get("spec"), dict) or not isinstance(saved.get("weights"), dict):
+        raise InputError(f"{path}: it holds no model; {fix}")
     if saved["version"] == 1:
         saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
     if "vocab" in saved["spec"]:  # fields that it lacks get their defaults
@@ -46,6 +52,41 @@ def write(path: Path, content: Checkpoint) -> None:
     storage.save_tensors(path, "checkpoint", VERSION, content)
 
 
+def frozen_weights(model: Any) -> dict[str, Tensor]:
+    """Those of its encoder, by their keys in the model."""
+    named = model.encoder.named_parameters("encoder")
+    return {key: weight.detach() for key, weight in named if not weight.requires_grad}
+
+
+def digest(weights: dict[str, Tensor]) -> str:
+    checksums = {key: zlib.crc32(weight.cpu().contiguous().numpy().data) for key, weight in weights.items()}
+    return hashlib.sha1(repr(checksums).encode()).hexdigest()[:12]
+
+
+def write_frozen(path: Path, weights: dict[str, Tensor]) -> None:
+    storage.save_tensors(path, "frozen encoder", VERSION, {"weights": weights})
+
+
+def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
+    if "frozen" in saved:
+        path = folder / Path(saved["frozen"]).name
+        fix = "this model needs it beside it, so copy the whole run folder"
+        saved["weights"] |= storage.load_tensors(path, "frozen encoder", VERSION, fix)["weights"]
+    return saved
+
+
+def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool) -> None:
+    """`mapped` weights are not copied: the network reads them from their file. Weights to spare are ignored."""
+    try:
+        missing = network.load_state_dict(weights, strict=False, assign=mapped).missing_keys
+    except RuntimeError as error:
+        if "size mismatch" not in str(error):
+            raise
+        raise InputError("the model's weights do not have the sizes that it states; copy it again, whole") from error
+    if missing:
+        raise InputError(f"the model lacks {len(missing)} of its weights, such as {missing[0]}; copy it again, whole")
+
+
 def _best_in(folder: Path) -> Path:
     best, last = folder / "best.pt", folder / "last.pt"
     if last.exists() and not best.exists():
@@ -54,16 +95,22 @@ def _best_in(folder: Path) -> Path:
     return best
 
 
-def load_checkpoint(name: str | Path) -> Checkpoint:
-    """Open a checkpoint file, a run folder's best, or a Hugging Face name or folder."""
+def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None) -> Checkpoint:
+    """Open a checkpoint file, a run folder's best, or a Hugging Face name or folder.
+
+    `shorten` may cut layers off the encoder's description. Their weights are then not read.
+    """
     path = Path(name).expanduser()
-    if (path / "config.json").is_file():
-        return huggingface.read(str(path))
-    if not path.exists() and huggingface.is_hub_name(str(name)):
-        return huggingface.read(str(name))
+    is_run_folder = (path / "best.pt").exists() or (path / "last.pt").exists()
+    if not is_run_folder and huggingface.is_release(str(name)):
+        return huggingface.read(str(name), shorten)
     if path.is_dir():
         path = _best_in(path)
-    return read(path, fix="give a run folder, a whole checkpoint from one, or a Hugging Face name")
+    saved = read(path, fix="give a run folder, a whole checkpoint from one, or a Hugging Face name")
+    whole = saved["spec"]["encoder"]
+    if shorten and shorten(whole) != whole:  # its head no longer fits
+        saved["spec"] = {"task": "ssl", "encoder": shorten(whole)}
+    return _with_frozen_weights(saved, path.parent)
 
 
 class uninitialised(torch.overrides.TorchFunctionMode):

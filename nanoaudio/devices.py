@@ -1,12 +1,14 @@
 """Where a network runs, and in which arithmetic."""
 
 import ctypes
+import os
 import platform
 import warnings
 from typing import Any
 
 import torch
 
+from nanoaudio import crowding, machine
 from nanoaudio.console import InputError
 
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -31,12 +33,6 @@ def pick_device(name: str | torch.device = "auto", index: int = 0) -> torch.devi
     return torch.device(kind, index)
 
 
-def training_precision(device: torch.device) -> str:
-    if device.type != "cuda":
-        return "fp32"
-    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-
-
 def autocast(device: torch.device, precision: str) -> Any:
     return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
 
@@ -44,6 +40,10 @@ def autocast(device: torch.device, precision: str) -> Any:
 def tune_process() -> None:
     """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > machine.usable_cores():
+        torch.set_num_threads(machine.usable_cores())
+    if torch.get_num_threads() > 1:
+        crowding.watch()
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")  # a first step may be skipped
     if torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")

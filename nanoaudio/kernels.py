@@ -116,3 +116,41 @@ def dropout(x: Tensor, p: float) -> Tensor:
     level = min(255, round(256 * p))
     kept = (noise >= level).to(x.dtype)
     return x * kept.mul_(256 / (256 - level))
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OnednnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn_product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _onednn_product(upstream, weight.T) if for_x else None,
+            _onednn_product(upstream.T, x.T) if for_weight else None,
+            upstream.sum(0) if for_bias else None,
+        )
+
+
+class OnednnLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not on_plain_cpu(x) or torch.is_autocast_enabled("cpu") or not x.numel():
+            return super().forward(x)
+        y = _OnednnLinear.apply(x.reshape(-1, self.in_features), self.weight, self.bias)
+        return y.view(*x.shape[:-1], self.out_features)
+
+
+def multiply_through_onednn(network: nn.Module) -> None:
+    """Change the network's plain linear layers in place."""
+    if not torch.backends.mkldnn.is_available():
+        return
+    for layer in network.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = OnednnLinear

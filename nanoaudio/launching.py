@@ -1,7 +1,7 @@
 """From a command line to train(run, cfg) in every rank."""
 
 import os
-import re
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nanoaudio import devices, preprocess, ranks, settings
-from nanoaudio.console import InputError
+from nanoaudio import devices, preprocess, ranks, rehearsal, runfolder, settings
+from nanoaudio.console import InputError, is_out_of_memory, say
 from nanoaudio.run import Run
 from nanoaudio.settings import RunConfig
 
@@ -33,8 +33,31 @@ def launch(train: Train, config: type[RunConfig], description: str | None, argv:
 
 
 def _default_ranks(device: str) -> int:
-    n_gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
-    return max(1, n_gpus)
+    """One for each usable GPU. torch also counts those whose driver is too old for it."""
+    if device not in ("auto", "cuda"):
+        return 1
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    if torch.cuda.device_count():
+        say(
+            f"warning: there is a GPU, but its driver cannot run torch for CUDA {torch.version.cuda}; update the driver"
+        )
+    return 1
+
+
+def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
+    """What a run chose to suit the machine and the moment, it keeps when it resumes."""
+    earlier = runfolder.earlier_settings(cfg)
+    if cfg.minutes and earlier.get("minutes") == cfg.minutes:
+        cfg.steps = earlier["steps"]
+    cfg.use_defaults({name: earlier[name] for name in cfg.KEPT if name in earlier and hasattr(cfg, name)})
+    if earlier and "device_type" not in earlier:  # version 1: half precision meant a GPU, and caches were exact
+        earlier = earlier | {"cache_precision": "fp32"}
+        earlier["device_type"] = "cpu" if earlier["precision"] == "fp32" else "cuda"
+    if earlier.get("device_type") == device.type:
+        for name in "precision", "cache_precision":
+            if getattr(cfg, name) == "auto":
+                setattr(cfg, name, earlier[name])
 
 
 def _join_torchrun(train: Train, cfg: RunConfig) -> None:
@@ -60,10 +83,6 @@ def _make_deterministic(cleanup: ExitStack) -> None:
     torch.use_deterministic_algorithms(True)
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or bool(re.search("out of memory|t allocate memory", str(error)))
-
-
 def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
     device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
@@ -72,14 +91,19 @@ def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> No
         if device.type == "cpu":
             _make_deterministic(cleanup)
         if group:
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+            # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
             dist.init_process_group(backend, **group)
         try:
+            _keep_earlier_choices(cfg, device)
+            if cfg.minutes and not cfg.steps:
+                cfg.steps = rehearsal.steps_that_fit(train, cfg, device)
             run = Run(cfg, device, cleanup)
             train(run, cfg)
             run.finish()
         except (RuntimeError, MemoryError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             raise InputError(
                 f"out of memory; lower --batch-seconds (now {cfg.batch_seconds}), or keep it and raise --accumulate "

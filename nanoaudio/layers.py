@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from nanoaudio import kernels, preprocess
 
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
+_FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
 
 
 def valid_mask(x: Tensor, lengths: Tensor) -> Tensor:
@@ -62,7 +63,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """
     if mask.is_floating_point():
         mask = mask.to(q.dtype)
-    heard = F.scaled_dot_product_attention(q, k, v, mask)
+    size = q.shape[3]
+    if q.is_cuda and size % _FUSED_HEAD_MULTIPLE:
+        q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
+        heard = F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
+    else:
+        heard = F.scaled_dot_product_attention(q, k, v, mask)
     return heard.transpose(1, 2).flatten(2)
 
 
@@ -104,6 +110,39 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         q, k, v = split_heads(self.qkv(x), 3, self.heads)  # each (B, H, T, D / H)
         return self.out(attend(q, k, v, mask))
+
+
+class RelativeKeyAttention(SelfAttention):
+    """Each key is joined by a learnt vector for its distance, clipped to `left` and `right` frames.
+
+    Shaw et al. 2018, section 3: https://arxiv.org/abs/1803.02155
+    """
+
+    def __init__(self, dim: int, heads: int, left: int, right: int) -> None:
+        super().__init__(dim, heads)
+        self.distances = nn.Embedding(left + 1 + right, dim // heads)
+
+    @staticmethod
+    def rows(valid: Tensor, left: int, right: int) -> Tensor:
+        """(B, 1, T, T): the row of `distances` for each query and key. Padding gets the row after the last."""
+        positions = torch.arange(valid.shape[1], device=valid.device)
+        rows = (positions - positions[:, None]).clamp(-left, right) + left
+        return torch.where(valid[:, None, None], rows, left + 1 + right)
+
+    def forward(self, x: Tensor, rows: Tensor) -> Tensor:  # type: ignore[override]
+        q, k, v = split_heads(self.qkv(x), 3, self.heads)
+        by_distance = q @ (self.distances.weight.T * q.shape[3] ** -0.5)  # (B, H, T, distances)
+        by_distance = F.pad(by_distance, (0, 1), value=-math.inf)
+        bias = by_distance.gather(3, rows.expand(-1, self.heads, -1, -1))  # (B, H, T, T)
+        return self.out(attend(q, k, v, bias))
+
+
+def pool_frames(x: Tensor, lengths: Tensor, size: int) -> Frames:
+    """Average every `size` frames into one. A clip's last one may have fewer."""
+    valid = valid_mask(x, lengths).to(x.dtype)[:, None]  # (B, 1, T)
+    sums = F.avg_pool1d(F.pad(x.mT * valid, (0, size - 1)), size)
+    shares = F.avg_pool1d(F.pad(valid, (0, size - 1)), size)
+    return (sums / shares.clamp(min=1 / size)).mT, (lengths + size - 1) // size
 
 
 class PositionalConv(nn.Module):

@@ -6,6 +6,7 @@ from torch import nn
 
 from nanoaudio import models, pretrain_ssl, train_caption, train_diffusion
 from nanoaudio.alphabet import Vocab
+from nanoaudio.checkpoints import load_weights, uninitialised
 from nanoaudio.console import InputError
 
 
@@ -28,7 +29,7 @@ def build_model(spec: dict[str, Any]) -> nn.Module:
 
 def restore_model(saved: dict[str, Any]) -> Any:
     """The network of a checkpoint, with its weights, on the CPU and ready to be applied."""
-    with models.uninitialised():
-        network = build_model(saved["spec"])
-    network.load_state_dict(saved["weights"])
+    with uninitialised():
+        network: Any = build_model(saved["spec"])
+    load_weights(network, saved["weights"], network.encoder.stays_mapped)
     return network.eval().requires_grad_(False)

@@ -1,5 +1,6 @@
 """Build a run's optimiser and learning-rate schedule from its settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ _OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
 }
 _NARROWEST_FOR_MUON = 32
+_SLOW_RATE = 1 / 50
 
 
 def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
@@ -34,9 +36,10 @@ def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
     return hidden
 
 
-def _groups(model: nn.Module, cfg: RunConfig) -> list[dict[str, Any]]:
+def _groups(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
     hidden = _hidden_matrices(model) if cfg.optimizer == "muon" else set()
-    learning = [weight for weight in model.parameters() if weight.requires_grad]
+    at_own_rate = set(slow)
+    learning = [weight for weight in model.parameters() if weight.requires_grad and weight not in at_own_rate]
     matrices = [weight for weight in learning if weight.ndim > 1 and weight not in hidden]
     biases_and_norms = [weight for weight in learning if weight.ndim <= 1]
     for_muon = [weight for weight in learning if weight in hidden]
@@ -46,6 +49,8 @@ def _groups(model: nn.Module, cfg: RunConfig) -> list[dict[str, Any]]:
     ]
     if for_muon:
         groups.append({"params": for_muon, "weight_decay": cfg.weight_decay, "hidden": True})
+    if slow:
+        groups.append({"params": list(slow), "weight_decay": 0.0, "lr": _SLOW_RATE * cfg.lr})
     return groups
 
 
@@ -60,8 +65,8 @@ def _apex_adam(device: torch.device) -> Any:
     return FusedAdam
 
 
-def build_optimizer(model: nn.Module, cfg: RunConfig) -> Optimizer:
-    """For a model that is on its device already."""
+def build_optimizer(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter] = ()) -> Optimizer:
+    """For a model that is on its device already. The `slow` weights are pretrained, and learn at a fraction of --lr."""
     kind, options = _OPTIMIZERS[cfg.optimizer]
     device = next(model.parameters()).device
     if cfg.optimizer == "adamw" and device.type == "cuda" and _apex_adam(device):
@@ -69,8 +74,8 @@ def build_optimizer(model: nn.Module, cfg: RunConfig) -> Optimizer:
     if cfg.shard_optimizer and dist.is_initialized():
         from torch.distributed.optim import ZeroRedundancyOptimizer
 
-        return ZeroRedundancyOptimizer(_groups(model, cfg), kind, lr=cfg.lr, **options)
-    return kind(_groups(model, cfg), lr=cfg.lr, **options)
+        return ZeroRedundancyOptimizer(_groups(model, cfg, slow), kind, lr=cfg.lr, **options)
+    return kind(_groups(model, cfg, slow), lr=cfg.lr, **options)
 
 
 def _local(optimizer: Optimizer) -> Optimizer:

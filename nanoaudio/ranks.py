@@ -18,9 +18,18 @@ import torch.multiprocessing as mp
 
 from nanoaudio.console import InputError
 
-STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _INTERRUPTED = 128 + signal.SIGINT  # a shell's exit statuses
 _TERMINATED = 128 + signal.SIGTERM
+
+
+def handle_stop_signals(handler: Callable[[int, Any], None], cleanup: ExitStack) -> None:
+    """Until `cleanup` ends. Under nohup, a hang-up stays ignored."""
+    for number in _STOP_SIGNALS:
+        previous = signal.getsignal(number)
+        if previous != signal.SIG_IGN or number.name != "SIGHUP":
+            signal.signal(number, handler)
+            cleanup.callback(signal.signal, number, previous)
 
 
 def rank() -> int:
@@ -123,9 +132,7 @@ def spawn(work: Callable[..., None], n_ranks: int) -> None:
             child.terminate()
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        for number in STOP_SIGNALS:
-            previous = signal.signal(number, pass_on)
-            cleanup.callback(signal.signal, number, previous)
+        handle_stop_signals(pass_on, cleanup)
         arguments = (work, n_ranks, folder, torch.get_num_threads())
         context: Any = mp.spawn(_spawned, arguments, n_ranks, join=False)
         if received:  # while they were starting

@@ -5,12 +5,11 @@ The clips of a step depend on the seed and the step alone. Ranks and accumulatio
 
 import math
 import os
-import signal
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -20,7 +19,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import devices, optimisers, preprocess, ranks, runfolder
+from nanoaudio import arithmetic, checkpoints, devices, optimisers, preprocess, ranks, runfolder
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, say
@@ -37,6 +36,10 @@ _LABELS_A_SECOND = 10  # roughly: dividing a summed loss by this many keeps it n
 
 def _within(low: float, value: float, high: float) -> Any:
     return min(high, max(low, value))
+
+
+def usual_val_every(n_steps: float) -> int:
+    return int(_within(50, math.ceil(n_steps / 10), 5000))
 
 
 class _Objective(nn.Module):
@@ -72,8 +75,8 @@ class Run:
         self._scores: dict[str, Any] = {}  # of the step's validation
         self._is_best = False
         self._skipped = False
-        if cfg.precision == "auto":
-            cfg.precision = devices.training_precision(device)
+        self._is_listening = False
+        self.caches: list[tuple[Any, float]] = []  # each in memory, and the clips that it will hold; for --minutes
         torch.manual_seed(cfg.seed)
 
     def say(self, message: str) -> None:
@@ -101,9 +104,8 @@ class Run:
             cfg.epochs = None
         usual_steps = max(min_steps, round(epochs * per_epoch))
         cfg.use_defaults({"steps": OVERFIT_STEPS if cfg.overfit else usual_steps})
-        val_every = _within(50, math.ceil(cfg.steps / 10), 5000)
         log_every = _within(10, cfg.steps // 100, 100)
-        cfg.use_defaults({"val_every": val_every, "log_every": log_every})
+        cfg.use_defaults({"val_every": usual_val_every(cfg.steps), "log_every": log_every})
         self.epochs = cfg.steps / per_epoch
         self.say(f"{len(ids)} clips, {hours:.2f} hours: {cfg.steps} steps, {per_epoch} an epoch")
 
@@ -111,6 +113,7 @@ class Run:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg = self.cfg
         self._model: Any = model.to(self.device)
+        how = self._choose_arithmetic()
         modules = list(model.modules())
         blocks = [module for module in modules if isinstance(module, Block)]
         for module in modules:
@@ -127,7 +130,33 @@ class Run:
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=cfg.precision == "fp16")
         self._all_weights = torch.optim.SGD(model.parameters())  # never steps: the scaler unscales by optimiser
         millions = sum(weight.numel() for weight in model.parameters()) / 1e6
-        self.say(f"{millions:.2f}M parameters on {self.world} x {self.device.type} in {cfg.precision}")
+        learning = sum(weight.numel() for weight in model.parameters() if weight.requires_grad) / 1e6
+        processes = f", in {self.world} processes" if self.world > 1 else ""
+        self.say(f"training {learning:.2f}M of {millions:.2f}M parameters in {how}{processes}")
+
+    def _choose_arithmetic(self) -> str:
+        cfg, encoder = self.cfg, self._model.encoder
+        learning = [weight for weight in self._model.parameters() if weight.requires_grad]
+        if cfg.precision == "auto":
+            cfg.precision = arithmetic.for_training(self.device, arithmetic.width_of(learning))
+        if cfg.cache_precision == "auto":
+            heavy = list(encoder.heavy_part().parameters())
+            if any(weight.requires_grad for weight in heavy):  # int8 pays only where the whole encoder is frozen
+                cfg.cache_precision = cfg.precision
+            else:
+                cfg.cache_precision = arithmetic.for_applying(self.device, arithmetic.width_of(heavy))
+        if cfg.cache_precision == "int8" and self.device.type != "cpu":
+            raise InputError("--cache-precision int8 is for a CPU; leave it out")
+        return arithmetic.apply(self._model, self.device, cfg.precision)
+
+    def claim_folder(self) -> None:
+        cfg, model = self.cfg, self._model
+        if not cfg.out:
+            cfg.out = runfolder.new_name(model.spec["task"])
+            Run.say(self, f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
+        cfg.out = os.path.expanduser(cfg.out)
+        frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
+        self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, frozen, self._cleanup)
 
     def resume(self, optimizer: Optimizer, **own: Any) -> None:
         """Claim --out, and go on from its checkpoint if it has one.
@@ -137,24 +166,24 @@ class Run:
         cfg = self.cfg
         self._optimizer = optimizer
         self._own = own
-        if not cfg.out:
-            cfg.out = runfolder.new_name(self._model.spec["task"])
-            self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
-        cfg.out = os.path.expanduser(cfg.out)
-        self._folder = runfolder.RunFolder(cfg, self._model.spec, self.data.fingerprint, self._cleanup)
+        self.claim_folder()
         saved = self._folder.latest()
         if saved:
             self._restore(saved)
         self._had_finished = self._is_finished()
         self.first_step = cfg.steps if self._had_finished else self.history.step
         if not self._had_finished:
-            self._start_logging_and_listening()
+            self._start_logging()
 
     def _settings(self) -> dict[str, Any]:
-        return asdict(self.cfg) | {"ranks": self.world, "optimizer": optimisers.name_of(self._optimizer)}
+        return asdict(self.cfg) | {
+            "ranks": self.world,
+            "device_type": self.device.type,
+            "optimizer": optimisers.name_of(self._optimizer),
+        }
 
     def _restore(self, saved: Checkpoint) -> None:
-        self._model.load_state_dict(saved["weights"])
+        self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
         self.history = History(**saved["state"])
         if saved["scaler"]:
             self._scaler.load_state_dict(saved["scaler"])
@@ -171,13 +200,16 @@ class Run:
         for name in new_state if moments_kept else ["the optimiser", *new_state]:
             self.say(f"no longer exact: {name} starts afresh")
 
-    def _start_logging_and_listening(self) -> None:
+    def _start_logging(self) -> None:
         settings = {name: value for name, value in asdict(self.cfg).items() if value is not None}
+        settings.pop("minutes", None)  # it has become steps
         self._trackers = Trackers(settings, self.history.rows, self.history.tracker_id, active=self.rank == 0)
-        self._cleanup.enter_context(closing(self._trackers))
-        for number in ranks.STOP_SIGNALS:
-            previous = signal.signal(number, self._note_signal)
-            self._cleanup.callback(signal.signal, number, previous)
+        self._cleanup.enter_context(self._trackers)
+
+    def _listen(self) -> None:
+        """From the first step on, a signal lets the step in hand end and be saved."""
+        self._is_listening = True
+        ranks.handle_stop_signals(self._note_signal, self._cleanup)
         self._step_started = self._saved_at = time.monotonic()
 
     def _note_signal(self, number: int, _: Any) -> None:
@@ -202,6 +234,8 @@ class Run:
     def batches(self, step: int) -> Iterator[preprocess.Batch]:
         """This rank's share of the step, in --accumulate pieces, each with a random seed of its own."""
         cfg = self.cfg
+        if not self._is_listening:
+            self._listen()
         ids = self._plan[0 if cfg.overfit else step]
         n_parts = self.world * cfg.accumulate
         own_parts = range(self.rank, n_parts, self.world)
@@ -314,6 +348,7 @@ class Run:
         now = time.monotonic()
         history.seconds += now - self._step_started
         self._step_started = now
+        self._trackers.forecast(steps_left=cfg.steps - history.step)
 
         scores, self._scores = self._scores, {}
         if scores or self.due(history.step - 1, cfg.log_every):

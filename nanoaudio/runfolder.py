@@ -3,11 +3,14 @@
 import copy
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from nanoaudio import checkpoints, ranks, storage
 from nanoaudio.checkpoints import Checkpoint
@@ -15,12 +18,23 @@ from nanoaudio.console import InputError
 from nanoaudio.history import History
 from nanoaudio.settings import RunConfig
 
+_FIRST_SAVE = ".first-save"  # while this exists, a best.pt with no last.pt is only a save that was cut short
 _MOST_DIFFERENCES = 6  # that a message names
 
 
 def new_name(task: str) -> str:
     name = f"runs/{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return str(ranks.broadcast(name, source=0))
+
+
+def earlier_settings(cfg: RunConfig) -> dict[str, Any]:
+    """Those of the run that this command would resume. Any fault in its checkpoint is reported later."""
+    found = []
+    for place in map(Path, map(os.path.expanduser, filter(None, [cfg.out, cfg.resume]))):
+        with suppress(InputError):
+            path = place / "last.pt" if place.is_dir() else place
+            found.append(storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", False).get("settings", {}))
+    return next(iter(ranks.gather(found)), {})
 
 
 def differences(old: dict[str, Any], new: dict[str, Any], ignored: Collection[str] = ()) -> str:
@@ -31,7 +45,9 @@ def differences(old: dict[str, Any], new: dict[str, Any], ignored: Collection[st
         if before == after or key in ignored:
             continue
         if isinstance(before, dict) and isinstance(after, dict):
-            found.append(f"{key} {differences(before, after)}")
+            inside = differences(before, after, ignored)
+            if inside:
+                found.append(f"{key} {inside}")
         else:
             found.append(f"{key} {before!s:.40} -> {after!s:.40}")
     return ", ".join(found[:_MOST_DIFFERENCES])
@@ -58,7 +74,12 @@ def restore_own(own: dict[str, Any], saved: dict[str, Any]) -> list[str]:
 class RunFolder:
     """Rank 0 writes. So does one rank of each machine that does not see its folder, to be able to resume."""
 
-    def __init__(self, cfg: RunConfig, spec: dict[str, Any], fingerprint: str, cleanup: ExitStack) -> None:
+    def __init__(
+        self, cfg: RunConfig, spec: dict[str, Any], fingerprint: str, frozen: dict[str, Tensor], cleanup: ExitStack
+    ) -> None:
+        """`frozen` weights are written once, to a file of their own, and left out of the checkpoints."""
+        self.frozen = frozen
+        self.frozen_name = f"frozen-{checkpoints.digest(frozen)}.pt" if frozen else None
         self.cfg = cfg
         self.spec = spec
         self.fingerprint = fingerprint
@@ -67,6 +88,33 @@ class RunFolder:
         self.writers: list[int] = ranks.gather([ranks.rank()] if self.writes else [])
         if len(set(ranks.gather([fingerprint]))) > 1:
             raise InputError(f"{cfg.data} differs between machines; copy one blob to all of them")
+        if self.writes:
+            self._check_it_is_ours()
+            self._check_room()
+
+    def _check_it_is_ours(self) -> None:
+        """A new run replaces no model, and no file that it did not write."""
+        if self.cfg.overwrite or (self.path / "last.pt").exists():
+            return
+        models = [*self.path.glob("best.pt"), *self.path.glob("step-????????.pt")]
+        goes_on_here = self.cfg.resume and Path(self.cfg.resume).parent.resolve() == self.path.resolve()
+        if models and not goes_on_here and not (self.path / _FIRST_SAVE).exists():
+            raise InputError(f"{models[0]} is a trained model; choose another --out, or give --overwrite")
+        config = self.path / "config.yaml"
+        was_started_by_us = config.exists() and not storage.foreign_files([config])
+        if not was_started_by_us and not goes_on_here:
+            storage.guard_outputs([config, self.path / "metrics.jsonl", self.path / "curves.png"])
+
+    def _check_room(self) -> None:
+        if not self.frozen_name or (self.path / self.frozen_name).exists():
+            return
+        needed = sum(weight.nbytes for weight in self.frozen.values())
+        free = shutil.disk_usage(self.path).free
+        if needed > free:
+            raise InputError(
+                f"{self.path}: the model needs {needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB is free; "
+                "make room, or choose another --out"
+            )
 
     def _lock(self, cleanup: ExitStack) -> bool:
         if ranks.rank() == 0:
@@ -82,12 +130,20 @@ class RunFolder:
 
     def write(self, model: Checkpoint, training: Checkpoint, best: bool) -> None:
         """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+        if self.frozen_name:
+            if not (self.path / self.frozen_name).exists():
+                checkpoints.write_frozen(self.path / self.frozen_name, self.frozen)
+            learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
+            model = model | {"weights": learnt, "frozen": self.frozen_name}
+        if not (self.path / "last.pt").exists():
+            (self.path / _FIRST_SAVE).touch()
         if best:
             checkpoints.write(self.path / "best.pt", model)
         if self.cfg.keep:
             step = training["state"]["step"]
             checkpoints.write(self.path / f"step-{step:08}.pt", model | training)
         checkpoints.write(self.path / "last.pt", model | training)  # the last, since a resume redoes what it lacks
+        (self.path / _FIRST_SAVE).unlink(missing_ok=True)
         if self.cfg.keep:
             numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
             for old in numbered[: -self.cfg.keep]:
@@ -108,10 +164,10 @@ class RunFolder:
             return last
         if last and last["settings"]["resume"] == self.cfg.resume:
             return last  # the same command again: it has gone back once already
-        path = Path(self.cfg.resume)
+        path = Path(self.cfg.resume).expanduser()
         if path.is_dir():
             path = path / "last.pt"
-        saved = checkpoints.load_checkpoint(path)
+        saved = checkpoints.read(path, "give --resume a run folder, or a checkpoint from one")
         self._check(saved, path)
         if path.parent.resolve() != self.path.resolve():  # a branch has a best and a wandb run of its own
             fresh = History()
@@ -144,6 +200,11 @@ class RunFolder:
         fixed = [name for name in self.cfg.FIXED if name in saved["settings"]]
         before = {name: saved["settings"][name] for name in fixed}
         now = {name: getattr(self.cfg, name, None) for name in fixed}
-        changes = differences(saved["spec"], self.spec) or differences(before, now)
+        # The fingerprint shows that the text is the same, whichever rules made it so.
+        changes = differences(saved["spec"], self.spec, ignored=["rules"]) or differences(before, now)
         if changes:
             raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")
+        if saved.get("frozen") != self.frozen_name:
+            raise InputError(
+                f"{path} was trained over other frozen weights than {self.cfg.init}'s; choose another --out"
+            )

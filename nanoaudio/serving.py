@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from nanoaudio import int8
-from nanoaudio.console import InputError
+from nanoaudio import arithmetic
+from nanoaudio.console import InputError, say
 from nanoaudio.devices import pick_device
 
 PRECISIONS = ["auto", "fp32", "bf16", "fp16", "int8"]
@@ -25,6 +25,10 @@ def choose_device(device: str, precision: str) -> torch.device:
 def prepare(network: Any, device: torch.device, precision: str) -> str:
     """Move and convert `network` in place. Returns the precision to give devices.autocast."""
     network.to(device)
-    if precision == "int8":
-        int8.quantise(network.encoder)
-    return "fp32" if precision == "auto" else precision
+    is_our_choice = precision == "auto"
+    if is_our_choice:
+        precision = arithmetic.for_applying(device, arithmetic.width_of(network.encoder.parameters()))
+    how = arithmetic.apply(network, device, precision)
+    if is_our_choice:
+        say(f"computing in {how}")
+    return precision

@@ -34,6 +34,7 @@ class RunConfig:
     seed: int = option(0, "of the weights, the batches and the augmentation", high=2**32)
     steps: int = option(None, "updates in all", low=1)
     epochs: float | None = option(None, "passes over the data, in place of --steps", low=1e-9)
+    minutes: float | None = option(None, "fit the whole run into this time, in place of --steps", low=1e-9)
     batch_seconds: float = option(None, "padded audio in one update, over all ranks", low=0.01)
     accumulate: int = option(1, "pieces to compute each update in: less memory for the same clips", low=1)
     optimizer: str = option("adamw", "the two Adams are fused", "adamw", "adam", "muon", "sgd", "adadelta")
@@ -50,21 +51,35 @@ class RunConfig:
     val_every: int = option(None, "steps between validations", low=1)
     log_every: int = option(None, "steps between rows of metrics.jsonl", low=1)
     save_minutes: float = option(10.0, "save this often, as well as at every validation")
+    overwrite: bool = option(False, "start a new run although --out holds a model, or files of yours in its way")
     keep: int = option(0, "how many numbered checkpoints to keep")
     tensorboard: bool = option(False, "also log to TensorBoard; WAN=1 in the environment logs to wandb")
     nprocs: int = option(None, "processes on this machine (one a GPU, or one)", low=1)
     device: str = option("auto", "where to compute", "auto", "cuda", "mps", "cpu")
-    precision: str = option("auto", "bf16 or else fp16 on CUDA, fp32 elsewhere", "auto", "fp32", "bf16", "fp16")
+    precision: str = option("auto", "auto is the fastest for this machine and model", "auto", "fp32", "bf16", "fp16")
+    cache_precision: str = option("auto", "of a large frozen encoder", "auto", "fp32", "bf16", "fp16", "int8")
+    cache_gb: float = option(4.0, "each rank's memory for the output of a small frozen encoder")
     compile: bool = option(False, "torch.compile the blocks")
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
     shard_optimizer: bool = option(False, "divide the optimiser's state among the ranks")
 
-    COMMON: ClassVar[Sequence[str]] = ["data", "out", "model", "init", "steps", "epochs"]  # --help lists these first
-    LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs"]  # ways to say how long a run is
+    COMMON: ClassVar[Sequence[str]] = [
+        "data",
+        "out",
+        "model",
+        "init",
+        "minutes",
+        "steps",
+        "epochs",
+    ]  # --help lists these first
+    LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs", "minutes"]  # ways to say how long a run is
+    KEPT: ClassVar[Sequence[str]] = ["thaw"]  # if left open on resuming, these stay as they were
     # On resuming, these may change with no effect on the weights, ...
-    HARMLESS: ClassVar[Sequence[str]] = "data out resume save_minutes keep tensorboard nprocs patience cache_gb".split()
+    HARMLESS: ClassVar[Sequence[str]] = (
+        "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb".split()
+    )
     # ... and these may not change at all.
-    FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words"]
+    FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words", "thaw"]
 
     def use_defaults(self, defaults: Defaults) -> None:
         """Give values to the settings that are still open. `lr` is Adam's rate, and `muon_lr` may stand beside it."""

@@ -8,7 +8,7 @@ import torchaudio
 from torch import Tensor, nn
 
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.layers import Frames
+from nanoaudio.layers import Frames, valid_mask
 
 _LOG_80_DB = 8 * math.log(10)
 _BELOW_ANY_SOUND = -100  # as a log power
@@ -95,3 +95,72 @@ def pitch_motion(log_mel: Tensor) -> Tensor:
     moved = F.pad(peaks, (PITCH_REACH, PITCH_REACH)).unfold(2, peaks.shape[2], 1)  # (B, T, moves, mels)
     earlier = [F.pad(peaks, (0, 0, lag, 0))[:, :-lag] for lag in PITCH_LAGS]
     return (moved @ torch.stack(earlier, 3)).flatten(2)
+
+
+class WhisperLogMel(nn.Module):
+    """Whisper's features, as if silence followed the clip: (B, samples / 160, mels), from about -1 to 1."""
+
+    N_FFT = 400
+    HOP = 160
+    filters: Tensor
+
+    def __init__(self, n_mels: int) -> None:
+        super().__init__()
+        self.spectrogram = Spectrogram(self.N_FFT, self.N_FFT, self.HOP)
+        self.spectrogram.register_buffer("window", self.spectrogram.window, persistent=False)
+        n_bins = self.N_FFT // 2 + 1
+        filters = torchaudio.functional.melscale_fbanks(n_bins, 0, 8000, n_mels, SAMPLE_RATE, "slaney", "slaney")
+        self.register_buffer("filters", filters, persistent=False)
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
+        lead = 2  # frames of mirrored audio before the clip, which cover the first window's reach
+        with torch.autocast(audio.device.type, enabled=False):
+            mirrored = audio[:, 1 : lead * self.HOP + 1].flip(1)
+            power = self.spectrogram(torch.cat([mirrored, audio], 1)).mT[:, lead:-1] @ self.filters
+            lengths = lengths // self.HOP
+            floored, _ = top_80_db(power.clamp(min=1e-10).log(), valid_mask(power, lengths))
+            return (floored / math.log(10) + 4) / 4, lengths
+
+
+class KaldiLogMel(nn.Module):
+    """Kaldi's filterbank, which w2v-BERT was trained on: a frame for each whole window, (B, T, mels)."""
+
+    WINDOW = 400
+    HOP = 160
+    N_FFT = 512
+    PRE_EMPHASIS = 0.97
+    LOWEST_HZ = 20
+    FLOOR = 1.192092955078125e-07
+    transform: Tensor
+    filters: Tensor
+
+    def __init__(self, n_mels: int) -> None:
+        super().__init__()
+        # All that happens to a window before its power is taken is linear, so it is one matrix.
+        identity = torch.eye(self.WINDOW, dtype=torch.float64)
+        centred = 2**15 * (identity - 1 / self.WINDOW)
+        previous = torch.cat([centred[:, :1], centred[:, :-1]], 1)
+        povey = torch.hann_window(self.WINDOW, periodic=False, dtype=torch.float64) ** 0.85
+        spectrum = torch.fft.rfft((centred - self.PRE_EMPHASIS * previous) * povey, self.N_FFT)
+        transform = torch.cat([spectrum.real, spectrum.imag], 1).T.float()  # (2 * bins, window)
+        self.register_buffer("transform", transform[:, None].contiguous(), persistent=False)
+
+        bins = self.mel(torch.linspace(0, SAMPLE_RATE / 2, self.N_FFT // 2 + 1, dtype=torch.float64))
+        lowest = self.mel(torch.tensor(self.LOWEST_HZ, dtype=torch.float64))
+        spacing = (bins[-1] - lowest) / (n_mels + 1)
+        centres = lowest + spacing * torch.arange(1, n_mels + 1)
+        triangles = (1 - (bins[:, None] - centres).abs() / spacing).clamp(min=0)
+        self.register_buffer("filters", triangles.float(), persistent=False)
+
+    @staticmethod
+    def mel(hertz: Tensor) -> Tensor:
+        return 1127 * torch.log1p(hertz / 700)
+
+    def n_frames(self, n_samples: Tensor) -> Tensor:
+        return (n_samples - self.WINDOW) // self.HOP + 1
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
+        with torch.autocast(audio.device.type, enabled=False):
+            real, imaginary = F.conv1d(audio[:, None], self.transform, stride=self.HOP).chunk(2, 1)
+            power = (real.square() + imaginary.square()).mT @ self.filters
+            return power.clamp(min=self.FLOOR).log(), self.n_frames(lengths)

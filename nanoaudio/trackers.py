@@ -19,6 +19,7 @@ from nanoaudio.storage import replacing
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_PICTURES = 120
+_SECONDS_BEFORE_FORECAST = 3
 _WANDB_TIMEOUT_SECONDS = 30
 
 
@@ -62,11 +63,12 @@ class Trackers:
         self.board: Any = None
         self.drawn_at = time.monotonic()
         self.printed_at = -math.inf
+        self.early_steps: list[float] | None = []  # when they ended, until the forecast is made
         if not active:
             return
         if settings["tensorboard"]:
             self._open_tensorboard()
-        with replacing(self.out / "config.yaml") as file:
+        with replacing(self.out / "config.yaml", record=True) as file:
             file.write(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
         with replacing(self.out / "metrics.jsonl") as file:
             file.write("".join(rows).encode())
@@ -102,6 +104,17 @@ class Trackers:
             say(f"warning: wandb failed ({error}); training goes on without it. Try wandb login or WANDB_MODE=offline")
             self.wandb = None
 
+    def forecast(self, steps_left: int) -> None:
+        """Call it after each step. Within seconds it says, once, how long the rest will take."""
+        if not self.active or self.early_steps is None:
+            return
+        self.early_steps.append(time.monotonic())
+        seconds = self.early_steps[-1] - self.early_steps[0]
+        n_timed = len(self.early_steps) - 1
+        if n_timed >= 2 and seconds >= _SECONDS_BEFORE_FORECAST:
+            say(f"at this pace, training takes about {seconds / n_timed * steps_left / 60:.1f} more minutes")
+            self.early_steps = None
+
     def log(self, row: dict[str, Any]) -> None:
         row = row | {"peak_memory_mb": peak_memory_mb()}
         numbers = {name: value for name, value in row.items() if value is not None and math.isfinite(value)}
@@ -128,9 +141,12 @@ class Trackers:
                 plots.curves(file, [json.loads(line) for line in self.rows])
             self.drawn_at = time.monotonic()
 
-    def close(self) -> None:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.board:
             self.board.close()
         if self.wandb:
             with self._surviving_wandb():
-                self.wandb.finish()
+                self.wandb.finish(exit_code=0 if kind in (None, SystemExit) else 1)

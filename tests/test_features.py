@@ -1,8 +1,13 @@
 """The caches of frozen networks' output."""
 
-import torch
+import shutil
 
-from nanoaudio import models, preprocess
+import pytest
+import torch
+from foreign import theirs
+from helpers import assert_same_run, beeps, metrics, train, weights
+
+from nanoaudio import export, features, infer, machine, models, preprocess
 
 
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
@@ -10,10 +15,104 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     expected, lengths = encoder.lower(batch.audio, batch.lengths)
     valid, calls = models.valid_mask(expected, lengths), []
     for gigabytes in 1, 2e4 / 2**30:
-        cache = models.FrozenCache(encoder, lambda *clip: calls.append(1) or encoder.lower(*clip), gigabytes)
+        cache = features.MemoryCache(encoder, lambda _, *clip: calls.append(1) or encoder.lower(*clip), gigabytes)
         first = cache(batch)
         calls.clear()
         assert cache(batch)[0].equal(first[0]) and first[1].equal(lengths)
         torch.testing.assert_close(first[0][valid], expected[valid], atol=2e-3, rtol=2e-3)
         assert len(calls) == 6 - len(cache.kept) and (len(calls) == 0) == (gigabytes == 1)
     assert 0 < sum(row.nbytes for row in cache.kept.values()) <= 2e4
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    theirs("Wav2Vec2Bert", "Model", folder := tmp_path_factory.mktemp("release"))
+    return folder
+
+
+@pytest.fixture
+def computed(tmp_path, monkeypatch):
+    """Even a tiny encoder's features go to disk. Returns the batches that are computed."""
+    monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "_ON_DISK_FROM_PARAMETERS", 0)
+    monkeypatch.setattr(features, "_CPU_BATCH_SECONDS", 5)
+    rows, batches = features.DiskCache._rows, []
+    monkeypatch.setattr(features.DiskCache, "_rows", lambda *args: batches.append(args[2]) or rows(*args))
+    return batches
+
+
+def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, tmp_path, capsys):
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 150 --head-blocks 1")
+    assert metrics(run)[-1]["val_cer"] < 0.1 and sorted(sum(computed, [])) == list(range(40))
+    assert f"GB in {tmp_path / 'cache'}" in capsys.readouterr().err
+    assert not any(".base.blocks." in key for key in torch.load(run / "last.pt")["weights"])
+    (frozen,) = run.glob("frozen-*.pt")
+    written = frozen.stat().st_mtime_ns
+    train("train_ctc", blobs, run, f"--init {release} --steps 151 --head-blocks 1")
+    assert frozen.stat().st_mtime_ns == written
+
+    moved = run.rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "cache")
+    assert infer.load(moved).transcribe(beeps("ab cd")) == "ab cd"
+    assert export.export(moved, "onnx", tmp_path / "m.onnx").exists()  # which checks it against torch
+    with pytest.raises(preprocess.InputError, match="copy the whole run folder"):
+        infer.load(shutil.copy(moved / "best.pt", tmp_path))
+
+
+def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, computed, blobs, corpus, tmp_path):
+    flags = f"--init {release} --steps 2"
+    train("train_ctc", blobs, tmp_path / "whole", flags)
+    files = sorted(tmp_path.glob("cache/features/*/*.npy"))
+    files[0].unlink()
+    computed.clear()
+    assert_same_run(train("train_ctc", blobs, tmp_path / "again", flags), tmp_path / "whole")
+    assert len(computed) == 1
+
+    (corpus / "corrected.csv").write_text((corpus / "speech.csv").read_text().replace("bad", "dab"))
+    preprocess.main([str(corpus / "corrected.csv"), "--out", str(tmp_path / "speech")])
+    train("train_ctc", tmp_path, tmp_path / "corrected", f"{flags} --head-blocks 1")
+    assert len(computed) == 1
+
+    other = theirs("Wav2Vec2Bert", "Model", tmp_path / "other")
+    other.encoder.layers[1].ffn1.output_dense.bias.data[0] += 1
+    other.save_pretrained(tmp_path / "other")
+    train("train_ctc", blobs, tmp_path / "b", f"--init {tmp_path}/other --steps 1")
+    assert len(list(tmp_path.glob("cache/features/*"))) == 2
+    with pytest.raises(SystemExit, match="other frozen weights"):
+        train("train_ctc", blobs, tmp_path / "whole", f"--init {tmp_path}/other --steps 3")
+
+    files[0].write_bytes(files[0].read_bytes()[:200])
+    with pytest.raises(SystemExit, match="removed or damaged"):
+        train("train_ctc", blobs, tmp_path / "c", f"--init {release} --epochs 1")
+    train("train_ctc", blobs, tmp_path / "c", f"--init {release} --epochs 1")
+
+
+def test_thawed_layers_learn_slowly_and_the_others_not_at_all(release, computed, blobs, tmp_path):
+    tuned = weights(train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 3 --thaw 1 --lr 0.01"))
+    before = models.pretrained_encoder(str(release), layers=None)[0].state_dict()
+    moves = {key: float((tuned[f"encoder.base.{key}"] - weight).abs().max()) for key, weight in before.items()}
+    assert {key[:8] for key, move in moves.items() if move} == {"blocks.2"} and max(moves.values()) < 1e-3
+    assert metrics(train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 4"))[-1]["step"] == 4
+
+
+@pytest.mark.parametrize("script", ["train_diffusion", "train_caption"])
+@pytest.mark.parametrize("family", ["Wav2Vec2Bert", "Whisper"])
+def test_releases_serve_the_other_scripts(script, family, computed, blobs, tmp_path):
+    theirs(family, "Model", tmp_path / "release")
+    flags = f"--init {tmp_path}/release --steps 2" + " --variants 1" * (script == "train_diffusion")
+    model = infer.load(train(script, blobs, tmp_path / "run", flags))
+    assert computed and len(model.network.encoder.blocks) == 3 and isinstance(model.transcribe(beeps("ab")), str)
+
+
+def test_lack_of_room_is_told_before_the_long_work(release, computed, blobs, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    for full, message in ("run", "the model needs"), ("cache", "the features need"):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match=message):
+            patch.setattr(
+                shutil, "disk_usage", lambda path, full=full: usage._replace(free=9) if full in path.parts else usage
+            )
+            train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 1e8)
+    with pytest.raises(SystemExit, match="GB of memory"):
+        train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
+    assert len(computed) == 1

@@ -4,10 +4,12 @@ import http.server
 import json
 import threading
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
-from foreign import theirs
+from foreign import TOKENS, theirs
 from helpers import beeps, train
 
 from nanoaudio import (
@@ -96,3 +98,95 @@ def test_push_uploads_the_model_and_nothing_else(tmp_path, monkeypatch):
         server.shutdown()
     commit = requests["/api/models/me/model/commit/main"]
     assert b"model.safetensors" in commit and b"config.json" in commit and b"private.txt" not in commit
+
+
+@pytest.mark.parametrize("adapters", [0, 2])
+@torch.no_grad()
+def test_w2v_bert_with_its_features_and_a_ctc_head(adapters, tmp_path):
+    settings = dict(vocab_size=6, add_adapter=adapters > 0, num_adapter_layers=adapters)
+    peer = theirs("Wav2Vec2Bert", "ForCTC", tmp_path, TOKENS, **settings)
+    clips = [beeps("ab cd bad dac cd ab ab", 1), beeps("dac")]  # further apart than attention tells
+    log_probs, lengths = infer.load(tmp_path).network(*preprocess.pad(list(map(torch.tensor, clips))))
+    for clip, row, n in zip(clips, log_probs, lengths, strict=True):
+        inputs = transformers.SeamlessM4TFeatureExtractor()(clip, sampling_rate=16_000, return_tensors="pt")
+        torch.testing.assert_close(row[:n], peer(**inputs).logits[0].log_softmax(1), atol=2e-3, rtol=0)
+
+
+@torch.no_grad()
+def test_whisper_with_its_features(tmp_path):
+    peer = theirs("Whisper", "Model", tmp_path, max_source_positions=100).encoder
+    audio = np.pad(beeps("ab cd bad dac")[1_000:], (0, 9_000))  # two seconds, which is all that this one takes
+    features = transformers.WhisperFeatureExtractor(chunk_length=2)(audio, sampling_rate=16_000, return_tensors="pt")
+    expected = peer(features.input_features, output_hidden_states=True)
+    for layers, state in ("last", expected.last_hidden_state), ("2", expected.hidden_states[2]):
+        encoder = models.pretrained_encoder(str(tmp_path), layers=layers)[0].eval()
+        torch.testing.assert_close(encoder(*preprocess.pad([torch.tensor(audio)]))[0], state, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["Wav2Vec2Bert", "Whisper"])
+@torch.no_grad()
+def test_layers_above_those_used_are_not_loaded_and_padding_changes_nothing(family, tmp_path):
+    theirs(family, "Model", tmp_path)
+    encoder, saved = models.pretrained_encoder(str(tmp_path), layers=None)
+    assert len(encoder.blocks) == 3 and not any(".blocks.3." in key for key in saved["weights"])
+    probe, clips = models.Probe.over(encoder, [2, 3], 1).eval(), [0.1 * torch.randn(n) for n in (9_000, 5_361, 1_600)]
+    frames, lengths = probe(*preprocess.pad(clips))
+    assert lengths.equal(probe.n_frames(torch.tensor([9_000, 5_361, 1_600])))
+    probe.thaw(2)  # which moves the border between `lower` and `upper`, and nothing else
+    for clip, row, n in zip(clips, frames, lengths, strict=True):
+        torch.testing.assert_close(probe(*preprocess.pad([clip]))[0][0], row[:n], atol=2e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_mms_takes_the_adapters_and_the_alphabet_of_a_language(tmp_path):
+    tokens = {"eng": TOKENS, "ces": {"<pad>": 0, "|": 1, "č": 2}}
+    peer = theirs("Wav2Vec2", "ForCTC", tmp_path, tokens, vocab_size=6, adapter_attn_dim=4, **STABLE)
+    (tmp_path / "tokenizer_config.json").write_text('{"target_lang": "eng"}')
+    czech = {key: torch.randn_like(weight) for key, weight in peer._get_adapters().items()}
+    czech |= {"lm_head.weight": torch.randn(3, 32), "lm_head.bias": torch.randn(3)}
+    safetensors.torch.save_file(czech, tmp_path / "adapter.ces.safetensors")
+    audio = torch.randn(1, 8_000)
+    for suffix, last_symbol in ("", "d"), (":ces", "č"):
+        if suffix:
+            peer = transformers.Wav2Vec2ForCTC.from_pretrained(
+                tmp_path, target_lang="ces", ignore_mismatched_sizes=True
+            )
+        network = infer.load(f"{tmp_path}{suffix}").network
+        assert network.vocab.symbols[-1] == last_symbol
+        ours = network(audio, torch.tensor([8_000]))[0]
+        torch.testing.assert_close(ours, peer(audio).logits.log_softmax(2), atol=1e-3, rtol=0)
+    with pytest.raises(InputError, match="no adapter.xyz.safetensors"):
+        infer.load(f"{tmp_path}:xyz")
+
+
+@pytest.mark.parametrize("blank", ["<s>", "<pad>"])
+def test_the_blank_is_the_special_token_that_was_trained(blank, tmp_path):
+    tokens = {"<s>": 0, "<pad>": 1, "</s>": 2, "|": 3, "a": 4}
+    peer = theirs("Wav2Vec2", "ForCTC", tmp_path, tokens, vocab_size=5, pad_token_id=1)
+    untrained = [row for token, row in tokens.items() if token.startswith("<") and token != blank]
+    peer.lm_head.weight.data[untrained] -= 1
+    peer.save_pretrained(tmp_path)
+    assert infer.load(tmp_path).network.head.weight[0].equal(peer.lm_head.weight[tokens[blank]])
+
+
+def test_phones_stay_apart(tmp_path):
+    theirs("Wav2Vec2", "ForCTC", tmp_path, {"<pad>": 0, "t": 1, "ʃ": 2, "tʃ": 3}, vocab_size=4)
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer"}')
+    assert infer.load(tmp_path).network.vocab.decode([1, 2, 3]) == "t ʃ tʃ"
+
+
+def test_a_head_with_no_vocabulary_is_named(tmp_path):
+    theirs("Wav2Vec2", "ForCTC", tmp_path)
+    with pytest.raises(InputError, match="no vocab.json"):
+        infer.load(tmp_path)
+
+
+def test_the_kind_is_checked_before_any_weights_are_fetched(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, allow_patterns: asked.extend(allow_patterns) or tmp_path
+    )
+    with pytest.raises(InputError, match="a llama model"):
+        infer.load("someone/model")
+    assert asked == ["*.json"]

@@ -1,0 +1,59 @@
+"""Choose the fastest sound arithmetic for a device and a network's size."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nanoaudio import int8, kernels, machine
+
+# In narrower networks, converting the numbers costs about what the faster products save.
+_BF16_FROM_WIDTH = 256
+_INT8_FROM_WIDTH = 512
+
+
+def width_of(weights: Iterable[Tensor]) -> float:
+    """The shorter side of the matrices among them, averaged by size."""
+    matrices = [weight.flatten(1) for weight in weights if weight.ndim > 1]
+    total = sum(matrix.numel() for matrix in matrices)
+    return sum(min(matrix.shape) * matrix.numel() for matrix in matrices) / max(1, total)
+
+
+def _half_on_gpu() -> str:
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def _cpu_has_bf16() -> bool:
+    return machine.cpu_has("avx512_bf16", "amx_bf16")
+
+
+def for_training(device: torch.device, width: float) -> str:
+    if device.type == "cuda":
+        return _half_on_gpu()
+    if device.type == "cpu" and _cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
+        return "bf16"
+    return "fp32"
+
+
+def for_applying(device: torch.device, width: float) -> str:
+    """Small networks stay exact: they are fast anyway."""
+    if width < _INT8_FROM_WIDTH:
+        return "fp32"
+    if device.type == "cpu" and machine.cpu_has("avx2") and int8.is_available():
+        return "int8"
+    return for_training(device, width)
+
+
+def apply(network: Any, device: torch.device, precision: str) -> str:
+    """Convert a network in place for a precision. Returns that, and the way to it, in words."""
+    if device.type != "cpu":
+        return f"{precision} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device.type}"
+    where = f"on {torch.get_num_threads()} threads of {machine.cpu_name()}"
+    if precision == "int8":
+        int8.quantise(network.encoder.heavy_part())
+    # torch's default library leaves AMD's AVX-512 unused.
+    if precision == "fp32" and "AMD" in machine.cpu_name() and machine.cpu_has("avx512_f"):
+        kernels.multiply_through_onednn(network)
+        return f"fp32 through oneDNN {where}"
+    return f"{precision} {where}"

@@ -1,0 +1,80 @@
+"""Turn a released CTC model's tokens into our symbols."""
+
+import re
+from typing import Any
+
+from nanoaudio.alphabet import normalise
+from nanoaudio.console import InputError
+from nanoaudio.huggingface.releases import Release, Weights
+
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+
+
+def _tokens(release: Release, tokenizer: dict[str, Any]) -> dict[str, int]:
+    """Each token's row of the head. MMS's file has one such table for each language."""
+    tokens = release.json("vocab.json")
+    if any(isinstance(value, dict) for value in tokens.values()):
+        language = release.language or tokenizer.get("target_lang")
+        if not language and len(tokens) == 1:
+            (language,) = tokens
+        if language not in list(tokens):
+            example = f"{release.name}:{next(iter(tokens))}"
+            raise InputError(f"{release.name}: choose one of the languages in its vocab.json, as in {example}")
+        tokens = tokens[language]
+    if not isinstance(tokens, dict) or not all(isinstance(row, int) for row in tokens.values()):
+        raise InputError(f"{release.folder / 'vocab.json'}: not a table of tokens and numbers; download it again")
+    return tokens
+
+
+def _blank_row(release: Release, tokens: dict[str, int], head: Weights) -> int:
+    """transformers trains with the padding token as the blank, and fairseq with <s>. Conversions do not say which."""
+    padding = release.config.get("pad_token_id") or 0
+    start = tokens.get("<s>")
+    if start != 0 or padding == 0:
+        return int(padding)
+    # Whichever was never a target has been pushed the same way as </s>, which never is one either.
+    unused = tokens.get("</s>", tokens.get("<unk>"))
+    if unused is None:
+        return int(padding)
+    rows = head["head.weight"]
+    return max(start, padding, key=lambda row: float((rows[row] - rows[unused]).norm()))
+
+
+def _spelling(token: str, tokenizer: dict[str, Any]) -> str:
+    delimiter = tokenizer.get("word_delimiter_token", "|")
+    if isinstance(delimiter, dict):
+        delimiter = delimiter.get("content")
+    if token == delimiter:
+        return " "
+    if "Phoneme" in str(tokenizer.get("tokenizer_class")):  # each phone is a word, or t ʃ could not be told from tʃ
+        return " " + token
+    return token.replace("▁", " ")
+
+
+def _is_punctuation(symbol: str) -> bool:
+    return bool(symbol.strip(" -")) and not normalise(f"a{symbol}a")[1:-1].strip()
+
+
+def adopt(release: Release, weights: Weights) -> dict[str, Any]:
+    """The Vocab's fields. The head's rows are put in its order: the blank first, and no <s> or the like.
+
+    An alphabet that has only capitals is lower-cased.
+    """
+    tokenizer = release.json("tokenizer_config.json")
+    tokens = _tokens(release, tokenizer)
+    tokens = {token: row for token, row in tokens.items() if 0 <= row < len(weights["head.bias"])}
+    blank = _blank_row(release, tokens, weights)
+    rows = {"": blank}
+    for token in sorted(tokens, key=tokens.__getitem__):
+        if tokens[token] != blank and not _SPECIAL.fullmatch(token):
+            rows[_spelling(token, tokenizer)] = tokens[token]
+    for key in "head.weight", "head.bias":
+        weights[key] = weights[key][list(rows.values())]
+
+    symbols = list(rows)
+    letters = "".join(symbols)
+    has_both_cases = letters != letters.lower() and not letters.isupper()
+    if not has_both_cases:
+        symbols = [symbol.replace("İ", "i").lower() for symbol in symbols]
+    rules = {"keep_case": has_both_cases, "keep_punctuation": any(map(_is_punctuation, symbols))}
+    return {"symbols": symbols, "rules": rules}
