@@ -286,7 +286,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     """The model. Fills in the settings that depend on it."""
     if cfg.overfit:
         cfg.use_defaults({"dropout": 0.0})
-    saved_sizes = {}
+    saved_sizes: dict[str, int] = {}
     if cfg.init:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
         saved_sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}

@@ -456,7 +456,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     n_too_dense = int((density > 1).sum())
     if cfg.align and n_too_dense:
         run.say(f"warning: {n_too_dense} clips have more characters than frames, so cannot align; try --align false")
-    options = {
+    options: dict[str, Any] = {
         **DENOISERS[cfg.denoiser],
         "noise": cfg.noise,
         "align": cfg.align,
