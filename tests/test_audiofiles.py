@@ -91,7 +91,11 @@ def test_bad_audio_is_skipped_by_name(tmp_path):
     np.testing.assert_allclose(preprocess.load(tmp_path / "out").audio(0), good / np.abs(good).max(), atol=1e-4)
 
 
-@given(st.integers(1, 20_000), st.floats(0, 1), st.sampled_from(["whole", "cut", "flipped", "tagged"]))
+@given(
+    st.integers(1, 20_000),
+    st.floats(0, 1, allow_subnormal=False),
+    st.sampled_from(["whole", "cut", "flipped", "tagged"]),
+)
 def test_the_quick_flac_reader_agrees_with_the_careful_one(n_samples, where, damage):
     file = io.BytesIO()
     soundfile.write(file, np.random.default_rng(0).integers(-999, 999, n_samples, np.int16), 16_000, format="FLAC")
@@ -131,6 +135,20 @@ def test_an_mp3_is_read_past_small_faults(mp3, tmp_path):
         audio, warnings = decode(tmp_path / "a.mp3")
         assert len(audio) / 16_000 == pytest.approx(seconds, abs=0.15) and "a.mp3: it " in warnings[0]
         assert np.array_equal(decode("held in a table", content=content).samples, audio)
+
+
+def test_an_mp3_loses_only_the_frames_that_are_damaged(mp3, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.1, 48_000).astype(np.float32)
+    whole = encode(tmp_path / "a.mp3", noise, "mp3", "mp3", 16_000).read_bytes()
+    middle = len(whole) // 2
+    false_header = b"\xff\xfb\xe0\x00"  # of a frame that is ten times as long as these
+    audio, warnings = decode("a.mp3", content=whole[:middle] + bytes(150) + false_header + whole[middle + 154 :])
+    n_lost = len(decode("a.mp3", content=whole).samples) - len(audio)
+    assert n_lost <= 3 * 576 and "bad frames" in warnings[0]
+    with pytest.raises(InputError, match="damaged: "):  # as a download that was given up leaves it
+        decode("a.mp3", content=whole[:1000] + bytes(middle) + whole[1000 + middle :])
+    joined = decode("a.mp3", content=whole + id3(16_000) + mp3).samples  # with a picture, and at another rate
+    assert len(joined) / 16_000 == pytest.approx(3 + 4.4, abs=0.2)
 
 
 def test_lost_audio_is_refused(mp3):

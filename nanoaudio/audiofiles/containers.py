@@ -1,12 +1,12 @@
 """Everything that needs FFmpeg, read as a player would: the default track, on the container's clock, past glitches."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nanoaudio.audiofiles import mp3
 from nanoaudio.audiofiles.source import Block, Blocks, Source, check_length, check_limits
 from nanoaudio.console import InputError
 
@@ -19,8 +19,6 @@ _LENGTH_SLACK_SECONDS = 0.2  # encoders pad
 _BEARABLE_SECONDS = 1  # of damage, or in a long file
 _BEARABLE_SHARE = 0.05
 _BLOCK_SAMPLES = 1 << 16
-_ID3_HEADER_BYTES = 10
-_XING = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(?P<bytes>.{4})", re.DOTALL)  # flags, frames, bytes
 
 
 def _open(source: Source) -> Any:
@@ -54,18 +52,6 @@ def _choose_track(container: Any, source: Source) -> Any:
     return track
 
 
-def _mp3_lacks_bytes(source: Source) -> bool:
-    """Whether a Xing header counts more bytes than follow it. If not, FFmpeg's duration may be a guess."""
-    start = 0
-    while source.read(start, 3) == b"ID3":
-        tag_bytes = 0
-        for byte in source.read(start + 6, 4):  # seven bits in each
-            tag_bytes = tag_bytes << 7 | byte
-        start += _ID3_HEADER_BYTES + tag_bytes
-    xing = _XING.search(source.read(start, 4096))
-    return xing is not None and int.from_bytes(xing["bytes"]) > source.size - start
-
-
 def _start(container: Any) -> float:
     """The timestamp, in seconds, that a player shows as zero."""
     return (container.start_time or 0) / 1e6
@@ -76,7 +62,7 @@ def _declared_end(container: Any, track: Any, source: Source) -> float:
     names = container.format.name.split(",")
     if "webm" in names and len(container.streams) == 1:
         return (container.duration or 0) / 1e6 - _start(container)
-    is_exact = "flac" in names or "mp4" in names or ("mp3" in names and _mp3_lacks_bytes(source))
+    is_exact = "flac" in names or "mp4" in names or ("mp3" in names and mp3.lacks_bytes(source))
     if not is_exact or not track.duration:
         return 0
     return float(((track.start_time or 0) + track.duration) * track.time_base) - _start(container)
@@ -86,10 +72,13 @@ def _frames(container: Any, track: Any) -> Iterator[Any]:
     """The track's frames, with None for each packet that cannot be decoded."""
     import av
 
+    packets = container.demux(track)
+    if container.format.name == "mp3":
+        packets = mp3.resynchronised(packets)
     try:
-        for packet in container.demux(track):
+        for packet in packets:
             try:
-                yield from packet.decode()
+                yield from [None] if packet is None else track.decode(packet)
             except av.FFmpegError:
                 yield None
     except av.InvalidDataError:  # the container itself breaks off
