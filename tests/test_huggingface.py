@@ -169,6 +169,14 @@ def test_the_blank_is_the_special_token_that_was_trained(blank, tmp_path):
     assert infer.load(tmp_path).network.head.weight[0].equal(peer.lm_head.weight[tokens[blank]])
 
 
+@pytest.mark.parametrize("name, pad_token_id", [("<blank>", 0), ("[PAD]", None), ("_", 3)])
+def test_a_blank_may_have_any_name_and_place(name, pad_token_id, tmp_path):
+    tokens = {"<unk>": 0, "|": 1, "a": 2, name: 3}
+    peer = theirs("Wav2Vec2", "ForCTC", tmp_path, tokens, vocab_size=4, pad_token_id=pad_token_id)
+    network = infer.load(tmp_path).network
+    assert network.vocab.symbols == ["", " ", "a"] and network.head.weight.equal(peer.lm_head.weight[[3, 1, 2]])
+
+
 def test_phones_stay_apart(tmp_path):
     theirs("Wav2Vec2", "ForCTC", tmp_path, {"<pad>": 0, "t": 1, "ʃ": 2, "tʃ": 3}, vocab_size=4)
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer"}')

@@ -8,6 +8,7 @@ from nanoaudio.console import InputError
 from nanoaudio.huggingface.releases import Release, Weights
 
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
+_BLANK = re.compile(r"[<\[](ctc[_-])?(blank|blk)[>\]]", re.IGNORECASE)
 
 
 def _tokens(release: Release, tokenizer: dict[str, Any]) -> dict[str, int]:
@@ -26,25 +27,38 @@ def _tokens(release: Release, tokenizer: dict[str, Any]) -> dict[str, int]:
     return tokens
 
 
-def _blank_row(release: Release, tokens: dict[str, int], head: Weights) -> int:
+def _named_token(tokenizer: dict[str, Any], role: str, usual: str) -> Any:
+    token = tokenizer.get(role, usual)
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _padding_row(release: Release, tokenizer: dict[str, Any], tokens: dict[str, int], n_rows: int) -> int:
+    row = release.config.get("pad_token_id")
+    if row is None:
+        row = tokens.get(str(_named_token(tokenizer, "pad_token", "<pad>")), tokens.get("[PAD]", 0))
+    if row not in range(n_rows):
+        raise InputError(f"{release.name}: pad_token_id {row} is no row of its head; put the blank's in config.json")
+    return int(row)
+
+
+def _blank_row(tokens: dict[str, int], padding: int, head: Weights) -> int:
     """transformers trains with the padding token as the blank, and fairseq with <s>. Conversions do not say which."""
-    padding = release.config.get("pad_token_id") or 0
+    for token, row in tokens.items():
+        if _BLANK.fullmatch(token):
+            return row
     start = tokens.get("<s>")
     if start != 0 or padding == 0:
-        return int(padding)
+        return padding
     # Whichever was never a target has been pushed the same way as </s>, which never is one either.
     unused = tokens.get("</s>", tokens.get("<unk>"))
     if unused is None:
-        return int(padding)
+        return padding
     rows = head["head.weight"]
     return max(start, padding, key=lambda row: float((rows[row] - rows[unused]).norm()))
 
 
 def _spelling(token: str, tokenizer: dict[str, Any]) -> str:
-    delimiter = tokenizer.get("word_delimiter_token", "|")
-    if isinstance(delimiter, dict):
-        delimiter = delimiter.get("content")
-    if token == delimiter:
+    if token == _named_token(tokenizer, "word_delimiter_token", "|"):
         return " "
     if "Phoneme" in str(tokenizer.get("tokenizer_class")):  # each phone is a word, or t ʃ could not be told from tʃ
         return " " + token
@@ -62,8 +76,9 @@ def adopt(release: Release, weights: Weights) -> dict[str, Any]:
     """
     tokenizer = release.json("tokenizer_config.json")
     tokens = _tokens(release, tokenizer)
-    tokens = {token: row for token, row in tokens.items() if 0 <= row < len(weights["head.bias"])}
-    blank = _blank_row(release, tokens, weights)
+    n_rows = len(weights["head.bias"])
+    tokens = {token: row for token, row in tokens.items() if 0 <= row < n_rows}
+    blank = _blank_row(tokens, _padding_row(release, tokenizer, tokens, n_rows), weights)
     rows = {"": blank}
     for token in sorted(tokens, key=tokens.__getitem__):
         if tokens[token] != blank and not _SPECIAL.fullmatch(token):
