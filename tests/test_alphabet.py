@@ -78,7 +78,7 @@ def test_a_label_is_its_own_label_and_each_lost_sign_is_counted(text, keep):
 @pytest.mark.parametrize(
     "text, label, warning",
     [
-        ("[noise] go <UNK> on{laugh} ++UM++ <no speech>", "go on", "[noise] (1)"),
+        ("[noise] go <UNK> on{laugh} ++UM++ !SIL <no speech>", "go on", "[noise] (1)"),
         ('<p id="a"><b>G</b>ood&nbsp;<font color="red">day</font><br/>to \x1b[32myou\x1b[0m', "good day to you", "<b>"),
         ("<v Ann Example>{\\an8}hello <00:00:01.000>there", "hello there", "tags"),
         ("<ruby>漢<rp>(</rp><rt>かん</rt><rp>)</rp></ruby>字《じ》を読（よ）む", "漢字を読む", "tags"),

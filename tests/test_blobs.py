@@ -132,3 +132,9 @@ def test_many_equal_faults_become_a_count(corpus, tmp_path, capsys):
 def test_a_folder_that_torch_cannot_open_is_refused_at_once(corpus, tmp_path):
     with pytest.raises(SystemExit, match="not UTF-8"):
         prepare(corpus / "0.wav", out=tmp_path / "caf\udce9")
+
+
+def test_a_few_transcripts_of_one_recording_are_kept_with_a_warning(tmp_path):
+    lay_out(tmp_path, {"a.wav": None, "t.csv": "audio,text,duration\na,x,2.5 s\na,y,n/a\na,z,-1"})
+    rows, report = prepare(tmp_path / "t.csv", out=tmp_path / "out")
+    assert [row["text"] for row in rows] == ["x", "y", "z"] and "several transcripts" in report["warnings"][0]

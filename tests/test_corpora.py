@@ -171,7 +171,8 @@ def test_any_alphabet_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     "files, reason",
     [
         ({"t.csv": "audio,text\n/p/a.wav,x\n/q/a.wav,y"}, "both could mean"),
-        ({"t.csv": "audio,text\na,x\na,y\na,z"}, "no end times"),
+        ({"t.csv": "audio,text\na,w\na,x\na,y\na,z"}, "no end times"),
+        ({"t.csv": "audio,start,text\na,0,x\na,0.5,y"}, "no end times"),
         ({"a.mp4": None, "a.txt": "x"}, "it is the text of a.mp4"),
         ({"a.lab": "0 2500000 sil"}, "unknown units"),
     ],

@@ -103,6 +103,11 @@ def test_the_text_is_not_guessed_among_columns(read, table, tmp_path):
     assert labels(read(table, text="3")) == [("a", "yes"), ("b", "no")]
 
 
+@pytest.mark.parametrize("table", ["a|Dr X|doctor x|\nb|y|y|", '"a"|"Dr X"|"doctor x"\n"b"|"y"|"y"'])
+def test_ljspeech_as_a_spreadsheet_saves_it(read, table):
+    assert labels(read(table)) == [("a", "doctor x"), ("b", "y")]
+
+
 def test_durations_are_no_transcripts(read):
     with pytest.raises(InputError, match="no header"):
         read("a.wav,1.5\nb.wav,1.25")

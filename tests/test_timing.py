@@ -84,8 +84,11 @@ def test_lines_break_only_between_whole_characters(unit):
     assert not any(regex.search(r"^[\p{M}\p{P}า]|[เไ្്\u0f40-\u0fbc]$", line) for line in lines)
 
 
+pauses = st.floats(0, 2, allow_subnormal=False)  # commands make this process flush those to zero
+
+
 @given(
-    st.lists(st.tuples(st.sampled_from(["a", "-->", "<b>", "{\\an8}", "x\n\ny", "&lt;", "北" * 30]), st.floats(0, 2))),
+    st.lists(st.tuples(st.sampled_from(["a", "-->", "<b>", "{\\an8}", "x\n\ny", "&lt;", "北" * 30]), pauses)),
     st.booleans(),
 )
 def test_subtitles_keep_every_word_as_text_and_in_order(spoken, vtt):

@@ -1,6 +1,6 @@
 """Turn the texts that sources give into labels."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from nanoaudio.alphabet import Changes, Rules, describe_changes, normalise
@@ -8,7 +8,9 @@ from nanoaudio.blobs.notes import Notes
 from nanoaudio.console import say
 from nanoaudio.corpora import Clip, Corpus
 
-_MAX_READINGS = 2  # more transcripts than this for one whole file mean that its times were not found
+_MAX_TRANSCRIBERS = 3  # more transcripts than this for one whole file mean that its times were not found
+
+Track = tuple[str, int | None]  # a file, and its channel
 
 
 def merge_captions(clips: list[Clip]) -> list[Clip]:
@@ -22,10 +24,25 @@ def merge_captions(clips: list[Clip]) -> list[Clip]:
     return list(merged.values())
 
 
-def _count_readings(clips: list[Clip]) -> Counter[tuple[str, int | None]]:
-    """How many different transcripts each channel of each file has that run to its end."""
-    readings = {(clip.audio, clip.channel, clip.texts[0]) for clip in clips if clip.texts and clip.end is None}
-    return Counter((audio, channel) for audio, channel, _ in readings)
+def _lacking_ends(clips: list[Clip], notes: Notes) -> set[Track]:
+    """The tracks whose transcripts all run to their end, but can only be of parts. A few may be by different people."""
+    readings: dict[Track, dict[str, float]] = defaultdict(dict)  # each transcript, and its start
+    for clip in clips:
+        if clip.texts and clip.end is None:
+            readings[clip.audio, clip.channel][clip.texts[0]] = clip.start
+    in_parts = set()
+    retold = []
+    for track, starts in readings.items():
+        if len(starts) > _MAX_TRANSCRIBERS or len(set(starts.values())) > 1:
+            in_parts.add(track)
+        elif len(starts) > 1:
+            retold.append(track[0])
+    if retold:
+        notes.warnings.append(
+            f"{len(retold)} recordings, such as {retold[0]}, have several transcripts, each taken for the whole; "
+            "if they are of parts, add the columns start and end"
+        )
+    return in_parts
 
 
 def normalise_labels(corpus: Corpus, rules: Rules, notes: Notes) -> None:
@@ -33,7 +50,7 @@ def normalise_labels(corpus: Corpus, rules: Rules, notes: Notes) -> None:
     listed = corpus.clips
     if listed and not any(clip.texts for clip in listed):
         say("warning: found no text, so this blob is for pretraining only; docs/data.md lists the layouts with text")
-    n_readings = _count_readings(listed)
+    lacking_ends = set() if corpus.captions else _lacking_ends(listed, notes)
     corpus.clips = []
     changes = []
     for clip in listed:
@@ -46,7 +63,7 @@ def normalise_labels(corpus: Corpus, rules: Rules, notes: Notes) -> None:
             corpus.skip(clip.source, f"{clip.audio} has no words in its text, tags and signs apart; fill it in")
         elif clip.model_labelled and clip.split in ("val", "test"):
             corpus.skip(clip.source, "a model's label cannot judge a model; correct it and unmark it, or train on it")
-        elif clip.end is None and n_readings[clip.audio, clip.channel] > _MAX_READINGS and not corpus.captions:
+        elif clip.end is None and (clip.audio, clip.channel) in lacking_ends:
             corpus.skip(clip.source, f"{clip.audio} has many transcripts and no end times; name columns start and end")
         else:
             corpus.clips.append(clip)

@@ -57,12 +57,12 @@ def _find_start(lines: list[str], exists: Exists, columns: Columns) -> _Start | 
 
 
 def _is_ljspeech(sample: list[list[str]]) -> bool:
-    triples = [cells for cells in sample if len(cells) == 3]
+    triples = [cells[:3] for cells in sample if len(cells) >= 3 and not any(cells[3:])]
     alike = [
         name.startswith("LJ") or not spelt_out or fuzz.ratio(raw.lower(), spelt_out.lower()) >= _ALIKE
         for name, raw, spelt_out in triples
     ]
-    return 2 * sum(alike) >= len(triples) > 0
+    return 2 * sum(alike) >= len(triples) > 0 and 2 * len(triples) >= len(sample)
 
 
 def _is_measure(cell: str) -> bool:
@@ -83,7 +83,7 @@ def _names(path: Path, sample: list[list[str]], start: _Start, columns: Columns)
     if not columns.numbered:
         if width == len(_FLEURS) and start.audio == 1 and sample[0][-1] in ("FEMALE", "MALE", "OTHER"):
             return _FLEURS
-        if width == len(_LJSPEECH) and start.audio == 0 and start.delimiter == "|" and _is_ljspeech(sample):
+        if width >= len(_LJSPEECH) and start.audio == 0 and start.delimiter == "|" and _is_ljspeech(sample):
             return _LJSPEECH
     taken = {start.audio, *(number - 1 for number in columns.numbered.values())}
     contents = {
@@ -117,4 +117,5 @@ def headerless_rows(path: Path, lines: list[str], exists: Exists, columns: Colum
     top = [line for line in lines[start.line : start.line + TOP_LINES] if line.strip()]
     sample = [split_line(line, start.delimiter) for line in top]
     header = Header(start.line, start.delimiter, _names(path, sample, start, columns))
-    return delimited_rows(lines, header, None if start.delimiter == "|" else is_row)
+    quotes_are_text = start.delimiter == "|" and not lines[start.line].startswith('"')  # as in LJSpeech
+    return delimited_rows(lines, header, None if quotes_are_text else is_row)

@@ -25,6 +25,8 @@ def _text(cell: Any) -> str:
 
 
 def _line(row: list[Any]) -> str:
+    if row.count("") == len(row):  # one stray cell may lie a million rows down
+        return ""
     return "\t".join('"' + _text(cell).replace('"', '""') + '"' for cell in row)
 
 
