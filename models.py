@@ -716,7 +716,8 @@ class W2vBert(Encoder):
         x, lengths = self.log_mel(audio, lengths)  # (B, 2 T, mels)
         n_frames = preprocess.send(lengths, x.device)[:, None, None]
         x = standardise(x, valid_mask(x, lengths), eps=1e-7) * (1 - 1 / n_frames).sqrt()  # by the unbiased deviation
-        pairs = x.unfold(1, 2, 2).mT.flatten(2)  # (B, T, 2 mels)
+        firsts = 2 * torch.arange(x.shape[1] // 2, device=x.device)
+        pairs = torch.cat([x[:, firsts], x[:, firsts + 1]], 2)  # (B, T, 2 mels)
         return pairs, lengths // 2
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:

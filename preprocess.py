@@ -7,13 +7,12 @@ A SOURCE is a table, a folder or a known corpus: see docs/data.md.
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from nanoaudio import blobs
+from nanoaudio import blobs, machine
 from nanoaudio.acoustics import Acoustics
 from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
@@ -175,12 +174,6 @@ def random_spans(lengths: Tensor, size: int, share: float, widest: float) -> Ten
 # ---- The command
 
 
-def _n_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
@@ -200,7 +193,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--val-fraction", type=float, default=0.1, help="the share to split off, an hour at most (0.1)")
     add("--max-seconds", type=float, help="skip longer clips (60; 1800 for captions)")
     add("--min-kept", type=float, default=0.5, help="fail if a smaller share of the clips is usable (0.5)")
-    add("--workers", type=int, default=min(16, _n_cores()), help="files decoded at a time (one a core)")
+    add("--workers", type=int, default=min(16, machine.usable_cores()), help="files decoded at a time (one a core)")
     add_source_flags(parser)
     return parser
 

@@ -4,7 +4,8 @@
     python -m bench.speed an4/train.csv test-other-50 [--only ctc,finetune] [--rounds 3]
 
 The first source gives short clips to train on. The second, in FLAC, is transcribed, pretrained on and preprocessed.
-Each side has a process of its own: see sides.py. A GPU is used if there is one, with larger batches and more steps.
+We run with no flag for speed. Each peer runs in every precision that the machine has, so its best is among its rows.
+A GPU is used if there is one, with larger batches and more steps.
 """
 
 import argparse
@@ -12,158 +13,204 @@ import json
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 import torch
-from nanoaudio.preprocess import SAMPLE_RATE
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from bench.measure import python
 from bench.scale import repeat
-from nanoaudio import devices, models, preprocess
+from bench.sides import SAMPLE_RATE, Result
+from nanoaudio import devices, machine, preprocess
 from nanoaudio.corpora import Clip, Corpus
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BATCH, LENGTH = (8, 10) if DEVICE == "cuda" else (1, 1)  # factors on the size and the number of batches
-Contest = tuple[str, dict[str, Any], float, list[str]]  # title, job, operations an audio-second, sides (ours first)
+ON_GPU = torch.cuda.is_available()
+BATCH_FACTOR = 8 if ON_GPU else 1
+STEPS_FACTOR = 10 if ON_GPU else 1
+CROP_SAMPLES = 6 * SAMPLE_RATE
+ENCODED_CLIPS = 10
 
 
-def matmul_rate(dtype: torch.dtype) -> float:
-    """The best rate, in operations a second, at which this machine multiplies large matrices."""
-    x, times = torch.randn(2 * [8192 if DEVICE == "cuda" else 2048], device=DEVICE, dtype=dtype), []
-    for _ in range(10):
-        start = time.perf_counter()
-        (x @ x)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * len(x) ** 3 / min(times)
+class Side(NamedTuple):
+    title: str
+    function: str  # in bench/sides/
+    precision: str = "auto"
+    shuffled: bool = False  # if not, a peer trains on our batches
 
 
-def operations(preset: str, seconds: float) -> tuple[float, float]:
-    """What a forward pass over an unpadded clip costs for each second: in the features, and in the rest."""
-    encoder, n_samples = models.build_encoder(preset), round(seconds * SAMPLE_RATE)
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        lower = encoder.lower(torch.randn(1, n_samples), torch.tensor([n_samples]))
-        features = counter.get_total_flops()
-        encoder.upper(*lower)
-    return features / seconds, (counter.get_total_flops() - features) / seconds
+@dataclass
+class Contest:
+    title: str
+    job: dict[str, Any]
+    sides: list[Side]  # ours is the first
 
 
-def blob(folder: Path, clips: list[Clip]) -> tuple[str, float]:
-    """Preprocess clips, and hold out only the last. Returns the blob and the mean length of a clip."""
+def in_each_precision(peer: str, function: str) -> list[Side]:
+    precisions = ["fp32", "bf16"] if ON_GPU or machine.cpu_has_bf16() else ["fp32"]
+    return [Side(f"{peer}, {precision}", function, precision) for precision in precisions]
+
+
+def make_blob(folder: Path, clips: list[Clip]) -> tuple[str, float]:
+    """Preprocess clips, and hold out only the last. Returns the blob and the mean seconds of a clip."""
     rows = [{"audio": clip.audio, "text": clip.texts[0], "split": "train"} for clip in clips]
     rows[-1]["split"] = "val"
-    folder.with_suffix(".jsonl").write_text("\n".join(map(json.dumps, rows)))
+    table = folder / "blob.jsonl"
+    table.write_text("\n".join(map(json.dumps, rows)))
+    blob = str(folder / "blob")
     with redirect_stdout(sys.stderr):
-        preprocess.main([str(folder.with_suffix(".jsonl")), "--out", str(folder)])
-    return str(folder), float(preprocess.load(folder).lengths[:-1].mean()) / SAMPLE_RATE
+        preprocess.main([str(table), "--out", blob])
+    return blob, float(preprocess.load(blob).lengths[:-1].mean()) / SAMPLE_RATE
+
+
+def listen_to(clips: list[Clip]) -> dict[str, Any]:
+    files = [clip.audio for clip in clips]
+    return {"files": files, "audio": sum(soundfile.info(file).duration for file in files)}
+
+
+# ---- The contests
 
 
 def ctc(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
-    data, seconds = blob(folder / "blob", Corpus().add(args.short))
-    job = {"data": data, "clips": 32 * BATCH, "batch_seconds": 32 * BATCH * seconds, "steps": 10 * LENGTH}
-    cost = 3 * sum(operations("conformer-small", seconds))
-    yield "CTC, 16 Conformer blocks", job, cost, ["our_ctc", "torchaudio_ctc", "torchaudio_ctc_on_our_batches"]
+    data, clip_seconds = make_blob(folder, Corpus().add(args.short))
+    n_clips = 32 * BATCH_FACTOR
+    job = {"data": data, "clips": n_clips, "batch_seconds": n_clips * clip_seconds, "steps": 12 * STEPS_FACTOR}
+    peers = in_each_precision("torchaudio", "training.torchaudio_ctc")
+    shuffled = peers[-1]._replace(title=f"{peers[-1].title}, shuffled batches", shuffled=True)
+    yield Contest("CTC, 16 Conformer blocks", job, [Side("ours", "training.our_ctc"), *peers, shuffled])
 
 
 def pretrain(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
     audio = np.concatenate([preprocess.read_audio(clip.audio) for clip in Corpus().add(args.long)])
+    crops = audio[: 49 * CROP_SAMPLES].reshape(-1, CROP_SAMPLES)  # so that neither side pads
     clips = []
-    for i, crop in enumerate(audio[: len(audio) // 96_000 * 96_000].reshape(-1, 96_000)):  # so neither side pads
-        soundfile.write(path := str(folder / f"{i}.wav"), crop, SAMPLE_RATE)
-        clips.append(Clip(path, path, ["unused"]))
-    data, _ = blob(folder / "blob", clips[: 48 + 1])
-    for preset, steps in ("wav2vec2-base", 5), ("wav2vec2-small", 12):
-        job = {"data": data, "model": preset, "clips": 3 * BATCH, "steps": steps * LENGTH}
-        yield f"Pretraining {preset}", job, 3 * sum(operations(preset, 6)), ["our_pretrain", "transformers_pretrain"]
+    for i, crop in enumerate(crops):
+        file = str(folder / f"{i}.wav")
+        soundfile.write(file, crop, SAMPLE_RATE)
+        clips.append(Clip(file, file, ["unused"]))
+    data, _ = make_blob(folder, clips)
+    n_clips = 3 * BATCH_FACTOR
+    peers = in_each_precision("transformers", "training.transformers_pretraining")
+    job = {"data": data, "model": "wav2vec2-base", "clips": n_clips, "steps": 4 * STEPS_FACTOR}
+    shuffled_peers = [peer._replace(shuffled=True) for peer in peers]
+    yield Contest("Pretraining wav2vec2-base", job, [Side("ours", "training.our_pretraining"), *shuffled_peers])
 
 
 def finetune(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
-    clips, n_clips, epochs = Corpus().add(args.short), 24 * BATCH, 3 * LENGTH
-    data, seconds = blob(folder / "blob", clips[:: max(1, len(clips) // n_clips)][: n_clips + 1])
-    job = {"data": data, "clips": 8 * BATCH, "batch_seconds": 8 * BATCH * seconds, "epochs": epochs}
-    features, rest = operations("wav2vec2-base", seconds)
-    sides = ["our_finetune", "transformers_finetune", "transformers_finetune_on_our_batches"]
-    yield f"Fine-tuning all blocks of base, {epochs} epochs", job, features / epochs + 3 * rest, sides
+    clips = Corpus().add(args.short)
+    n_clips = 24 * BATCH_FACTOR
+    spread = clips[:: max(1, len(clips) // n_clips)]
+    data, clip_seconds = make_blob(folder, spread[: n_clips + 1])
+    job = {"data": data, "batch_seconds": 8 * BATCH_FACTOR * clip_seconds, "epochs": 3 * STEPS_FACTOR}
+    peers = in_each_precision("transformers", "training.transformers_finetuning")
+    yield Contest("Fine-tuning all blocks of base", job, [Side("ours", "training.our_finetuning"), *peers])
 
 
 def transcribe(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
     clips = Corpus().add(args.long)
-    seconds = sum(soundfile.info(clip.audio).duration for clip in clips)
-    job = {"files": [clip.audio for clip in clips], "references": [clip.texts[0] for clip in clips], "audio": seconds}
-    sides = ["our_transcribe", "transformers_transcribe"]
-    if DEVICE == "cpu":
-        run_side("onnx_prepare", {"weights": args.weights, "folder": str(folder), "out": f"{folder}/out"})
-        sides += ["our_transcribe_int8", "onnxruntime_transcribe_int8"]
-    yield "Transcribing with base", job, sum(operations("wav2vec2-base", seconds / len(clips))), sides
+    job = listen_to(clips) | {"references": [clip.texts[0] for clip in clips]}
+    sides = [Side("ours", "transcribing.ours"), *in_each_precision("transformers", "transcribing.transformers")]
+    if not ON_GPU:
+        run_side("transcribing.convert_to_onnx", common_job(folder, args))
+        sides.append(Side("onnxruntime, int8", "transcribing.onnxruntime", "int8"))
+    yield Contest("Transcribing with base", job, sides)
+
+
+def encode(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
+    job = listen_to(Corpus().add(args.long)[:ENCODED_CLIPS]) | {"encoder": args.encoder, "layers": args.layers}
+    sides = [Side("ours", "encoding.ours"), *in_each_precision("transformers", "encoding.transformers")]
+    if not ON_GPU:
+        run_side("encoding.convert_to_ctranslate2", common_job(folder, args) | job)
+        sides.append(Side("CTranslate2, int8", "encoding.ctranslate2", "int8"))
+    yield Contest(f"{args.layers} layers of w2v-BERT", job, sides)
 
 
 def prepare(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
-    job = {"table": str(repeat(args.long, 5, folder)), "audio": 5 * 3600}
-    yield "Preprocessing 5 hours", job, 0, ["our_preprocess", "soundfile_decode", "lhotse_preprocess"]
+    job = {"table": str(repeat(args.long, 5, folder)), "audio": 5 * 3600, "device": "cpu"}
+    peers = [Side("decoding alone", "preparing.decoding_alone"), Side("lhotse", "preparing.lhotse")]
+    yield Contest("Preprocessing 5 hours", job, [Side("ours", "preparing.ours"), *peers])
 
 
-def run_side(side: str, job: dict[str, Any]) -> dict[str, Any]:
+WORKS = {work.__name__: work for work in (ctc, pretrain, finetune, transcribe, encode, prepare)}
+
+
+# ---- Running them
+
+
+def common_job(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "device": "cuda" if ON_GPU else "cpu",
+        "threads": torch.get_num_threads(),
+        "weights": args.weights,
+        "folder": str(folder),
+        "out": str(folder / "out"),
+    }
+
+
+def run_side(function: str, job: dict[str, Any]) -> Result:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as messages:
         try:
-            process = python("-m", "bench.sides", side, json.dumps(job), stdout=out, stderr=messages)
+            process = python("-m", "bench.sides", function, json.dumps(job), stdout=out, stderr=messages)
         except ChildProcessError:
             messages.seek(0)
-            sys.exit(f"{messages.read()}{side} failed")
+            sys.exit(f"{messages.read()}{function} failed")
         finally:
             shutil.rmtree(job["out"], ignore_errors=True)
         out.seek(0)
         return process | dict(json.loads(out.readlines()[-1]))
 
 
-def rows(rounds: list[dict[str, Any]], share: float, references: list[str]) -> Iterator[list[str]]:
-    """Medians over the rounds. Ratios are taken within a round, of each of our sides over this one."""
-    ours = [side for side in rounds[0] if side.startswith("our_")]
-    for side, first in rounds[0].items():
-        rate, seconds, memory = (median(r[side][key] for r in rounds) for key in ("rate", "seconds", "peak_mb"))
-        ratios = [sorted(r[our]["rate"] / r[side]["rate"] for r in rounds) for our in ours if side not in ours]
-        ratio = ", ".join(f"{median(x):.2f}x" + f" ({x[0]:.2f} to {x[-1]:.2f})" * (len(x) > 1) for x in ratios)
-        row = [side, f"{rate:.1f}", ratio, f"{seconds:.1f} s", f"{memory:.0f} MB"]
-        row += [f"{rate * share:.0%}" if share and "int8" not in side else "", ""]
-        if texts := list(map(preprocess.normalise, first.get("texts", []))):
-            wer = preprocess.error_rates(list(map(preprocess.normalise, references)), texts)["wer"]
-            in_fp32 = map(preprocess.normalise, rounds[0][ours[0]]["texts"])
-            differing = sum(a != b for a, b in zip(texts, in_fp32, strict=True))
-            row[-1] = f"{wer:.1%} WER" + f", {differing} clips differ" * (side != ours[0])
-        yield row
+def run_round(contest: Contest, job: dict[str, Any]) -> list[Result]:
+    return [run_side(side.function, job | contest.job | side._asdict()) for side in contest.sides]
+
+
+def word_error_rate(references: list[str], texts: list[str]) -> float:
+    normalised = (list(map(preprocess.normalise, side)) for side in (references, texts))
+    return preprocess.error_rates(*normalised)["wer"]
+
+
+def cells(results: list[Result], ours: list[Result], references: list[str]) -> list[str]:
+    """Medians over the rounds. Ratios are taken within a round."""
+    rate, seconds, memory = (median(result[key] for result in results) for key in ("rate", "seconds", "peak_mb"))
+    ratios = [our["rate"] / result["rate"] for our, result in zip(ours, results, strict=True)]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    ratio = "" if results == ours else f"{median(ratios):.2f}x{spread}"
+    wer = f"{word_error_rate(references, results[0]['texts']):.1%}" if references else ""
+    return [f"{rate:.1f}", ratio, f"{seconds:.1f} s", f"{memory:.0f} MB", wer]
 
 
 def main() -> None:
-    works = {work.__name__: work for work in (ctc, pretrain, finetune, transcribe, prepare)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("short")
-    parser.add_argument("long")
-    parser.add_argument("--weights", default="facebook/wav2vec2-base-960h", help="a name or folder of base's size")
-    parser.add_argument("--only", default=",".join(works), help="(%(default)s)")
-    parser.add_argument("--rounds", type=int, default=1, help="turns for each side, on a noisy machine (1)")
+    add = parser.add_argument
+    add("short")
+    add("long")
+    add("--weights", default="facebook/wav2vec2-base-960h", help="a name or folder of base's size")
+    add("--encoder", default="facebook/w2v-bert-2.0", help="a name or folder of that kind")
+    add("--layers", type=int, default=14, help="of that encoder (14)")
+    add("--only", default=",".join(WORKS), help="(%(default)s)")
+    add("--rounds", type=int, default=1, help="turns for each side, on a noisy machine (1)")
     args = parser.parse_args()
-    if unknown := set(args.only.split(",")) - set(works):
-        parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(works)}")
+    names = args.only.split(",")
+    if unknown := set(names) - set(WORKS):
+        parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(WORKS)}")
     devices.tune_process()
-    peak = matmul_rate(torch.bfloat16 if DEVICE == "cuda" else torch.float32)
-    print(f"{DEVICE}, {torch.get_num_threads()} threads; matrix products run at {peak / 1e9:.0f} GFLOP/s")
-    print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | Share of that rate | Words |")
-    print("|---" * 8 + "|")
-    for name in args.only.split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            for title, job, cost, sides in works[name](Path(folder), args):
-                job |= {"device": DEVICE, "weights": args.weights, "folder": folder, "out": f"{folder}/out"}
-                rounds = [{side: run_side(side, job) for side in sides} for _ in range(max(1, args.rounds))]
-                for row in rows(rounds, cost / peak, job.get("references", [])):
-                    print(f"| {title} | {' | '.join(row)} |", flush=True)
-                    title = ""
+    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads of {machine.cpu_name()}")
+    print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | WER |")
+    print("|---" * 7 + "|")
+    for name in names:
+        with tempfile.TemporaryDirectory() as path:
+            folder = Path(path)
+            for contest in WORKS[name](folder, args):
+                rounds = [run_round(contest, common_job(folder, args)) for _ in range(max(1, args.rounds))]
+                by_side = [list(results) for results in zip(*rounds, strict=True)]
+                for side, results in zip(contest.sides, by_side, strict=True):
+                    row = cells(results, by_side[0], contest.job.get("references", []))
+                    print(f"| {contest.title} | {side.title} | {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

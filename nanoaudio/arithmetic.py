@@ -9,7 +9,7 @@ from torch import Tensor
 from nanoaudio import int8, kernels, machine
 
 # In narrower networks, converting the numbers costs about what the faster products save.
-_BF16_FROM_WIDTH = 256
+_BF16_FROM_WIDTH = 132  # conformer-tiny gains nothing, and conformer-small 40%
 _INT8_FROM_WIDTH = 512
 
 
@@ -24,14 +24,10 @@ def _half_on_gpu() -> str:
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
-def _cpu_has_bf16() -> bool:
-    return machine.cpu_has("avx512_bf16", "amx_bf16")
-
-
 def for_training(device: torch.device, width: float) -> str:
     if device.type == "cuda":
         return _half_on_gpu()
-    if device.type == "cpu" and _cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
+    if device.type == "cpu" and machine.cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
         return "bf16"
     return "fp32"
 

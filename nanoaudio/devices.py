@@ -34,6 +34,8 @@ def pick_device(name: str | torch.device = "auto", index: int = 0) -> torch.devi
 
 
 def autocast(device: torch.device, precision: str) -> Any:
+    if precision == "int8" and machine.cpu_has_bf16():  # for the products that int8 leaves
+        precision = "bf16"
     return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
 
 

@@ -44,7 +44,7 @@ def frozen_features(
     """
     n_frozen = sum(weight.numel() for weight in checkpoints.frozen_weights(network).values())
     if n_frozen < _ON_DISK_FROM_PARAMETERS or n_variants > 1:
-        memory = MemoryCache(network, compute, run.cfg.cache_gb)
+        memory = MemoryCache(network, compute, run.cfg.cache_gb, run.cfg.cache_precision)
         run.caches.append((memory, n_variants * len(ids) / run.world))
         return memory
     disk = DiskCache(run, network, compute, recipe)
@@ -54,9 +54,10 @@ def frozen_features(
 
 
 class MemoryCache:
-    """Within a bound. Clips are computed alone, in fp32, and kept in fp16: a result is the same, cached or not."""
+    """Within a bound. Clips are computed alone and kept in fp16: a result is the same, cached or not."""
 
-    def __init__(self, network: nn.Module, compute: Compute, gigabytes: float) -> None:
+    def __init__(self, network: nn.Module, compute: Compute, gigabytes: float, precision: str = "fp32") -> None:
+        self.precision = precision
         self.network = network
         self.compute = compute
         self.free_bytes = gigabytes * 2**30
@@ -74,7 +75,7 @@ class MemoryCache:
         if key in self.kept:
             return self.kept[key]
         started = time.monotonic()
-        with evaluating(self.network, seed_from(*key)), torch.autocast(audio.device.type, enabled=False):
+        with evaluating(self.network, seed_from(*key)), devices.autocast(audio.device, self.precision):
             frames, _ = self.compute(self.network, audio[None, :length], length[None], *variant)
         row = frames[0].half().cpu()
         if row.nbytes <= self.free_bytes:

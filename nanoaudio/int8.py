@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from nanoaudio.console import InputError
 from nanoaudio.kernels import StridedConv
 
-_TOP_LEVEL = 63  # weights get 7 bits: with 8, sums of two products overflow on CPUs that lack VNNI
 _NARROWEST = 128  # smaller matrices stay as they are
 _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
 
@@ -21,8 +20,8 @@ _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two f
 class Product:
     """x @ weight.T + bias. With x = step * levels + low, that is step * (levels @ weight.T) + low * sums + bias."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / _TOP_LEVEL
+    def __init__(self, weight: Tensor, bias: Tensor | None, top_level: int) -> None:
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / top_level
         levels = (weight / self.scales[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
@@ -30,7 +29,7 @@ class Product:
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
 
     def __call__(self, x: Tensor) -> Tensor:
-        frames = x.flatten(0, -2).contiguous()
+        frames = x.to(torch.float32, memory_format=torch.contiguous_format).flatten(0, -2).contiguous()
         rows = torch.ops.quantized.embedding_bag_byte_prepack(frames)  # finds the ranges and rounds in one pass
         levels = rows[:, :-_RANGE_BYTES].contiguous()
         ranges = rows[:, -_RANGE_BYTES:].flatten().clone().view(torch.float32)
@@ -44,9 +43,17 @@ class Product:
 
 
 @cache
+def _top_level() -> int:
+    """Weights get 8 bits, or 7 where the largest products overflow when added, as on CPUs that lack VNNI."""
+    x = torch.ones(_NARROWEST, _NARROWEST).fill_diagonal_(0)
+    y = Product(torch.ones_like(x), None, top_level=127)(x)
+    return 127 if torch.allclose(y, x.sum(1), rtol=0.01) else 63
+
+
+@cache
 def is_available() -> bool:
     try:
-        Product(torch.ones(8, 8), None)(torch.ones(1, 8))
+        _top_level()
     except (AttributeError, RuntimeError):
         return False
     return True
@@ -54,8 +61,8 @@ def is_available() -> bool:
 
 def _forward(layer: nn.Linear | StridedConv) -> Callable[[Tensor], Tensor]:
     if isinstance(layer, nn.Linear):
-        return Product(layer.weight, layer.bias)
-    product = Product(layer.matrix(), layer.bias)
+        return Product(layer.weight, layer.bias, _top_level())
+    product = Product(layer.matrix(), layer.bias, _top_level())
     return lambda x: product(layer.windows(x))
 
 

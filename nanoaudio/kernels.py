@@ -10,6 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nanoaudio import machine
+
+_FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
+_MOST_SCORES = 2**24  # of attention that are held at once; fused attention holds none
+_FAR_BELOW_ANY_SCORE = -1e30
 _FFT_FROM_KERNEL = 32  # narrower convolutions are faster done directly
 _PIECE_SIZE = 50_000  # output frames times channels of a stack of convolutions that fit a CPU's cache
 _MIN_PIECE_FRAMES = 10  # in shorter pieces, the overlap costs more than the cache saves
@@ -22,6 +27,10 @@ def on_plain_cpu(x: Tensor) -> bool:
 
 def convolve(conv: Any, x: Tensor) -> Tensor:
     """Apply a Conv1d to (B, T, D) as a channels-last 2-D convolution, which needs no copies."""
+    is_depthwise = conv.groups == conv.in_channels > 1
+    if is_depthwise and x.is_cpu and torch.is_autocast_enabled("cpu"):  # in bf16, oneDNN hangs on some shapes
+        with torch.autocast("cpu", enabled=False):
+            return convolve(conv, x.float()).to(x.dtype)
     padding = conv.padding[0]
     if padding:
         x = F.pad(x, (0, 0, padding, padding))
@@ -107,6 +116,34 @@ def in_pieces(stack: Callable[[Tensor], Tensor], audio: Tensor, hop: int, field:
     return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """F.scaled_dot_product_attention, by whichever way is fastest here. Each of q, k and v is (B, H, T, size)."""
+    size = q.shape[3]
+    if q.is_cuda and size % _FUSED_HEAD_MULTIPLE:
+        q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
+    n_scores = q[..., 0].numel() * k.shape[2]
+    if on_plain_cpu(q) and _fused_attention_wastes_bf16() and n_scores <= _MOST_SCORES:
+        return _attention_in_bf16(q, k, v, mask)
+    return F.scaled_dot_product_attention(q, k, v, mask)
+
+
+def _fused_attention_wastes_bf16() -> bool:
+    """Without AMX it multiplies as slowly as in fp32, and plain products are two to five times as fast."""
+    in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return in_bf16 and not machine.cpu_has("amx_bf16")
+
+
+def _attention_in_bf16(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    q, k, v = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (q, k, v))
+    scores = (q * q.shape[3] ** -0.5) @ k.mT  # (B, H, T, keys)
+    if mask.is_floating_point():
+        scores += mask
+    elif not mask.all():
+        scores += torch.where(mask, 0, _FAR_BELOW_ANY_SCORE).bfloat16()
+    return scores.softmax(3) @ v
+
+
 def dropout(x: Tensor, p: float) -> Tensor:
     """Random numbers are slow on a CPU, so there one serves eight elements, and `p` is rounded to 256ths."""
     if not on_plain_cpu(x):
@@ -122,6 +159,13 @@ def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+def _transposed_product(a: Tensor, b: Tensor) -> Tensor:
+    """a.T @ b. oneDNN copies the first factor, so the narrower one goes first."""
+    if a.shape[1] <= b.shape[1]:
+        return _onednn_product(a.T, b.T)
+    return _onednn_product(b.T, a.T).T
+
+
 class _OnednnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -134,7 +178,7 @@ class _OnednnLinear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
             _onednn_product(upstream, weight.T) if for_x else None,
-            _onednn_product(upstream.T, x.T) if for_weight else None,
+            _transposed_product(upstream, x) if for_weight else None,
             upstream.sum(0) if for_bias else None,
         )
 

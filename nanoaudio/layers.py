@@ -16,7 +16,6 @@ from torch.utils.checkpoint import checkpoint
 from nanoaudio import kernels, preprocess
 
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
-_FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
 
 
 def valid_mask(x: Tensor, lengths: Tensor) -> Tensor:
@@ -63,13 +62,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """
     if mask.is_floating_point():
         mask = mask.to(q.dtype)
-    size = q.shape[3]
-    if q.is_cuda and size % _FUSED_HEAD_MULTIPLE:
-        q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
-        heard = F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
-    else:
-        heard = F.scaled_dot_product_attention(q, k, v, mask)
-    return heard.transpose(1, 2).flatten(2)
+    return kernels.attention(q, k, v, mask).transpose(1, 2).flatten(2)
 
 
 def feed_forward(dim: int, hidden: int, activation: nn.Module) -> nn.Sequential:

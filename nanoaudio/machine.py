@@ -56,5 +56,9 @@ def cpu_has(*instructions: str) -> bool:
     return any(capabilities.get(name) for name in instructions)
 
 
+def cpu_has_bf16() -> bool:
+    return cpu_has("avx512_bf16", "amx_bf16")
+
+
 def gpu_bytes(device: torch.device) -> int:
     return int(torch.cuda.get_device_properties(device).total_memory)

@@ -7,17 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nanoaudio import kernels, models, train_diffusion
+from nanoaudio import int8, kernels, models, train_diffusion
+
+with models.uninitialised():
+    NETWORKS = [models.build_encoder(name) for name in models.PRESETS]
+    for size in train_diffusion.DENOISERS.values():
+        NETWORKS.append(models.PositionalConv(size["dim"], size["kernel"], size["groups"]))
 
 
 def convolutions_of_every_preset():
     """The distinct shapes: in, out, kernel, stride, padding and groups, by the class that holds them."""
-    with models.uninitialised():
-        networks = [models.build_encoder(name) for name in models.PRESETS]
-        for size in train_diffusion.DENOISERS.values():
-            networks.append(models.PositionalConv(size["dim"], size["kernel"], size["groups"]))
     shapes = {"plain": set(), "strided": set(), "positional": set()}
-    for conv in (module for network in networks for module in network.modules() if isinstance(module, nn.Conv1d)):
+    for conv in (module for network in NETWORKS for module in network.modules() if isinstance(module, nn.Conv1d)):
         kind = "plain"
         if isinstance(conv, kernels.StridedConv):
             kind = "strided"
@@ -26,6 +27,11 @@ def convolutions_of_every_preset():
         shape = conv.in_channels, conv.out_channels, *conv.kernel_size, *conv.stride, *conv.padding, 1, conv.groups
         shapes[kind].add(shape)
     return {kind: sorted(found) for kind, found in shapes.items()}
+
+
+def linear_layers_of_every_preset():
+    layers = (module for network in NETWORKS for module in network.modules() if isinstance(module, nn.Linear))
+    return sorted({(layer.in_features, layer.out_features) for layer in layers})
 
 
 SHAPES = convolutions_of_every_preset()
@@ -91,3 +97,51 @@ def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatc
         return x
 
     assert_agrees(lambda front, x: front(x, torch.tensor([4_000])), plain, front, torch.randn(1, 4_000, 1))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", linear_layers_of_every_preset(), ids=str)
+def test_multiplying_through_onednn(shape):
+    torch.manual_seed(0)
+    layer = nn.Linear(*shape)
+    kernels.multiply_through_onednn(layer)
+    assert isinstance(layer, kernels.OnednnLinear)
+    assert_agrees(lambda layer, x: layer(x), nn.Linear.forward, layer, torch.randn(2, 7, shape[0]))
+
+
+def test_depthwise_convolutions_stay_in_fp32_on_a_cpu():
+    conv = nn.Conv1d(144, 144, 31, padding=15, groups=144)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, 2, 40))
+
+
+@pytest.mark.parametrize("mask_kind", ["none hidden", "padding", "bias"])
+def test_attention_in_bf16(mask_kind, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    torch.manual_seed(0)
+    qkv = torch.randn(3, 2, 4, 19, 36, dtype=torch.float64, requires_grad=True)
+    upstream = torch.randn(2, 4, 19, 36)
+    mask = torch.arange(19) < torch.tensor([19, 19 if mask_kind == "none hidden" else 7]).view(2, 1, 1, 1)
+    if mask_kind == "bias":
+        mask = torch.where(mask, torch.randn(4, 19, 19), -torch.inf)
+
+    exact = F.scaled_dot_product_attention(*qkv, mask.double() if mask_kind == "bias" else mask)
+    monkeypatch.delattr(F, "scaled_dot_product_attention")
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = kernels.attention(*qkv.float(), mask)
+    gradients = [torch.autograd.grad((y * upstream).sum(), qkv)[0] for y in (exact, fast)]
+    for expected, got in (exact, fast), gradients:
+        assert (got - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.skipif(not int8.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [shape for shape in linear_layers_of_every_preset() if min(shape) >= 512], ids=str)
+def test_int8_products(shape):
+    torch.manual_seed(0)
+    layer = nn.Linear(*shape)
+    layer.weight.data[0] = 0.03  # with loud frames, the largest sums that there can be
+    x = F.gelu(torch.randn(2, 5, shape[0])) * torch.logspace(-2, 2, 5)[:, None]
+    x[0, 4, 1:] = 100
+    exact = F.linear(x.double(), layer.weight.double(), layer.bias.double())
+    int8.quantise(layer)
+    assert ((layer(x) - exact).norm(dim=2) < 0.03 * exact.norm(dim=2)).all()

@@ -70,3 +70,19 @@ def test_freeze_convs_freezes_a_conformers_convolutions_and_nothing_else(ctc_run
     before = weights(ctc_run, "best.pt")
     unchanged = {key.split(".")[1] for key, w in weights(tmp_path).items() if w.equal(before[key])}
     assert unchanged == {"convs", "log_mel"}
+
+
+def test_noise_and_rooms_change_training_and_not_validation(blobs, tmp_path):
+    flags = "--steps 1 --lr 1e-12 --disturb 1"
+    (clean,) = metrics(train("train_ctc", blobs, tmp_path / "clean", flags))
+    for flag in "--noise", "--rooms":
+        (changed,) = metrics(train("train_ctc", blobs, tmp_path / flag[2:], f"{flags} {flag} generated"))
+        assert changed["loss"] != clean["loss"]
+        assert changed["val_loss"] == pytest.approx(clean["val_loss"])
+
+
+def test_the_best_checkpoint_is_chosen_by_cer(blobs, tmp_path, monkeypatch):
+    rates = iter([{"wer": 0.97, "cer": 0.66}, {"wer": 0.99, "cer": 0.45}, {"wer": 0.98, "cer": 0.5}])
+    monkeypatch.setattr(preprocess, "error_rates", lambda *_: next(rates))
+    train("train_ctc", blobs, tmp_path, "--steps 3 --val-every 1 --keep 3")
+    torch.testing.assert_close(weights(tmp_path, "best.pt"), weights(tmp_path, "step-00000002.pt"))

@@ -1,0 +1,128 @@
+"""What the machine offers, and the arithmetic and threads that follow from it. Capabilities are faked."""
+
+import os
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+from helpers import assert_same_run, train
+
+from nanoaudio import arithmetic, crowding, devices, int8, kernels, machine, models
+
+CPU = torch.device("cpu")
+SKYLAKE = {"cpu_name": "Intel Xeon", "avx2": True, "avx512_f": True}
+SAPPHIRE_RAPIDS = SKYLAKE | {"amx_bf16": True}
+ZEN_3 = {"cpu_name": "AMD EPYC", "avx2": True}
+ZEN_5 = ZEN_3 | {"avx512_f": True, "avx512_bf16": True}
+ARM = {"cpu_name": "Neoverse"}
+
+
+@pytest.fixture
+def fake_cpu(monkeypatch):
+    return lambda capabilities: monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+
+
+def width(preset):
+    with models.uninitialised():
+        return arithmetic.width_of(models.build_encoder(preset).parameters())
+
+
+@pytest.mark.parametrize(
+    "cpu, training, applying",
+    [
+        (SKYLAKE, "fp32", "int8"),
+        (SAPPHIRE_RAPIDS, "bf16", "int8"),
+        (ZEN_3, "fp32", "int8"),
+        (ZEN_5, "bf16", "int8"),
+        (ARM, "fp32", "fp32"),
+    ],
+)
+def test_the_arithmetic_follows_the_cpu_and_the_size(cpu, training, applying, fake_cpu, monkeypatch):
+    fake_cpu(cpu)
+    monkeypatch.setattr(int8, "is_available", lambda: True)
+    large, small = width("wav2vec2-base"), width("conformer-tiny")
+    assert (arithmetic.for_training(CPU, large), arithmetic.for_applying(CPU, large)) == (training, applying)
+    assert (arithmetic.for_training(CPU, small), arithmetic.for_applying(CPU, small)) == ("fp32", "fp32")
+
+
+@pytest.mark.parametrize("cpu", [ZEN_3, ZEN_5, SKYLAKE])
+def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
+    fake_cpu(cpu)
+    network = torch.nn.Sequential(torch.nn.Linear(4, 4))
+    how = arithmetic.apply(network, CPU, "fp32")
+    assert cpu["cpu_name"] in how
+    assert ("oneDNN" in how) == (cpu is ZEN_5)
+    assert isinstance(network[0], kernels.OnednnLinear) == (cpu is ZEN_5 and torch.backends.mkldnn.is_available())
+
+
+def test_a_run_keeps_its_arithmetic_on_another_cpu_and_resumes_exactly(fake_cpu, blobs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(arithmetic, "_BF16_FROM_WIDTH", 0)
+    fake_cpu(SAPPHIRE_RAPIDS)
+    whole = train("train_ctc", blobs, tmp_path / "whole", "--steps 4 --val-every 2 --keep 2")
+    assert capsys.readouterr().err.count("parameters in bf16 on") == 1
+
+    fake_cpu(SKYLAKE)
+    flags = f"--steps 4 --val-every 2 --keep 2 --resume {whole}/step-00000002.pt"
+    assert_same_run(train("train_ctc", blobs, tmp_path / "resumed", flags), whole)
+
+    fake_cpu(SAPPHIRE_RAPIDS)
+    train("train_ctc", blobs, tmp_path / "exact", "--steps 1 --precision fp32")
+    assert "parameters in fp32 on" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "files, cores",
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "300000 100000\n"}, 3),
+        ({"cpu.max": "20000 100000\n"}, 1),
+        ({"cpu.max": "6400000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_threads_stay_within_affinity_and_quota(files, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    threads = [32]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(crowding, "watch", lambda: None)
+    devices.tune_process()
+    assert threads[-1] == cores
+
+
+def test_a_container_limits_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    (tmp_path / "memory.max").write_text("max\n")
+    assert machine.memory_bytes() > 1e6
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert machine.memory_bytes() == 1e6
+
+
+def test_threads_sleep_while_the_cores_are_crowded_and_spin_after_a_calm(monkeypatch):
+    is_sleeping = threading.Event()
+
+    @contextmanager
+    def sleeping_waits():
+        is_sleeping.set()
+        yield
+        is_sleeping.clear()
+
+    monkeypatch.setattr(crowding, "sleeping_waits", sleeping_waits)
+    monkeypatch.setattr(crowding, "_CALM_LOOKS", 2)
+    states = []
+
+    def looks():
+        for crowded in False, True, False, True, False, False, False:
+            yield crowded
+            states.append(is_sleeping.is_set())
+
+    crowding._respond_to(looks())
+    assert states == [False, True, True, True, True, False, False]
