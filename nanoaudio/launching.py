@@ -51,6 +51,8 @@ def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
     if cfg.minutes and earlier.get("minutes") == cfg.minutes:
         cfg.steps = earlier["steps"]
     cfg.use_defaults({name: earlier[name] for name in cfg.KEPT if name in earlier and hasattr(cfg, name)})
+    if earlier:
+        cfg.use_defaults({name: value for name, value in cfg.FORMERLY.items() if name not in earlier})
     if earlier and "device_type" not in earlier:  # version 1: half precision meant a GPU, and caches were exact
         earlier = earlier | {"cache_precision": "fp32"}
         earlier["device_type"] = "cpu" if earlier["precision"] == "fp32" else "cuda"

@@ -59,7 +59,7 @@ def test_old_bin_files_load_and_never_run_code(tmp_path):
 
 
 def test_our_checkpoints_open_in_transformers(blobs, tmp_path, ctc_run):
-    train("pretrain_ssl", blobs, tmp_path / "ssl", "--steps 2")
+    train("pretrain_ssl", blobs, tmp_path / "ssl", "--objective wav2vec2 --steps 2")
     folder = export.export(tmp_path / "ssl", "hf", tmp_path / "a")
     assert not any(transformers.Wav2Vec2ForPreTraining.from_pretrained(folder, output_loading_info=True)[1].values())
     train("train_ctc", blobs, tmp_path / "ctc", f"--init {folder} --steps 1 --lr 1e-9")
