@@ -1,0 +1,204 @@
+"""Check this machine, and print what a bug report needs.
+
+    python -m nanoaudio.check [--device cuda]
+
+Each training script makes a short run on synthetic tones, on the device and on the CPU. It passes if its loss falls,
+if the two runs end alike, and if its encoder gives on the device what it gives in float64 on the CPU.
+"""
+
+import argparse
+import copy
+import io
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import traceback
+from contextlib import redirect_stderr, redirect_stdout
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+import torch
+
+from nanoaudio import arithmetic, checkpoints, devices, loading, machine, preprocess
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.console import InputError, command, say
+
+SCRIPTS = {"train_ctc": "text", "pretrain_ssl": "text", "train_diffusion": "text", "train_caption": "caption"}
+_PACKAGES = "nanoaudio torch torchaudio numpy av soundfile soxr safetensors huggingface_hub apex".split()
+_PITCHES_HZ = {"do": 523, "re": 587, "mi": 659, "so": 784, "la": 880}
+_N_CLIPS = 40
+_NOTES_A_CLIP = 6
+_NOTE_SECONDS = 0.3
+_N_ROWS = 4  # of metrics.jsonl: the first and the last are compared
+_LOSS_TOLERANCE = 0.15  # of the first loss: devices draw different random numbers, so their runs part
+_ENCODER_TOLERANCE = 0.05  # bf16 keeps under three digits
+
+
+class Trial(NamedTuple):
+    first_loss: float
+    last_loss: float
+    speed: float  # seconds of audio a second, once warm
+
+
+# ---- The machine
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "absent"
+
+
+def _driver() -> str:
+    if not shutil.which("nvidia-smi"):
+        return "unknown"
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, errors="replace")
+    return answer.stdout.strip().partition("\n")[0] or "unknown"
+
+
+def _gpus() -> list[str]:
+    if torch.backends.mps.is_available():
+        return ["Apple's, through mps"]
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+    if not torch.cuda.is_available():
+        if torch.cuda.device_count():
+            return [f"unusable: torch is built for {build}, and the driver is {_driver()}; update the driver"]
+        return [f"none; torch is built for {build}"]
+    cards = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
+    return [f"{card.name}, {card.total_memory / 1e9:.0f} GB, {build}, driver {_driver()}" for card in cards]
+
+
+def describe_machine() -> list[str]:
+    memory = machine.memory_bytes()
+    free = f", {memory / 1e9:.1f} GB free" if np.isfinite(memory) else ""
+    instructions = torch.backends.cpu.get_cpu_capability()
+    return [
+        f"system: {platform.platform()}, Python {platform.python_version()}",
+        "packages: " + ", ".join(f"{package} {_version(package)}" for package in _PACKAGES),
+        f"cpu: {machine.cpu_name()}, {instructions}, {machine.usable_cores()} cores{free}",
+        *(f"gpu: {gpu}" for gpu in _gpus()),
+    ]
+
+
+# ---- A short run of each script
+
+
+def _melody(notes: list[str], rng: np.random.Generator) -> np.ndarray:
+    times = np.arange(int(_NOTE_SECONDS * SAMPLE_RATE)) / SAMPLE_RATE
+    tones = [np.hanning(len(times)) * np.sin(2 * np.pi * _PITCHES_HZ[note] * times) for note in notes]
+    audio = 0.3 * np.concatenate(tones)
+    return audio + rng.normal(0, 0.003, len(audio))
+
+
+def make_blobs(folder: Path) -> None:
+    """Melodies with the names of their notes, once as a transcript and once as a caption."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for number in range(_N_CLIPS):
+        notes = rng.choice(list(_PITCHES_HZ), _NOTES_A_CLIP - number % 3).tolist()
+        soundfile.write(folder / f"{number}.wav", _melody(notes, rng), SAMPLE_RATE)
+        rows.append(f"{number}.wav,{' '.join(notes)}")
+    for column in dict.fromkeys(SCRIPTS.values()):
+        table = folder / f"{column}.csv"
+        table.write_text("\n".join([f"audio,{column}", *rows]))
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            preprocess.main([str(table), "--out", str(folder / column)])
+
+
+def _train(script: str, data: Path, out: Path, device: str, n_steps: int) -> Trial:
+    flags = f"--device {device} --steps {n_steps} --log-every {n_steps // _N_ROWS} --batch-seconds 8".split()
+    import_module(f"nanoaudio.{script}").main(["--data", str(data), "--out", str(out), *flags])
+    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    losses = [np.nan if row["loss"] is None else row["loss"] for row in rows]
+    return Trial(losses[0], losses[-1], max(row["audio_seconds_per_second"] for row in rows))
+
+
+@torch.no_grad()
+def _encoder_error(run: Path, data: Path, device: torch.device) -> tuple[str, float]:
+    """The arithmetic that a run used, and the relative error of its encoder's frames in that."""
+    saved = checkpoints.load_checkpoint(run / "last.pt")
+    precision = saved["settings"]["precision"]
+    network = loading.restore_model(saved)
+    batch = preprocess.load(data).batch(range(3))
+    exact, lengths = copy.deepcopy(network.encoder).double()(batch.audio.double(), batch.lengths)
+
+    arithmetic.apply(network.to(device), device, precision)
+    with devices.autocast(device, precision):
+        frames, _ = network.encoder(batch.audio.to(device), batch.lengths)
+    valid = torch.arange(exact.shape[1]) < lengths[:, None]
+    return precision, float((frames.cpu() - exact)[valid].norm() / exact[valid].norm())
+
+
+def _faults(ours: Trial, on_cpu: Trial, encoder_error: float) -> list[str]:
+    """Each test also fails for NaN."""
+    gap = abs(ours.last_loss - on_cpu.last_loss)
+    passed = {
+        "the loss did not fall": ours.last_loss < ours.first_loss,
+        "the loss is far from the CPU's": gap < _LOSS_TOLERANCE * on_cpu.first_loss,
+        "the encoder's output is wrong": encoder_error < _ENCODER_TOLERANCE,
+    }
+    return [fault for fault, is_sound in passed.items() if not is_sound]
+
+
+def _try_script(script: str, folder: Path, device: torch.device, n_steps: int) -> tuple[list[str], str]:
+    """What is wrong, and what was measured."""
+    data = folder / SCRIPTS[script]
+    trials = {
+        kind: _train(script, data, folder / script / kind, kind, n_steps)
+        for kind in dict.fromkeys([device.type, "cpu"])
+    }
+    precision, error = _encoder_error(folder / script / device.type, data, device)
+    measured = [
+        f"{kind} loss {trial.first_loss:.3f} to {trial.last_loss:.3f} at {trial.speed:.0f} audio-s/s"
+        for kind, trial in trials.items()
+    ]
+    measured.append(f"encoder error {error:.0e} in {precision}")
+    return _faults(trials[device.type], trials["cpu"], error), "; ".join(measured)
+
+
+def check_script(script: str, folder: Path, device: torch.device, n_steps: int) -> bool:
+    """Print a line, and after a failure all that the script said. Returns whether it passed."""
+    messages = io.StringIO()
+    try:
+        with redirect_stderr(messages):
+            faults, measured = _try_script(script, folder, device, n_steps)
+    except (Exception, SystemExit):  # finding these is the point
+        faults, measured = ["it stopped"], traceback.format_exc()
+    verdict = f"FAILED, {' and '.join(faults)}" if faults else "ok"
+    print(f"{script}: {verdict}: {measured}", flush=True)
+    if faults:
+        print(messages.getvalue(), flush=True)
+    return not faults
+
+
+@command
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
+    parser.add_argument("--steps", type=int, default=40, help="of each run (40)")
+    parser.add_argument("--script", choices=list(SCRIPTS), help="check only this one")
+    args = parser.parse_args(argv)
+    if args.steps < _N_ROWS:
+        raise InputError(f"--steps {args.steps} shows nothing; give at least {_N_ROWS}")
+
+    print("\n".join(describe_machine()), flush=True)
+    device = devices.pick_device(args.device)
+    say(f"training each script for {args.steps} steps on {device.type}")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows keeps what is mapped
+        make_blobs(Path(name))
+        scripts = [args.script] if args.script else SCRIPTS
+        passed = [check_script(script, Path(name), device, args.steps) for script in scripts]
+    if not all(passed):
+        sys.exit("error: a check failed; put all that is printed above into a bug report")
+
+
+if __name__ == "__main__":
+    main()
