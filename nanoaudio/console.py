@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -19,6 +19,7 @@ _STATUS_BROKEN_PIPE = 141  # and SIGPIPE
 _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
 _SHOWN_OF_A_KIND = 5
 _SHOWN_KINDS = 20
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # in a file's name or its text, these could steer a terminal
 MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
 
 
@@ -72,19 +73,50 @@ class _Messages:
 
 
 _messages: Any = _Messages()
+_tallies: list[Counter[str]] = []  # of the command that is running: how often each kind of message has come
+
+
+def _harmless(message: str) -> str:
+    return _CONTROLS.sub(lambda control: ascii(control[0]).strip("'"), message)
 
 
 def say(message: str) -> None:
     """Print a line on standard error, above any progress bar."""
-    tqdm.write(message, file=_messages)
+    tqdm.write(_harmless(message), file=_messages)
+
+
+def _kind_of(message: str) -> str:
+    """Its advice, after the last `; `, with no numbers."""
+    advice = message.rpartition("; " if "; " in message else ": ")[2]
+    return re.sub(r"\d+(\.\d+)?", "N", advice)
+
+
+def say_or_count(message: str) -> None:
+    """For what may be said of each of many files. A command prints the first few of a kind, and counts the rest."""
+    if _tallies:
+        kind = _kind_of(message)
+        _tallies[-1][kind] += 1
+        if _tallies[-1][kind] > _SHOWN_OF_A_KIND:
+            return
+    say(message)
+
+
+@contextmanager
+def _counting_repeats() -> Iterator[None]:
+    _tallies.append(Counter())
+    try:
+        yield
+    finally:
+        for kind, count in _tallies.pop().items():
+            if count > _SHOWN_OF_A_KIND:
+                say(f"... and {count - _SHOWN_OF_A_KIND} more that end with: {kind}")
 
 
 def say_some(messages: Iterable[str]) -> None:
-    """Print the first few messages of each kind, and count the rest. The advice after the last `; ` is the kind."""
+    """Print the first few messages of each kind, and count the rest."""
     kinds = defaultdict(list)
     for message in messages:
-        advice = message.rpartition("; " if "; " in message else ": ")[2]
-        kinds[re.sub(r"\d+", "", advice)].append(message)
+        kinds[_kind_of(message)].append(message)
     groups = list(kinds.values())
     for group in groups[:_SHOWN_KINDS]:
         for message in group[:_SHOWN_OF_A_KIND]:
@@ -119,7 +151,7 @@ def needs(package: str, purpose: str) -> Iterator[None]:
 
 
 def _fail(message: object) -> NoReturn:
-    sys.exit(f"error: {message}")
+    sys.exit(_harmless(f"error: {message}"))
 
 
 def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
@@ -130,7 +162,8 @@ def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
         if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         try:
-            main(argv)
+            with _counting_repeats():
+                main(argv)
         except InputError as error:
             _fail(error)
         except BrokenPipeError:  # piped into `head`

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -9,8 +10,8 @@ import soundfile
 from helpers import beeps, lay_out, prepare
 
 from nanoaudio import infer
-from nanoaudio.corpora import Clip
-from nanoaudio.inference import formats
+from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.inference import formats, sources
 from nanoaudio.inference.outputs import mirror
 
 SPOKEN = ["ab cd bad", "dac ab"]
@@ -86,3 +87,15 @@ def test_corrected_drafts_are_read_back_with_no_flag(form, ctc_run, talks, tmp_p
     stored, _ = prepare(tmp_path / "project/drafts", out=tmp_path / "blob")
     assert [row["text"] for row in stored] == [*SPOKEN, SPOKEN[0], "dac cd ab"]
     assert [Path(row["audio"]).resolve().parent for row in stored[::2]] == [talks / "2020", talks / "2021"]
+
+
+def test_an_unreadable_subfolder_is_named(tmp_path, monkeypatch, capsys):
+    def scandir(path, scan=os.scandir):
+        if "lost+found" in str(path):
+            raise PermissionError(13, "Permission denied", str(path))
+        return scan(path)
+
+    lay_out(tmp_path, {"a.wav": None, "lost+found/b.wav": None})
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert [clip.audio for clip in sources.recordings([str(tmp_path)], Corpus())] == [str(tmp_path / "a.wav")]
+    assert "lost+found: skipped" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import soundfile
 from nanoaudio.audiofiles import containers, plain
 from nanoaudio.audiofiles.mixing import Mixer
 from nanoaudio.audiofiles.source import Source
-from nanoaudio.console import InputError, OutOfMemory, is_out_of_memory, say
+from nanoaudio.console import InputError, OutOfMemory, is_out_of_memory, say_or_count
 
 SUFFIXES = frozenset(
     """.wav .wave .flac .mp3 .ogg .oga .opus .m4a .m4b .aac .mp4 .mov .mkv .mka .webm .avi .wma .amr .3gp .aif .aiff
@@ -101,5 +101,5 @@ def read_audio(path: str | Path, channel: int | None = None, content: bytes | No
     """The whole file as float32 samples in [-1, 1]: mono, 16 kHz. The content decides the format, not the name."""
     samples, warnings = decode(path, channel, content)
     for warning in warnings:
-        say(f"warning: {warning}")
+        say_or_count(f"warning: {warning}")
     return samples

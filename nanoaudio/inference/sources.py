@@ -1,5 +1,6 @@
 """Which clips a command works on, and how to read them."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nanoaudio import audiofiles, blobs
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus, lists_clips
 
 Reader = Callable[[Clip], np.ndarray]
@@ -93,8 +94,13 @@ def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = F
 
 def _audio_under(folder: Path) -> list[Path]:
     """The audio files in a tree, less links to others of them, such as those beside TextGrid drafts."""
-    visible = sorted(folder.rglob("[!.]*"))
-    files = [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and path.is_file()]
+
+    def pass_over(error: OSError) -> None:
+        say_or_count(f"warning: {error.filename}: skipped, since it cannot be read; check its permissions")
+
+    tree = os.walk(folder, onerror=pass_over)
+    visible = sorted(Path(parent, name) for parent, _, names in tree for name in names if not name.startswith("."))
+    files = [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and os.path.isfile(path)]
     originals = {path.resolve() for path in files if not path.is_symlink()}
     return [path for path in files if not (path.is_symlink() and path.resolve() in originals)]
 
