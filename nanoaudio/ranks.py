@@ -18,16 +18,19 @@ import torch.multiprocessing as mp
 
 from nanoaudio.console import InputError
 
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows lacks the third, and alone has the last
 _INTERRUPTED = 128 + signal.SIGINT  # a shell's exit statuses
 _TERMINATED = 128 + signal.SIGTERM
 
 
 def handle_stop_signals(handler: Callable[[int, Any], None], cleanup: ExitStack) -> None:
     """Until `cleanup` ends. Under nohup, a hang-up stays ignored."""
-    for number in _STOP_SIGNALS:
+    for name in _STOP_SIGNALS:
+        number = getattr(signal, name, None)
+        if number is None:
+            continue
         previous = signal.getsignal(number)
-        if previous != signal.SIG_IGN or number.name != "SIGHUP":
+        if previous != signal.SIG_IGN or name != "SIGHUP":
             signal.signal(number, handler)
             cleanup.callback(signal.signal, number, previous)
 
@@ -85,7 +88,7 @@ def _spawned(number: int, work: Callable[..., None], n_ranks: int, folder: str, 
 
 
 def _fail(folder: str, message: str) -> None:
-    Path(folder, f"error-{time.time_ns()}").write_text(message, errors="replace")
+    Path(folder, f"error-{time.time_ns()}").write_text(message, "utf-8", "replace")
     sys.exit(1)
 
 
@@ -116,7 +119,7 @@ def _raise_the_cause(statuses: list[int | None], folder: str, received: list[int
         hint = "; if memory ran out, lower --batch-seconds" if name == "SIGKILL" else ""
         raise InputError(f"rank {number} was killed by {name}{hint}")
     if errors and not killers:
-        raise InputError(errors[0].read_text())  # the first is the cause; the others only lost their peer
+        raise InputError(errors[0].read_text("utf-8"))  # the first is the cause; the others only lost their peer
     failures = [status for status in statuses if status]
     if failures:
         raise SystemExit(128 + received[0] if received else failures[0])
@@ -126,15 +129,19 @@ def spawn(work: Callable[..., None], n_ranks: int) -> None:
     """Call work(rank, **init_process_group's arguments) in `n_ranks` processes, passing stop signals on to them."""
     received: list[int] = []
 
-    def pass_on(number: int, _: Any) -> None:
-        received.append(number)
+    def terminate() -> None:
         for child in multiprocessing.active_children():
             child.terminate()
+
+    def pass_on(number: int, _: Any) -> None:
+        received.append(number)
+        if sys.platform != "win32":  # there that kills outright, and the console tells every process anyway
+            terminate()
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         handle_stop_signals(pass_on, cleanup)
         arguments = (work, n_ranks, folder, torch.get_num_threads())
         context: Any = mp.spawn(_spawned, arguments, n_ranks, join=False)
-        if received:  # while they were starting
-            pass_on(received[0], None)
+        if received:  # while they were starting, so there is nothing to save
+            terminate()
         _raise_the_cause(_wait(context.processes), folder, received)

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import secrets
+import sys
+import time
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -18,6 +20,8 @@ from nanoaudio.console import MEMORY_FIX, InputError, OutOfMemory, is_out_of_mem
 
 LEDGER = ".nanoaudio-outputs"  # in each folder that we write to: a signature a line, only ever appended
 _PARTIAL = ".nanoaudio.partial"
+_SIGNATURE_CHARACTERS = 40
+_WINDOWS_WAITS_SECONDS = (0.1, 0.2, 0.5, 1, 2)
 _SIGNED_BLOCK_BYTES = 1 << 20
 _SIGNED_BLOCKS = 32  # a larger file is known by its size and this many blocks, from its first to its last
 
@@ -38,9 +42,10 @@ def _signature(name: str, content: Path) -> str:
     return digest.hexdigest()
 
 
-def _read_ledger(folder: Path) -> str:
+def _read_ledger(folder: Path) -> set[str]:
     ledger = folder / LEDGER
-    return ledger.read_text("ascii", "ignore") if ledger.is_file() else ""
+    lines = ledger.read_text("ascii", "ignore").split() if ledger.is_file() else []
+    return {line[-_SIGNATURE_CHARACTERS:] for line in lines}  # a full disk may have left half of one before it
 
 
 def _note(path: Path, content: Path) -> None:
@@ -85,7 +90,22 @@ def write_error(path: Path, error: Exception) -> InputError:
     if is_out_of_memory(error):
         return OutOfMemory(f"{path}: not enough memory to write it; what was there is intact: {MEMORY_FIX}")
     cause = getattr(error, "strerror", None) or "the disk may be full"
-    return InputError(f"{path}: could not be written ({cause}); what was there is intact: make room, rerun")
+    if isinstance(error, PermissionError):
+        fix = "close any program that has it open" if sys.platform == "win32" else "check the permissions"
+    elif isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError)):
+        fix = "check the path"
+    else:
+        fix = "make room"
+    return InputError(f"{path}: could not be written ({cause}); what was there is intact: {fix}, rerun")
+
+
+def _rename(partial: Path, path: Path) -> None:
+    """Windows refuses while any program has the file open, as a virus scanner has for a moment."""
+    for seconds in _WINDOWS_WAITS_SECONDS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(partial, path)
+        time.sleep(seconds)
+    os.replace(partial, path)
 
 
 @contextmanager
@@ -102,7 +122,7 @@ def replacing(path: Path, record: bool = False) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         if record:
             _note(path, partial)
-        os.replace(partial, path)
+        _rename(partial, path)
     except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
         raise write_error(path, error) from error
     finally:
@@ -135,23 +155,31 @@ def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any], r
         torch.save({"format": f"nanoaudio {kind}", "version": version, **content}, file)
 
 
-def load_tensors(path: Path, kind: str, version: int, fix: str, verify: bool = True) -> dict[str, Any]:
-    """Map what save_tensors wrote. `verify` reads it all once to compare checksums, which torch does not."""
+def load_tensors(
+    path: Path, kind: str, version: int, fix: str, verify: bool = True, permanent: bool = False
+) -> dict[str, Any]:
+    """Map what save_tensors wrote. `verify` reads it all once to compare checksums, which torch does not.
+
+    Windows cannot replace a mapped file, so there only a `permanent` one is mapped, and any other is read.
+    """
+    mapped = permanent or sys.platform != "win32"
     if not path.is_file():
         raise InputError(f"{path}: no such file; {fix}")
     try:
         with zipfile.ZipFile(path) as archive, warnings.catch_warnings(action="ignore"):
             if verify and archive.testzip():
                 raise ValueError("wrong checksum")
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except PermissionError:
         raise
     except Exception as error:  # a damaged archive can fail in any way
         if is_out_of_memory(error):
             raise OutOfMemory(f"{path}: not enough memory to open it; {MEMORY_FIX}") from error
         raise InputError(f"{path}: damaged, or not a nanoaudio {kind}; {fix}") from error
-    if not isinstance(content, dict) or content.get("format") != f"nanoaudio {kind}" or "version" not in content:
+    if not isinstance(content, dict) or content.get("format") != f"nanoaudio {kind}":
         raise InputError(f"{path}: not a nanoaudio {kind}; {fix}")
+    if not isinstance(content.get("version"), int):
+        raise InputError(f"{path}: damaged, for it states no version; {fix}")
     if content["version"] not in range(1, version + 1):
         raise InputError(f"{path}: format {content['version']} is newer than this code's {version}; upgrade nanoaudio")
     return content

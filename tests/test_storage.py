@@ -43,6 +43,13 @@ def test_a_file_is_recorded_before_it_appears(tmp_path, monkeypatch):
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
+def test_half_a_line_in_the_ledger_costs_nothing(tmp_path):
+    (tmp_path / storage.LEDGER).write_text("0123abc")
+    with storage.replacing(tmp_path / "a.txt", record=True) as file:
+        file.write(b"ours")
+    assert not storage.foreign_files([tmp_path / "a.txt"])
+
+
 def test_locking_clears_only_our_partial_files(tmp_path):
     mine = [tmp_path / ".thesis.docx.partial", tmp_path / ".thesis.2024.partial"]
     for path in mine:

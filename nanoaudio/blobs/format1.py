@@ -16,7 +16,7 @@ class Shard:
     """Mapped samples, and the checksum that their zip archive holds for them."""
 
     def __init__(self, path: Path) -> None:
-        self.samples = load_tensors(path, "blob shard", 1, REBUILD, verify=False)["audio"]
+        self.samples = load_tensors(path, "blob shard", 1, REBUILD, verify=False, permanent=True)["audio"]
         with zipfile.ZipFile(path) as archive:
             self._checksums = {entry.CRC for entry in archive.infolist()}
         self._is_sound = False

@@ -35,6 +35,8 @@ def mirror(clips: list[Clip], inputs: list[str], out: Path, suffix: str) -> list
     folders = [Path(os.path.abspath(name)) for name in inputs if Path(name).is_dir()]
     places = [_place_in_tree(audio, folders) for audio in audios]
     if _collide([place.with_suffix("") for place in places]):
+        if len({audio.anchor for audio in audios}) > 1:
+            raise InputError(f"{out}: recordings on different drives have one name; give each drive its own --out")
         shared = Path(os.path.commonpath(folders + [audio.parent for audio in audios]))
         places = [audio.relative_to(shared) for audio in audios]
     n_namesakes = Counter(str(place.with_suffix("")).casefold() for place in places)
@@ -72,7 +74,7 @@ def _link_audio(audio: Path, textgrid: Path) -> None:
         if not (beside.exists() and beside.samefile(audio)):
             say(f"warning: {beside} is there already, and may not be {audio}; check it")
         return
-    with suppress(OSError):  # Windows lets few users make links
+    with suppress(OSError, ValueError):  # Windows lets few users make links, and has no path from drive to drive
         return beside.symlink_to(os.path.relpath(audio.resolve(), beside.parent.resolve()))
     with open(audio, "rb") as original, storage.replacing(beside, record=True) as copy:
         shutil.copyfileobj(original, copy)
