@@ -46,7 +46,8 @@ def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: boo
     if out.is_dir():
         out /= "model.onnx"
     storage.guard_outputs([out, out.with_suffix(".vocab.json")], overwrite)  # before the slow part too
-    network = loading.restore_model(saved)
+    with checkpoints.understanding(model):
+        network = loading.restore_model(saved)
     del saved["weights"]
     with _staged(out.parent, overwrite) as scratch:
         onnx_file.write(network, window_samples(saved["clip_seconds"]), scratch / out.name)

@@ -37,7 +37,8 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
         raise InputError(saved["why_no_text"])
     if task == "ssl":
         raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: python train_ctc.py --init {model}")
-    network = loading.restore_model(saved)
+    with checkpoints.understanding(model):
+        network = loading.restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
     precision = serving.prepare(network, place, precision)
     return _KINDS[task](network, place, precision, saved["clip_seconds"], batch_seconds)

@@ -6,8 +6,11 @@ The frozen weights of a large encoder lie in a file of their own, beside it, whi
 """
 
 import hashlib
+import math
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,10 +20,12 @@ from torch import Tensor, nn
 
 from nanoaudio import huggingface, storage
 from nanoaudio.alphabet import Vocab
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, is_out_of_memory, say
 
 Checkpoint = dict[str, Any]
 VERSION = 2
+MAX_LAYERS = 1000
+MAX_SIZE = 1 << 24  # of any other number that describes a network
 
 # Version 1 numbered a block's norms.
 _CONFORMER_NORMS = ["before", "convolution", "depthwise", "attention", "after", "final"]
@@ -36,15 +41,57 @@ def _name_norms(key: str) -> str:
     return f"{stack}{layer}{names[int(number)]}_norm{rest}"
 
 
+@contextmanager
+def understanding(model: str | Path) -> Iterator[None]:
+    """Wrap the use of a model's description. A whole file may still come from newer code, or from edited code."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise InputError(
+            f"{model}: this code cannot build the model that it describes ({cause:.200}); "
+            "upgrade nanoaudio, or use the code that wrote it"
+        ) from error
+
+
+def _check_sizes(name: str, value: Any) -> None:
+    """Building a billion layers would not fail, but go on for ever."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            _check_sizes(key, inner)
+    elif isinstance(value, (list, tuple)):
+        for inner in value:
+            _check_sizes(name, inner)
+    elif isinstance(value, (int, float)):
+        limit = MAX_LAYERS if name.endswith(("layers", "blocks")) else MAX_SIZE
+        if not abs(value) <= limit:
+            raise ValueError(f"{name} is {value}, and the limit is {limit}")
+
+
+def _check_header(saved: Checkpoint) -> None:
+    spec = saved["spec"]
+    _check_sizes("spec", spec)
+    if not isinstance(spec["task"], str) or not isinstance(spec["encoder"]["kind"], str):
+        raise TypeError("it names no task or no encoder")
+    if not 0 < saved["clip_seconds"] < math.inf:
+        raise ValueError(f"clip_seconds is {saved['clip_seconds']}")
+    if not all(isinstance(weight, Tensor) for weight in saved["weights"].values()):
+        raise TypeError("not all of its weights are tensors")
+
+
 def read(path: Path, fix: str) -> Checkpoint:
     """One of our files, in today's form. `fix` is the advice to give if it cannot be read."""
     saved = storage.load_tensors(path, "checkpoint", VERSION, fix)
     if not isinstance(saved.get("spec"), dict) or not isinstance(saved.get("weights"), dict):
         raise InputError(f"{path}: it holds no model; {fix}")
-    if saved["version"] == 1:
-        saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
-    if "vocab" in saved["spec"]:  # fields that it lacks get their defaults
-        saved["spec"]["vocab"] = asdict(Vocab(**saved["spec"]["vocab"]))
+    with understanding(path):
+        _check_header(saved)
+        if saved["version"] == 1:
+            saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
+        if "vocab" in saved["spec"]:  # fields that it lacks get their defaults
+            saved["spec"]["vocab"] = asdict(Vocab(**saved["spec"]["vocab"]))
     return saved
 
 
@@ -69,9 +116,9 @@ def write_frozen(path: Path, weights: dict[str, Tensor]) -> None:
 
 def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
     if "frozen" in saved:
-        path = folder / Path(saved["frozen"]).name
+        path = folder / Path(str(saved["frozen"])).name
         fix = "this model needs it beside it, so copy the whole run folder"
-        saved["weights"] |= storage.load_tensors(path, "frozen encoder", VERSION, fix)["weights"]
+        saved["weights"] |= storage.load_tensors(path, "frozen encoder", VERSION, fix, permanent=True)["weights"]
     return saved
 
 
@@ -103,7 +150,8 @@ def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None
     path = Path(name).expanduser()
     is_run_folder = (path / "best.pt").exists() or (path / "last.pt").exists()
     if not is_run_folder and huggingface.is_release(str(name)):
-        return huggingface.read(str(name), shorten)
+        with understanding(name):
+            return huggingface.read(str(name), shorten)
     if path.is_dir():
         path = _best_in(path)
     saved = read(path, fix="give a run folder, a whole checkpoint from one, or a Hugging Face name")

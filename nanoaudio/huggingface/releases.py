@@ -64,8 +64,8 @@ class Release:
         self.on_hub = not self.folder.is_dir()
         self.fetch("*.json")
         self.config = self.json("config.json")
-        self.processor = self.json("processor_config.json").get("feature_extractor")
-        self.processor = self.processor or self.json("preprocessor_config.json")
+        nested = self.json("processor_config.json").get("feature_extractor")
+        self.processor: dict[str, Any] = nested if isinstance(nested, dict) else self.json("preprocessor_config.json")
 
     def fetch(self, pattern: str) -> None:
         if not self.on_hub:

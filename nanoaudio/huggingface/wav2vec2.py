@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from nanoaudio import storage
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.huggingface import keys
 from nanoaudio.huggingface.releases import Release
@@ -147,8 +146,8 @@ def _tokenizer_files(symbols: list[str]) -> dict[str, Any]:
 
 
 def write(saved: dict[str, Any], folder: Path) -> list[str]:
-    """Write a checkpoint of this family as a folder that transformers loads. Returns the files' names."""
-    from safetensors.torch import save
+    """Write a checkpoint of this family into a scratch folder, for transformers. Returns the files' names."""
+    from safetensors.torch import save_file
 
     spec, weights = saved["spec"], saved["weights"]
     encoder = spec["encoder"]
@@ -173,10 +172,7 @@ def write(saved: dict[str, Any], folder: Path) -> list[str]:
     config["architectures"] = [_CLASS_NAMES[family] + head]
 
     tensors = {key: tensor.clone() for key, tensor in keys.to_theirs(weights, _key_table(encoder, prefix)).items()}
-    contents = {"model.safetensors": save(tensors, {"format": "pt"})}
-    contents |= {name: json.dumps(content, indent=1).encode() for name, content in files.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in contents.items():
-        with storage.replacing(folder / name) as file:
-            file.write(content)
-    return list(contents)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=1))
+    return ["model.safetensors", *files]
