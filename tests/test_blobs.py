@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 from helpers import ROOT, beeps, lay_out, prepare
 
 from nanoaudio import blobs as machinery
@@ -138,3 +139,25 @@ def test_a_few_transcripts_of_one_recording_are_kept_with_a_warning(tmp_path):
     lay_out(tmp_path, {"a.wav": None, "t.csv": "audio,text,duration\na,x,2.5 s\na,y,n/a\na,z,-1"})
     rows, report = prepare(tmp_path / "t.csv", out=tmp_path / "out")
     assert [row["text"] for row in rows] == ["x", "y", "z"] and "several transcripts" in report["warnings"][0]
+
+
+@pytest.mark.parametrize("max_samples", [None, 8_000, 10**6])
+def test_prefetching_changes_no_batch_and_no_random_number(max_samples, blobs):
+    outcomes = []
+    for foreseen in [], [3, 1, 2], [4]:
+        blob = preprocess.load(blobs / "speech")
+        torch.manual_seed(0)
+        blob.prefetch(foreseen, max_samples)
+        batch = blob.batch([3, 1, 2], max_samples=max_samples)
+        outcomes.append((batch.audio, batch.lengths, torch.rand(())))
+    torch.testing.assert_close(outcomes[1:], outcomes[:1] * 2, atol=0, rtol=0)
+    assert max_samples == 8_000 or batch.audio[0, : batch.lengths[0]].equal(blob.audio(3))
+
+
+def test_a_cap_on_memory_is_not_called_damage(blobs, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise RuntimeError("unable to mmap 9 bytes from file: Cannot allocate memory (12)")
+
+    monkeypatch.setattr(torch, "from_file", refuse)
+    with pytest.raises(InputError, match=r"\.pcm: not enough memory"):
+        preprocess.load(blobs / "speech")

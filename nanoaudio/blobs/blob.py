@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs import format1
-from nanoaudio.blobs.batches import Batch, pad
+from nanoaudio.blobs.batches import Batch, pad, send
 from nanoaudio.blobs.shards import REBUILD, map_shard
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip
@@ -29,7 +30,7 @@ FULL_SCALE = 32768  # of 16-bit samples
 def read_index(folder: Path) -> dict[str, Any]:
     out = "data/NAME" if folder.is_file() else folder
     fix = f"make the blob with: python preprocess.py SOURCE --out {out}"
-    return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # Windows cannot replace a mapped file
+    return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # off the file, which may be copied over
 
 
 def open_blob(folder: Path) -> "Blob":
@@ -63,6 +64,7 @@ class Blob:
         self._paths = [folder / name for name in index["shards"]]
         self._is_format1 = "digests" not in index
         self._checked = np.zeros(len(self), bool)
+        self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
         if self._is_format1:
             self._archives = [format1.Shard(path) for path in self._paths]
             self._shards = [archive.samples for archive in self._archives]
@@ -128,8 +130,25 @@ class Blob:
 
     def batch(self, ids: Sequence[int], device: torch.device | str = "cpu", max_samples: int | None = None) -> Batch:
         """Pad clips into a batch. Those longer than `max_samples` are cropped at random."""
-        clips = [self.audio(i) for i in ids]
+        ahead = self._ahead.pop(tuple(ids), None)
+        padded = ahead.result() if ahead else None
+        clips = [self._samples(i) for i in ids]
         if max_samples:
             clips = [_crop(clip, max_samples) for clip in clips]
-        audio, lengths = pad(clips, device)
+        lengths = torch.tensor([len(clip) for clip in clips])
+        longest = self.lengths[list(ids)].max()
+        if padded is None or not padded.shape[1] == lengths.max() == longest:  # the thread draws no crops
+            padded = pad(clips)[0]
+        audio = send(padded, device) / FULL_SCALE  # they travel in 16 bits
         return Batch(list(ids), audio, lengths, [self.text(i) for i in ids])
+
+    def prefetch(self, ids: Sequence[int], max_samples: int | None = None) -> None:
+        """Read, check and pad a batch in a thread, for the next call of batch(). It changes no result."""
+
+        def read() -> Tensor:
+            return pad([self._samples(i)[:max_samples] for i in ids])[0]
+
+        if ids:
+            reader = ThreadPoolExecutor(1)
+            self._ahead = {tuple(ids): reader.submit(read)}
+            reader.shutdown(wait=False)
