@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nanoaudio import checkpoints, ranks, storage
+from nanoaudio import checkpoints, ranks, storage, trackers
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError
 from nanoaudio.history import History
@@ -27,13 +27,24 @@ def new_name(task: str) -> str:
     return str(ranks.broadcast(name, source=0))
 
 
+def _resumed_file(cfg: RunConfig) -> Path:
+    path = Path(cfg.resume).expanduser()
+    return path / "last.pt" if path.is_dir() else path
+
+
+def _settings_in(path: Path) -> dict[str, Any] | None:
+    """Any fault in the checkpoint is reported later."""
+    with suppress(InputError):
+        return storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", verify=False).get("settings", {})
+    return None
+
+
 def earlier_settings(cfg: RunConfig) -> dict[str, Any]:
-    """Those of the run that this command would resume. Any fault in its checkpoint is reported later."""
-    found = []
-    for place in map(Path, map(os.path.expanduser, filter(None, [cfg.out, cfg.resume]))):
-        with suppress(InputError):
-            path = place / "last.pt" if place.is_dir() else place
-            found.append(storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", False).get("settings", {}))
+    """Those of the run that this command would resume."""
+    files = [Path(cfg.out).expanduser() / "last.pt"] if cfg.out else []
+    if cfg.resume:
+        files.append(_resumed_file(cfg))
+    found = [settings for settings in map(_settings_in, files) if settings is not None]
     return next(iter(ranks.gather(found)), {})
 
 
@@ -89,21 +100,35 @@ class RunFolder:
         if len(set(ranks.gather([fingerprint]))) > 1:
             raise InputError(f"{cfg.data} differs between machines; copy one blob to all of them")
         if self.writes:
-            self._check_it_is_ours()
+            if not cfg.overwrite:
+                self._guard_models()
+                self._guard_logs()
             self._check_room()
 
-    def _check_it_is_ours(self) -> None:
-        """A new run replaces no model, and no file that it did not write."""
-        if self.cfg.overwrite or (self.path / "last.pt").exists():
-            return
-        models = [*self.path.glob("best.pt"), *self.path.glob("step-????????.pt")]
-        goes_on_here = self.cfg.resume and Path(self.cfg.resume).parent.resolve() == self.path.resolve()
-        if models and not goes_on_here and not (self.path / _FIRST_SAVE).exists():
+    def _goes_on_here(self) -> bool:
+        """Whether the command continues the run that this folder holds."""
+        last = self.path / "last.pt"
+        if not self.cfg.resume:
+            return last.exists()
+        is_repeated = (_settings_in(last) or {}).get("resume") == self.cfg.resume
+        return is_repeated or _resumed_file(self.cfg).parent.resolve() == self.path.resolve()
+
+    def _guard_models(self) -> None:
+        """Neither a new run nor a branch of another replaces a model."""
+        models = [file for name in ("best.pt", "last.pt", "step-????????.pt") for file in self.path.glob(name)]
+        if models and not self._goes_on_here() and not (self.path / _FIRST_SAVE).exists():
             raise InputError(f"{models[0]} is a trained model; choose another --out, or give --overwrite")
-        config = self.path / "config.yaml"
-        was_started_by_us = config.exists() and not storage.foreign_files([config])
-        if not was_started_by_us and not goes_on_here:
-            storage.guard_outputs([config, self.path / "metrics.jsonl", self.path / "curves.png"])
+
+    def _guard_logs(self) -> None:
+        """Two of them grow as a run goes, so the ledger knows only config.yaml. A resume keeps an edited one."""
+        config, metrics, curves = (self.path / name for name in ("config.yaml", "metrics.jsonl", "curves.png"))
+        goes_on = self._goes_on_here()
+        has_our_metrics = goes_on and trackers.is_metrics_file(metrics)
+        if has_our_metrics and not (self.path / storage.LEDGER).exists() and trackers.is_settings_file(config):
+            storage.record_outputs([config])  # of release 0.1, or copied without its hidden files
+        has_our_config = config.exists() and not storage.foreign_files([config])
+        if not has_our_config and not has_our_metrics:
+            storage.guard_outputs([metrics, curves] if goes_on else [config, metrics, curves])
 
     def _check_room(self) -> None:
         if not self.frozen_name or (self.path / self.frozen_name).exists():
@@ -164,9 +189,7 @@ class RunFolder:
             return last
         if last and last["settings"]["resume"] == self.cfg.resume:
             return last  # the same command again: it has gone back once already
-        path = Path(self.cfg.resume).expanduser()
-        if path.is_dir():
-            path = path / "last.pt"
+        path = _resumed_file(self.cfg)
         saved = checkpoints.read(path, "give --resume a run folder, or a checkpoint from one")
         self._check(saved, path)
         if path.parent.resolve() != self.path.resolve():  # a branch has a best and a wandb run of its own

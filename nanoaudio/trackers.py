@@ -14,13 +14,14 @@ import torch
 import yaml
 
 from nanoaudio import plots
-from nanoaudio.console import needs, say
-from nanoaudio.storage import replacing
+from nanoaudio.console import InputError, needs, say, say_or_count
+from nanoaudio.storage import foreign_files, replacing
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_PICTURES = 120
 _SECONDS_BEFORE_FORECAST = 3
 _WANDB_TIMEOUT_SECONDS = 30
+_HEAD_BYTES = 4096
 
 
 def peak_memory_mb() -> float:
@@ -32,6 +33,25 @@ def peak_memory_mb() -> float:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10  # bytes there, kilobytes elsewhere
+
+
+def _head(path: Path) -> bytes | None:
+    if not path.is_file():
+        return None
+    with open(path, "rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def is_metrics_file(path: Path) -> bool:
+    """Whether it is as a run writes it, by its first row."""
+    head = _head(path)
+    return head is not None and (not head or b'"peak_memory_mb": ' in head)
+
+
+def is_settings_file(path: Path) -> bool:
+    """Whether it is as a run writes it, with every setting and no comment."""
+    head = _head(path) or b""
+    return head.startswith(b"data: ") and b"\nplateau_patience: " in head and b"#" not in head
 
 
 def _status_line(row: dict[str, Any], total_steps: int) -> str:
@@ -68,13 +88,19 @@ class Trackers:
             return
         if settings["tensorboard"]:
             self._open_tensorboard()
-        with replacing(self.out / "config.yaml", record=True) as file:
-            file.write(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        self._write_settings(self.out / "config.yaml")
         with replacing(self.out / "metrics.jsonl") as file:
             file.write("".join(rows).encode())
         if os.environ.get("WAN", "0") not in ("", "0"):
             with self._surviving_wandb():
                 self._open_wandb(run_id)
+
+    def _write_settings(self, path: Path) -> None:
+        if foreign_files([path]) and not self.settings["overwrite"]:
+            say(f"{path} is your own or edited, so it stays as it is; the checkpoints hold this run's settings")
+            return
+        with replacing(path, record=True) as file:
+            file.write(yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True).encode())
 
     def _open_tensorboard(self) -> None:
         with needs("tensorboard", "--tensorboard"):
@@ -122,8 +148,11 @@ class Trackers:
         self.rows.append(line)
         if not self.active:
             return
-        with open(self.out / "metrics.jsonl", "a") as file:
-            file.write(line)
+        try:
+            with open(self.out / "metrics.jsonl", "ab") as file:
+                file.write(line.encode())
+        except OSError as error:  # no reason to lose the steps since the last save
+            say_or_count(f"warning: {self.out / 'metrics.jsonl'}: {error.strerror}; it lacks a row until a resume")
         if "val_loss" in row or time.monotonic() - self.printed_at > _SECONDS_BETWEEN_LINES:
             say(_status_line(row, self.settings["steps"]))
             self.printed_at = time.monotonic()
@@ -137,8 +166,11 @@ class Trackers:
     def draw(self, final: bool) -> None:
         due = final or time.monotonic() - self.drawn_at > _SECONDS_BETWEEN_PICTURES
         if self.active and self.rows and due:
-            with replacing(self.out / "curves.png") as file:
-                plots.curves(file, [json.loads(line) for line in self.rows])
+            try:
+                with replacing(self.out / "curves.png") as file:
+                    plots.curves(file, [json.loads(line) for line in self.rows])
+            except InputError as error:  # on Windows, a viewer may hold it
+                say_or_count(f"warning: {error}")
             self.drawn_at = time.monotonic()
 
     def __enter__(self) -> None:

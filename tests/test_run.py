@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import nullcontext, redirect_stderr
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 import torch
 from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, train, weights
 
-from nanoaudio import models, preprocess, train_ctc
+from nanoaudio import checkpoints, models, preprocess, train_ctc
 
 SHORT = "--steps 12 --val-every 4 --log-every 3 --batch-seconds 2.5"
 STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"
@@ -35,12 +36,12 @@ def ranks_of(process):
     return [int(pid) for pid in children if b"resource_tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
-def stop_at(monkeypatch, step):
+def stop_at(monkeypatch, step, number=signal.SIGTERM):
     end_step = models.Run.end_step
 
     def signalling(run, grad_norm):
         if run.history.step + 1 == step:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(number)
         end_step(run, grad_norm)
 
     monkeypatch.setattr(models.Run, "end_step", signalling)
@@ -87,10 +88,10 @@ def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
 
 
 @linux
-def test_fault_script(blobs):
-    command = [sys.executable, ROOT / "bench/faults.py", "--kills", "2", "--data", blobs / "speech"]
+def test_fault_script():
+    command = [sys.executable, ROOT / "bench/faults.py", "--faults", "6", "--jobs", "train_ctc", "preprocess"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0 and '"kills": 2' in done.stdout, done.stderr
+    assert done.returncode == 0 and '"full disk": 2' in done.stdout, done.stderr
 
 
 def test_loss_scale_carries_over(blobs, tmp_path, monkeypatch):
@@ -126,6 +127,79 @@ def test_other_data_or_architecture_is_refused(run, blobs, corpus, tmp_path):
     preprocess.main([str(corpus / "speech.csv"), "--out", str(tmp_path / "speech"), "--val-fraction", "0.3"])
     with pytest.raises(SystemExit, match="other data"):
         train("train_ctc", tmp_path, run)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+
+
+@pytest.mark.parametrize("flags", ["", "--init {out}", "--resume {finished}/step-00000008.pt"])
+def test_a_trained_model_is_replaced_only_on_request(flags, finished, blobs, tmp_path):
+    shutil.copy(finished / "best.pt", tmp_path)
+    before = contents(tmp_path)
+    flags = f"{SHORT} --steps 9 " + flags.format(out=tmp_path, finished=finished)
+    with pytest.raises(SystemExit, match="best.pt is a trained model"):
+        train("train_ctc", blobs, tmp_path, flags)
+    assert contents(tmp_path) == before
+    assert metrics(train("train_ctc", blobs, tmp_path, f"{flags} --overwrite"))[-1]["step"] == 9
+
+
+def test_a_branch_does_not_replace_another_run(run, finished, blobs, tmp_path):
+    flags = f"{SHORT} --resume {finished}/step-00000008.pt"
+    with pytest.raises(SystemExit, match="is a trained model"):
+        train("train_ctc", blobs, run, flags)
+    for steps in 9, 10:  # but it does go on in its own folder
+        assert metrics(train("train_ctc", blobs, tmp_path / "branch", f"{flags} --steps {steps}"))[-1]["step"] == steps
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.jsonl", "curves.png"])
+@pytest.mark.parametrize("resuming", [False, True])
+def test_the_users_own_files_outlive_a_run(name, resuming, finished, blobs, tmp_path):
+    (tmp_path / name).write_text("# mine\n")
+    if resuming:
+        shutil.copy(finished / "last.pt", tmp_path)
+    if resuming and name == "config.yaml":
+        assert metrics(train("train_ctc", blobs, tmp_path, "--steps 13"))[-1]["step"] == 13
+    else:
+        with pytest.raises(SystemExit, match=f"{name} would be overwritten"):
+            train("train_ctc", blobs, tmp_path, "--steps 13")
+    assert (tmp_path / name).read_text() == "# mine\n"
+
+
+def test_a_run_that_lost_its_hidden_files_is_still_ours(run, blobs):
+    (run / ".nanoaudio-outputs").unlink()
+    assert "steps: 13" in (train("train_ctc", blobs, run, "--steps 13") / "config.yaml").read_text()
+
+
+def test_a_first_save_that_was_cut_short_is_no_trained_model(blobs, tmp_path, monkeypatch):
+    write = checkpoints.write
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(checkpoints, "write", lambda path, saved: 1 / 0 if path.name == "last.pt" else write(path, saved))
+        train("train_ctc", blobs, tmp_path, "--steps 1")
+    assert (tmp_path / "best.pt").exists() and (train("train_ctc", blobs, tmp_path, "--steps 1") / "last.pt").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no SIGHUP")
+@pytest.mark.parametrize("under_nohup", [False, True])
+def test_a_hang_up_saves_although_the_terminal_has_gone(under_nohup, blobs, tmp_path, monkeypatch):
+    stop_at(monkeypatch, 2, signal.SIGHUP)
+    reader, writer = os.pipe()
+    os.close(reader)
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN if under_nohup else signal.default_int_handler)
+    try:
+        with open(writer, "w") as gone, redirect_stderr(gone):
+            with nullcontext() if under_nohup else pytest.raises(SystemExit, match="129"):
+                train("train_ctc", blobs, tmp_path, "--steps 3 --val-every 2")
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert models.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == (3 if under_nohup else 2)
+
+
+def test_a_picture_that_cannot_be_written_stops_nothing(run, blobs, capsys):
+    (run / "curves.png").unlink()
+    (run / "curves.png").mkdir()
+    assert metrics(train("train_ctc", blobs, run, "--steps 13"))[-1]["step"] == 13
+    assert "curves.png: could not be written" in capsys.readouterr().err
 
 
 def test_full_disk_keeps_the_last_checkpoint(run, blobs, monkeypatch):
