@@ -861,7 +861,7 @@ class Probe(Encoder):
         return {"encoder": self.base.config, "taps": self.taps, "pool": self.pool, "frozen_layers": self.n_frozen}
 
     def ctc_length(self) -> tuple[float, int]:
-        return 30, 1500
+        return 20, 1500
 
     def finetuning_defaults(self, device: torch.device) -> Defaults:
         has_room = device.type == "cuda" and machine.gpu_bytes(device) > 8 * 4 * self.base.n_parameters

@@ -19,7 +19,8 @@ from pathlib import Path
 
 _LOOK_SECONDS = 0.25
 _CROWDED = 0.15  # seconds a second that our threads, together, stand in line for a core
-_CALM_LOOKS = 8  # in a row, before they spin again
+_SHORTEST_SLEEP_SECONDS = 1
+_LONGEST_SLEEP_SECONDS = 16
 
 
 def _seconds_in_line() -> float:
@@ -32,12 +33,10 @@ def _seconds_in_line() -> float:
 
 def _looks() -> Iterator[bool]:
     """Whether each passing moment was crowded."""
-    before = _seconds_in_line()
     while True:
+        before = _seconds_in_line()
         time.sleep(_LOOK_SECONDS)
-        now = _seconds_in_line()
-        yield now - before > _CROWDED * _LOOK_SECONDS
-        before = now
+        yield _seconds_in_line() - before > _CROWDED * _LOOK_SECONDS
 
 
 @contextmanager
@@ -59,15 +58,15 @@ def sleeping_waits() -> Iterator[None]:
 
 
 def _respond_to(looks: Iterator[bool]) -> None:
+    """Waking from sleep also counts as standing in line, so the only way to see a calm is to try spinning again."""
+    seconds = _SHORTEST_SLEEP_SECONDS
     for crowded in looks:
-        if not crowded:
-            continue
-        with sleeping_waits():
-            n_calm = 0
-            for still_crowded in looks:
-                n_calm = 0 if still_crowded else n_calm + 1
-                if n_calm == _CALM_LOOKS:
-                    break
+        if crowded:
+            with sleeping_waits():
+                time.sleep(seconds)
+            seconds = min(2 * seconds, _LONGEST_SLEEP_SECONDS)
+        else:
+            seconds = _SHORTEST_SLEEP_SECONDS
 
 
 @cache

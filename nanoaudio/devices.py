@@ -42,6 +42,9 @@ def autocast(device: torch.device, precision: str) -> Any:
 def tune_process() -> None:
     """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
+    # oneDNN and torch keep a kernel for each of the last 1,024 shapes. Ours seldom recur, and would fill a gigabyte.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > machine.usable_cores():
         torch.set_num_threads(machine.usable_cores())
     if torch.get_num_threads() > 1:

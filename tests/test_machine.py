@@ -1,8 +1,8 @@
 """What the machine offers, and the arithmetic and threads that follow from it. Capabilities are faked."""
 
 import os
-import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -106,23 +106,16 @@ def test_a_container_limits_the_memory(tmp_path, monkeypatch):
     assert machine.memory_bytes() == 1e6
 
 
-def test_threads_sleep_while_the_cores_are_crowded_and_spin_after_a_calm(monkeypatch):
-    is_sleeping = threading.Event()
+def test_threads_sleep_for_longer_while_the_cores_stay_crowded(monkeypatch):
+    events = []
 
     @contextmanager
     def sleeping_waits():
-        is_sleeping.set()
+        events.append("sleep")
         yield
-        is_sleeping.clear()
+        events.append("spin")
 
     monkeypatch.setattr(crowding, "sleeping_waits", sleeping_waits)
-    monkeypatch.setattr(crowding, "_CALM_LOOKS", 2)
-    states = []
-
-    def looks():
-        for crowded in False, True, False, True, False, False, False:
-            yield crowded
-            states.append(is_sleeping.is_set())
-
-    crowding._respond_to(looks())
-    assert states == [False, True, True, True, True, False, False]
+    monkeypatch.setattr(crowding, "time", SimpleNamespace(sleep=events.append))
+    crowding._respond_to(iter([False, *[True] * 6, False, True]))
+    assert events == [event for seconds in (1, 2, 4, 8, 16, 16, 1) for event in ("sleep", seconds, "spin")]
