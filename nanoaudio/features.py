@@ -53,8 +53,13 @@ def frozen_features(
     return disk
 
 
+def _computes_batches(device: torch.device) -> bool:
+    """One clip would leave a GPU idle. On a CPU each is computed alone, so that a resumed run is exact."""
+    return device.type != "cpu"
+
+
 class MemoryCache:
-    """Within a bound. Clips are computed alone and kept in fp16: a result is the same, cached or not."""
+    """Within a bound. Frames are rounded to fp16, so a result is the same, cached or not."""
 
     def __init__(self, network: nn.Module, compute: Compute, gigabytes: float, precision: str = "fp32") -> None:
         self.precision = precision
@@ -65,24 +70,31 @@ class MemoryCache:
         self.seconds_filling = 0.0
 
     def __call__(self, batch: preprocess.Batch, *variant: int) -> Frames:
-        clips = zip(batch.ids, batch.audio, batch.lengths, strict=True)
-        rows = [self._clip(i, audio, length, variant) for i, audio, length in clips]
-        x, lengths = preprocess.pad(rows, batch.audio.device)
+        rows = [self.kept.get((i, *variant)) for i in batch.ids]
+        missing = [place for place, row in enumerate(rows) if row is None]
+        size = len(rows) if _computes_batches(batch.audio.device) else 1
+        for first in range(0, len(missing), size):
+            places = missing[first : first + size]
+            for place, row in zip(places, self._compute(batch, places, variant), strict=True):
+                rows[place] = row
+        x, lengths = preprocess.pad([row for row in rows if row is not None], batch.audio.device)
         return x.float(), lengths
 
-    def _clip(self, i: int, audio: Tensor, length: Tensor, variant: tuple[int, ...]) -> Tensor:
-        key = (i, *variant)
-        if key in self.kept:
-            return self.kept[key]
+    def _compute(self, batch: preprocess.Batch, places: list[int], variant: tuple[int, ...]) -> list[Tensor]:
+        """The frames of some of a batch's clips. They are kept while there is room."""
         started = time.monotonic()
-        with evaluating(self.network, seed_from(*key)), devices.autocast(audio.device, self.precision):
-            frames, _ = self.compute(self.network, audio[None, :length], length[None], *variant)
-        row = frames[0].half().cpu()
-        if row.nbytes <= self.free_bytes:
-            self.kept[key] = row
-            self.free_bytes -= row.nbytes
+        keys = [(batch.ids[place], *variant) for place in places]
+        lengths = batch.lengths[places]
+        audio = batch.audio[places, : int(lengths.max())]
+        with evaluating(self.network, seed_from(*keys[0])), devices.autocast(audio.device, self.precision):
+            frames, n_frames = self.compute(self.network, audio, lengths, *variant)
+        rows = [row[:n].clone() for row, n in zip(frames.half().cpu(), n_frames, strict=True)]
+        n_bytes = sum(row.nbytes for row in rows)
+        if n_bytes <= self.free_bytes:
+            self.kept.update(zip(keys, rows, strict=True))
+            self.free_bytes -= n_bytes
             self.seconds_filling += time.monotonic() - started
-        return row
+        return rows
 
 
 class DiskCache:

@@ -248,9 +248,17 @@ class Run:
                 continue
             self._weight = 1.0 if share else 0.0  # with no clip left, a stand-in of no weight keeps DDP in step
             batch = self.data.batch(share or ids[:1], self.device, self._max_samples)
+            if self.device.type != "cpu":  # or a GPU would idle while the next batch is read
+                self.data.prefetch(self._share_after(step, part), self._max_samples)
             self._tally["audio"] += self._weight * int(batch.lengths.sum()) / SAMPLE_RATE
             with self._ddp.no_sync() if self._ddp and not exchanges_gradients else nullcontext():
                 yield batch
+
+    def _share_after(self, step: int, part: int) -> list[int]:
+        """The clips of this rank's next piece."""
+        n_parts = self.world * self.cfg.accumulate
+        steps_on, part = divmod(part + self.world, n_parts)
+        return self._plan[0 if self.cfg.overfit else step + steps_on][part::n_parts]
 
     def autocast(self) -> Any:
         return devices.autocast(self.device, self.cfg.precision)

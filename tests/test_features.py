@@ -24,6 +24,16 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     assert 0 < sum(row.nbytes for row in cache.kept.values()) <= 2e4
 
 
+def test_a_gpu_computes_the_missing_clips_together(blobs, monkeypatch):
+    encoder, blob, sizes = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech"), []
+    alone = features.MemoryCache(encoder, type(encoder).lower, 1)(blob.batch(range(6)))
+    monkeypatch.setattr(features, "_computes_batches", lambda device: True)
+    cache = features.MemoryCache(encoder, lambda _, *clips: sizes.append(len(clips[1])) or encoder.lower(*clips), 1)
+    cache(blob.batch([1, 4]))
+    torch.testing.assert_close(cache(blob.batch(range(6))), alone, atol=4e-3, rtol=4e-3)
+    assert sizes == [2, 4]
+
+
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     theirs("Wav2Vec2Bert", "Model", folder := tmp_path_factory.mktemp("release"))

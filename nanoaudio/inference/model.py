@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nanoaudio import analysis, blobs, devices
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
-from nanoaudio.console import InputError, progress, say
+from nanoaudio.console import InputError, progress, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
 from nanoaudio.inference.silence import is_silent
@@ -84,7 +84,7 @@ def for_each_clip(
         try:
             return read(clips[i])
         except InputError as error:
-            say(f"error: {error}")
+            say_or_count(f"error: {error}")
             failed.add(i)
             return np.zeros(0, np.float32)
 
