@@ -9,6 +9,7 @@ The job `cache` needs transformers, to make a tiny released model.
 """
 
 import argparse
+import io
 import json
 import os
 import random
@@ -32,14 +33,14 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from nanoaudio import check, checkpoints, features, preprocess  # noqa: E402
+from nanoaudio import check, checkpoints, features, plots, preprocess  # noqa: E402
 
 JOBS = [*check.SCRIPTS, "two_ranks", "cache", "preprocess"]
-FLAGS = "--device cpu --steps 8 --batch-seconds 2.5 --val-every 4 --log-every 1 --keep 1".split()
+FLAGS = "--device cpu --steps 12 --batch-seconds 2 --val-every 4 --log-every 1 --keep 1".split()
 HALF_WRITTEN = ".*.nanoaudio.partial"
 USERS_FILE = "notes.txt"
 FAULTS_A_RUN = 4  # then it is left to finish
-LATEST_MOMENT = 0.7  # for a fault, as a share of an unbroken run's time
+LATEST_MOMENT = 0.4  # for a fault, as a share of an unbroken run's time
 
 
 class Lost(Exception):
@@ -60,7 +61,7 @@ class Process:
         self.pid = os.fork()
         if not self.pid:
             os.setpgid(0, 0)
-            os.dup2(writer, 1)
+            sys.stdout = open(os.devnull, "w")
             os.dup2(writer, 2)
             os._exit(self._status_of(command))
         with suppress(PermissionError, ProcessLookupError):
@@ -299,8 +300,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     torch.set_num_threads(1)  # threads do not survive a fork
-    for module in "torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg", "chardet":
-        import_module(module)  # or every job would
+    import_module("torch._dynamo")  # or every job would, ...
+    plots.curves(io.BytesIO(), [{"step": 1, "loss": 1, "lr": 1}])  # ... and would load matplotlib and its fonts
 
     rng = random.Random(args.seed)
     totals: Counter[str] = Counter()
@@ -310,7 +311,7 @@ def main() -> None:
         for number, name in enumerate(args.jobs):
             share = len(range(number, args.faults, len(args.jobs)))
             counts = torment(make_job(name, inputs, args.data), share, inputs / "jobs" / name, rng)
-            print(json.dumps({"job": name} | counts))
+            print(json.dumps({"job": name} | counts), flush=True)
             totals += counts
     print(json.dumps({"job": "all"} | totals))
 
