@@ -52,6 +52,7 @@ __all__ += ["attend", "caption_scores", "chosen_layers", "frames_needed", "read_
 
 _STABLE = dict(conv_norm="layer", pre_norm=True, conv_bias=True)  # the variant of wav2vec 2.0 large, XLS-R and MMS
 _NARROW = dict(conv_dims=[32, 32, 64, 64, 96, 96, 96], position_kernel=32)
+_RESIDUAL = dict(width=128, dim=256, bands=64, residual=True, kernels=[12, 7, 3], stride=4)
 PRESETS: dict[str, dict[str, Any]] = {
     "conformer-tiny": dict(kind="conformer", dim=128, layers=4, heads=4, hidden=256, kernel=15, planes=24),
     "conformer-small": dict(kind="conformer", dim=144, layers=16, heads=4, hidden=576, kernel=31, planes=64),
@@ -60,6 +61,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "wav2letter-waveform": dict(kind="wav2letter", width=250, dim=2000, waveform=True),
     "wav2letter-tiny": dict(kind="wav2letter", width=96, dim=192, waveform=False),
     "wav2letter-tiny-waveform": dict(kind="wav2letter", width=96, dim=192, waveform=True),
+    "wav2letter-residual": dict(kind="wav2letter", waveform=False, **_RESIDUAL),
+    "wav2letter-residual-waveform": dict(kind="wav2letter", waveform=True, **_RESIDUAL),
     "wav2vec2-tiny": dict(kind="wav2vec2", dim=128, layers=4, heads=4, hidden=384, **_NARROW, **_STABLE),
     "wav2vec2-small": dict(kind="wav2vec2", dim=256, layers=6, heads=4, hidden=1024, conv_dims=[192] * 7, **_STABLE),
     "wav2vec2-base": dict(kind="wav2vec2", dim=768, layers=12, heads=12, hidden=3072),
@@ -70,6 +73,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 TEN_MS = preprocess.SAMPLE_RATE // 100  # the usual hop of speech features, in samples
 WIDEST_TIME_MASK = 0.16 * preprocess.SAMPLE_RATE  # in samples: a letter or two
+LOG_MEL_SPREAD = 3  # about the standard deviation of speech's log-mels
 
 
 class Encoder(nn.Module):
@@ -84,7 +88,7 @@ class Encoder(nn.Module):
     hop: int  # samples from one output frame to the next
     feature_hop: int  # and from one frame of the features to the next
     mel = False  # whether the features have a frequency axis
-    denser: ClassVar[dict[str, Any]] = {}  # a change to the preset that gives more frames, for dense text
+    denser: dict[str, Any] = {}  # a change to the preset that gives more frames, for dense text
     stays_mapped = False  # whether it is too large to copy: it is read from its file, and saved once if frozen
 
     def __init__(self) -> None:
@@ -232,6 +236,12 @@ class Encoder(nn.Module):
             self.final_norm.requires_grad_(True)
 
 
+def centred(log_mel: Tensor, lengths: Tensor) -> Frames:
+    """Take from each band its mean over the clip, which is mostly the microphone and the room."""
+    x, sounding = spectra.top_80_db(log_mel, valid_mask(log_mel, lengths))
+    return (x - masked_mean(x, sounding)) / LOG_MEL_SPREAD, lengths
+
+
 # ---- Conformer
 
 
@@ -290,7 +300,6 @@ class Conformer(Encoder):
     feature_hop = TEN_MS
     denser = {"stride": 2}
     N_MELS = 80
-    SPREAD = 3  # about the standard deviation of speech's log-mels
 
     def __init__(self, dim: int, layers: int, heads: int, hidden: int, kernel: int, planes: int, stride: int = 4):
         super().__init__()
@@ -315,9 +324,7 @@ class Conformer(Encoder):
         return common | {"groups": 1, "codes": 8192, "crop_seconds": 15.6, "dropout": 0.1}
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
-        x, lengths = self.log_mel(audio, lengths)  # (B, T, mels)
-        x, sounding = spectra.top_80_db(x, valid_mask(x, lengths))
-        return (x - masked_mean(x, sounding)) / self.SPREAD, lengths
+        return centred(*self.log_mel(audio, lengths))  # (B, T, mels)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         shown = valid_mask(x, lengths)
@@ -347,39 +354,91 @@ class Conformer(Encoder):
 # ---- Wav2Letter
 
 
+class LearnedBands(nn.Module):
+    """Log-energies of filters that learn from the waveform: (B, samples) to (B, T, bands), like log-mels.
+
+    The energy of a few filters, unlike the ReLU of one, does not swing with the phase at which a window falls.
+    After Zeghidour et al. 2018: https://arxiv.org/abs/1806.07098
+    """
+
+    WINDOW = 400
+    FILTERS_A_BAND = 4  # at first, a cosine and a sine at each of two frequencies
+    window: Tensor
+
+    def __init__(self, bands: int) -> None:
+        super().__init__()
+        highest_mel = math.log1p(preprocess.SAMPLE_RATE / 2 / 700)
+        hertz = 700 * torch.linspace(0, highest_mel, 2 * bands + 2)[1:-1].expm1()
+        angles = 2 * math.pi * hertz[:, None] * torch.arange(self.WINDOW) / preprocess.SAMPLE_RATE
+        self.filters = nn.Parameter(torch.stack([angles.cos(), angles.sin()], 1).flatten(0, 1))
+        self.register_buffer("window", torch.hann_window(self.WINDOW))
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
+        with torch.autocast(audio.device.type, enabled=False):
+            audio = audio - 0.97 * F.pad(audio, (1, -1))  # pre-emphasis, or low tones leak into every band
+            audio = audio * valid_mask(audio, lengths)
+            filters = (self.filters * self.window)[:, None]
+            responses = F.conv1d(audio[:, None], filters, stride=TEN_MS, padding=self.WINDOW // 2).mT
+            energy = responses.square().unflatten(2, (-1, self.FILTERS_A_BAND)).sum(3)  # (B, T, bands)
+            return (energy + 1e-9).log(), lengths // TEN_MS + 1
+
+
 class Wav2Letter(Encoder):
-    """A plain stack of convolutions, on MFCCs or on the waveform.
+    """A stack of convolutions, on MFCCs or on the waveform.
 
     Collobert et al. 2016, section 2.2: https://arxiv.org/abs/1609.03193
+    Two things are not in the paper. With `bands`, it hears that many log-energies: mels, or learned from the waveform.
+    With `residual`, each convolution has a layer norm and dropout, and those of one width a shortcut.
     """
 
     kind = "wav2letter"
     feature_hop = TEN_MS
-    hop = 2 * TEN_MS
     N_MFCCS = 13
+    MIDDLE = range(1, 8)  # the convolutions that keep the shape of their input
     front: nn.Module
     dct: Tensor
 
-    def __init__(self, width: int, dim: int, waveform: bool) -> None:
+    def __init__(
+        self,
+        width: int,
+        dim: int,
+        waveform: bool,
+        bands: int = 0,
+        residual: bool = False,
+        kernels: Sequence[int] = (48, 7, 32),
+        stride: int = 2,
+    ) -> None:
         super().__init__()
         self.dim = dim
         self.waveform = waveform
+        self.mel = bands > 0
+        self.residual = residual
+        self.hop = stride * TEN_MS
+        self.denser = {"stride": 2} if stride > 2 else {}
         self.dropout = Dropout()
-        if waveform:
+        if bands:
+            self.front = LearnedBands(bands) if waveform else spectra.LogMel(bands, 512, 400, TEN_MS)
+        elif waveform:
             self.front = nn.Conv1d(1, width, 250, stride=TEN_MS, padding=45)
         else:
             self.front = spectra.LogMel(self.N_MFCCS, n_fft=400, window_samples=400, hop=TEN_MS)
         self.register_buffer("dct", spectra.cosine_transform(self.N_MFCCS))
+
+        n_features = bands or (width if waveform else self.N_MFCCS)
+        first, middle, last = kernels
         self.convs = nn.ModuleList()
-        self.convs.append(nn.Conv1d(width if waveform else self.N_MFCCS, width, 48, stride=2, padding=23))
-        self.convs.extend(nn.Conv1d(width, width, 7, padding=3) for _ in range(7))
-        self.convs.append(nn.Conv1d(width, dim, 32, padding=16))
+        self.convs.append(nn.Conv1d(n_features, width, first, stride, padding=(first - 1) // 2))
+        self.convs.extend(nn.Conv1d(width, width, middle, padding=middle // 2) for _ in self.MIDDLE)
+        self.convs.append(nn.Conv1d(width, dim, last, padding=last // 2))
         self.convs.append(nn.Conv1d(dim, dim, 1))
+        self.norms = nn.ModuleList(nn.LayerNorm(conv.out_channels) for conv in self.convs if residual)
         for conv in self.modules():
             if isinstance(conv, nn.Conv1d):  # with no norms or shortcuts, the default lets the signal die out
                 nn.init.kaiming_normal_(conv.weight)
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
+        if self.mel:
+            return centred(*self.front(audio, lengths))  # (B, T, bands)
         if self.waveform:
             valid = valid_mask(audio, lengths)
             x = standardise(audio[..., None], valid, eps=1e-7)  # (B, samples, 1)
@@ -391,13 +450,19 @@ class Wav2Letter(Encoder):
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         if masked is not None:
             x = x * ~masked[..., None]
-        for conv in self.convs:
-            x = convolve(conv, x, valid_mask(x, lengths)).relu()
+        for i, conv in enumerate(self.convs):
+            y = convolve(conv, x, valid_mask(x, lengths))  # (B, T / stride, width), and at last D
             lengths = conv_lengths([conv], lengths)
-        return self.dropout(x), lengths  # (B, T / 2, D)
+            if self.residual:
+                y = self.dropout(self.norms[i](y).relu())
+                x = x + y if i in self.MIDDLE else y
+            else:
+                x = y.relu()
+        return x if self.residual else self.dropout(x), lengths
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
-        n_features = n_samples // TEN_MS if self.waveform else n_samples // TEN_MS + 1
+        is_centred = self.mel or not self.waveform
+        n_features = n_samples // TEN_MS + 1 if is_centred else n_samples // TEN_MS
         return conv_lengths(self.convs, n_features)
 
     def first_convolutions(self) -> nn.Module:

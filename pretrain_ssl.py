@@ -1,8 +1,8 @@
 """Pretrain an encoder on audio with no text, by wav2vec 2.0's objective or BEST-RQ's.
 
-python pretrain_ssl.py                                                      # the demo
-python pretrain_ssl.py --data data/untranscribed --objective bestrq --out runs/encoder
-python train_ctc.py --data data/transcribed --init runs/encoder             # then fine-tune it
+python pretrain_ssl.py                                            # the demo
+python pretrain_ssl.py --data data/untranscribed --out runs/encoder
+python train_ctc.py --data data/transcribed --init runs/encoder   # then fine-tune it
 
 Shapes: B clips, T frames, M masked frames of a clip, K negatives, G codebooks, V codes in each.
 """
@@ -25,7 +25,7 @@ Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accurac
 
 @dataclass
 class Config(models.RunConfig):
-    objective: str = option(None, "bestrq for a Conformer, otherwise wav2vec2", "wav2vec2", "bestrq")
+    objective: str = option(None, "bestrq, unless the encoder reads the waveform", "wav2vec2", "bestrq")
     crop_seconds: float = option(None, "longer clips are cropped at random (6 for a small model, else 15.6)", low=0.1)
     mask_prob: float = option(None, "spans times their length, over the frames; spans overlap", low=0.01, high=1)
     mask_length: int = option(None, "frames in a span", low=1)
@@ -39,6 +39,13 @@ class Config(models.RunConfig):
     min_temperature: float = option(0.5, "wav2vec2: its floor", low=1e-3)
     temperature_decay: float | None = option(None, "its factor a step (reaches the floor 70%% of the way)", high=1)
     layer_drop: float = option(0.05, "the chance that a step skips a block", high=0.99)
+
+    KEPT = ["objective", "model"]
+
+
+# Beside the defaults that a Conformer states itself, which are BEST-RQ's.
+CONTRASTIVE_OVER_MELS = {"groups": 4, "codes": 64, "diversity": 1.0, "feature_penalty": 0.0}
+FEWEST_HOURS_FOR_WAVEFORMS = 50  # a guess: five are too few, and the paper has 960
 
 
 # ---- Masks and negatives
@@ -78,6 +85,33 @@ def perplexity(usage: Tensor) -> Tensor:
     return entropy.exp().sum()
 
 
+# ---- What either objective does with a Conformer's log-mels, x: (B, stack * T, mels)
+
+NOISE = 0.1  # the deviation of what replaces masked frames
+
+
+def stack_of(encoder: models.Encoder) -> int:
+    """Frames of features under one frame of output."""
+    return encoder.hop // encoder.feature_hop
+
+
+def stacked_mels(encoder: models.Encoder, x: Tensor, lengths: Tensor) -> Tensor:
+    """(B, T, stack * mels): what is quantised at each frame of output."""
+    stack = stack_of(encoder)
+    x = x * models.valid_mask(x, lengths)[..., None]
+    x = F.pad(x, (0, 0, 0, -x.shape[1] % stack))
+    stacked = x.reshape(len(x), -1, stack * x.shape[2])
+    return F.layer_norm(stacked, stacked.shape[2:])  # or loudness alone would pick the code
+
+
+def listen_around(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
+    """The encoder's output (B, T, D), with noise in place of the `masked` frames."""
+    hidden = masked.repeat_interleave(stack_of(encoder), 1)[:, : x.shape[1], None]
+    noise = NOISE * send(torch.randn(x.shape), x.device)
+    states, _ = encoder.upper(torch.where(send(hidden, x.device), noise, x), lengths)
+    return states[-1]
+
+
 # ---- The two objectives
 
 
@@ -85,17 +119,19 @@ class Contrastive(nn.Module):
     """wav2vec 2.0: tell the quantised features of a masked frame from those of the clip's other masked frames.
 
     Baevski et al. 2020, section 3.2: https://arxiv.org/abs/2006.11477
+    There the features come from convolutions that learn. A Conformer's are its log-mels, as in BEST-RQ.
     """
 
     KAPPA = 0.1  # the temperature of the similarities
 
-    def __init__(self, encoder: models.Wav2Vec2, groups: int, codes: int, code_dim: int, final_dim: int) -> None:
+    def __init__(self, encoder: Any, groups: int, codes: int, code_dim: int, final_dim: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.groups = groups
         self.codes = codes
         self.dropout = models.Dropout()
-        self.choose = nn.Linear(encoder.project.in_features, groups * codes)
+        n_features = stack_of(encoder) * encoder.N_MELS if encoder.mel else encoder.project.in_features
+        self.choose = nn.Linear(n_features, groups * codes)
         nn.init.normal_(self.choose.weight)
         nn.init.zeros_(self.choose.bias)
         self.codebook = nn.Parameter(torch.randn(1, groups * codes, code_dim // groups))  # U(0, 1) makes all alike
@@ -106,7 +142,7 @@ class Contrastive(nn.Module):
 
     def quantise(self, z: Tensor, tau: float) -> tuple[Tensor, Tensor, Tensor]:
         """The targets (B, M, D), the codes chosen (B, M, G), and their logits (B, M, G, V)."""
-        z = self.dropout(self.encoder.feature_norm(z))
+        z = self.dropout(z if self.encoder.mel else self.encoder.feature_norm(z))
         logits = self.choose(z).float().unflatten(2, (self.groups, self.codes))
         if self.training:
             picks = F.gumbel_softmax(logits, tau, hard=True)
@@ -124,9 +160,16 @@ class Contrastive(nn.Module):
         right = cosines.diagonal(dim1=1, dim2=2)
         return torch.cat([right[..., None], wrong], 2) / self.KAPPA
 
-    def forward(self, batch: preprocess.Batch, masked: Tensor, negatives: Tensor, cfg: Config, tau: float) -> Sums:
-        z, lengths = self.encoder.features(batch.audio, batch.lengths)  # (B, T, D)
-        z = z.detach().lerp(z, cfg.feature_gradient)  # the same values, a smaller gradient
+    def encode(self, x: Tensor, lengths: Tensor, masked: Tensor, cfg: Config) -> tuple[Tensor, Tensor]:
+        """What is quantised, and the encoder's output without the masked frames: each (B, T, D)."""
+        if self.encoder.mel:
+            return stacked_mels(self.encoder, x, lengths), listen_around(self.encoder, x, lengths, masked)
+        z = x.detach().lerp(x, cfg.feature_gradient)  # the same values, a smaller gradient
+        states, _ = self.encoder.upper(z, lengths, send(masked, z.device))
+        return z, states[-1]
+
+    def forward(self, x: Tensor, lengths: Tensor, masked: Tensor, negatives: Tensor, cfg: Config, tau: float) -> Sums:
+        z, heard = self.encode(x, lengths, masked, cfg)
         counts = masked.sum(1)
         masked_first = masked.byte().argsort(dim=1, descending=True, stable=True)
         frames = send(masked_first[:, : int(counts.max())], z.device)  # (B, M)
@@ -134,8 +177,7 @@ class Contrastive(nn.Module):
         real = models.valid_mask(frames, counts)
         negatives = send(negatives, z.device)
 
-        states, _ = self.encoder.upper(z, lengths, send(masked, z.device))
-        context = self.project_context(states[-1][clips, frames])  # (B, M, D)
+        context = self.project_context(heard[clips, frames])  # (B, M, D)
         targets, chosen, code_logits = self.quantise(z[clips, frames], tau)
         same_codes = (chosen[:, :, None] == chosen[:, None]).all(3)  # (B, M, M)
         twins = same_codes.gather(2, negatives)  # negatives that equal the target do not count
@@ -143,7 +185,8 @@ class Contrastive(nn.Module):
 
         count = int(counts.sum())
         usage = (code_logits.softmax(3) * real[..., None, None]).sum((0, 1))  # (G, V)
-        squares = z.float().square().mean(2) * models.valid_mask(z, lengths)
+        features = x if self.encoder.mel else z  # z has the scaled gradient
+        squares = features.float().square().mean(2) * models.valid_mask(features, lengths)
         mean_square = squares.sum() / int(lengths.sum())
         contrastive = -(logits.log_softmax(2)[..., 0] * real).sum()
         diversity = count * (1 - perplexity(usage) / usage.numel())
@@ -168,7 +211,6 @@ class BestRq(nn.Module):
     """
 
     CODE_DIM = 16
-    NOISE = 0.1  # the deviation of what replaces masked frames
     projection: Tensor
     random_codes: Tensor
 
@@ -177,8 +219,7 @@ class BestRq(nn.Module):
         self.encoder = encoder
         self.groups = groups
         self.codes = codes
-        self.stack = encoder.hop // encoder.feature_hop  # frames of log-mels under one frame of output
-        projection = torch.empty(self.stack * encoder.N_MELS, groups * self.CODE_DIM)
+        projection = torch.empty(stack_of(encoder) * encoder.N_MELS, groups * self.CODE_DIM)
         self.register_buffer("projection", nn.init.xavier_uniform_(projection))
         self.register_buffer("random_codes", F.normalize(torch.randn(groups, codes, self.CODE_DIM), dim=2))
         self.predict = nn.Linear(encoder.dim, groups * codes)
@@ -188,21 +229,16 @@ class BestRq(nn.Module):
     def quantise(self, stacked: Tensor) -> Tensor:
         """(frames, stack * mels) to each frame's nearest codes, (frames, G)."""
         with torch.autocast(stacked.device.type, enabled=False):
-            normed = F.layer_norm(stacked, stacked.shape[1:])  # or loudness alone would pick the code
-            projected = (normed @ self.projection).unflatten(1, (self.groups, self.CODE_DIM))
+            projected = (stacked @ self.projection).unflatten(1, (self.groups, self.CODE_DIM))
             return torch.einsum("ngd,gvd->ngv", projected, self.random_codes).argmax(2)
 
-    def forward(self, batch: preprocess.Batch, masked: Tensor) -> Sums:
-        x, lengths = self.encoder.features(batch.audio, batch.lengths)  # (B, stack * T, mels)
-        x = x * models.valid_mask(x, lengths)[..., None]
+    def forward(self, x: Tensor, lengths: Tensor, masked: Tensor) -> Sums:
         frames = send(masked.flatten().nonzero()[:, 0], x.device)  # among all B * T
-        stacked = F.pad(x, (0, 0, 0, -x.shape[1] % self.stack)).reshape(masked.numel(), -1)
-        labels = self.quantise(stacked.index_select(0, frames))
+        targets = stacked_mels(self.encoder, x, lengths)
+        labels = self.quantise(targets.flatten(0, 1).index_select(0, frames))
 
-        hidden = masked.repeat_interleave(self.stack, 1)[:, : x.shape[1], None]
-        noise = self.NOISE * send(torch.randn(x.shape), x.device)
-        states, _ = self.encoder.upper(torch.where(send(hidden, x.device), noise, x), lengths)
-        context = states[-1].flatten(0, 1).index_select(0, frames)
+        heard = listen_around(self.encoder, x, lengths, masked)  # (B, T, D)
+        context = heard.flatten(0, 1).index_select(0, frames)
         logits = self.predict(context).float().view(-1, self.codes)  # (frames * G, V)
 
         usage = x.new_zeros(self.groups, self.codes).scatter_add(1, labels.T, x.new_ones(labels.T.shape))
@@ -215,12 +251,13 @@ class BestRq(nn.Module):
 
 
 def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, tau: float) -> Sums:
+    x, lengths = model.encoder.features(batch.audio, batch.lengths)
     n_frames = model.encoder.n_frames(batch.lengths)
     masked = span_mask(n_frames, int(n_frames.max()), cfg.mask_prob, cfg.mask_length)
     if cfg.objective == "bestrq":
-        return model(batch, masked)
+        return model(x, lengths, masked)
     negatives = sample_negatives(masked.sum(1), cfg.negatives)
-    return model(batch, masked, negatives, cfg, tau)
+    return model(x, lengths, masked, negatives, cfg, tau)
 
 
 def temperature(cfg: Config, step: int) -> float:
@@ -282,6 +319,21 @@ def load_what_fits(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
     return sorted({key.partition(".")[0] for key in missing})
 
 
+def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
+    """With no flag, a Conformer of a size that suits the data."""
+    if cfg.objective == "wav2vec2":
+        cfg.use_defaults({"model": "wav2vec2-tiny"})
+    hours = run.data.hours(run.data.split("train"))
+    cfg.use_defaults({"model": "conformer-tiny" if hours < 20 else "conformer-small"})
+    encoder = models.build_encoder(cfg.model)
+    if isinstance(encoder, models.Wav2Vec2) and hours < FEWEST_HOURS_FOR_WAVEFORMS:
+        run.say(
+            f"warning: on {hours:.1f} hours, {cfg.model} is unlikely to learn what a recogniser can use; "
+            "a conformer does, by bestrq: leave out --objective and --model"
+        )
+    return encoder
+
+
 def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     """The model. Fills in the settings that depend on it."""
     if cfg.overfit:
@@ -290,17 +342,20 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     if cfg.init:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
         saved_sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
+        cfg.use_defaults({"objective": saved["spec"].get("objective")})
         cfg.use_defaults({"groups": saved_sizes.get("groups"), "codes": saved_sizes.get("codes")})
     else:
-        cfg.use_defaults({"model": "conformer-tiny" if cfg.objective == "bestrq" else "wav2vec2-tiny"})
-        encoder = models.build_encoder(cfg.model)
+        encoder = fresh_encoder(run, cfg)
     defaults = encoder.pretraining_defaults(from_scratch=not cfg.init)
-    cfg.use_defaults(defaults)
-    if not defaults or cfg.objective != defaults["objective"]:
+    cfg.use_defaults({"objective": defaults.get("objective")})
+    if not defaults or (cfg.objective == "bestrq" and not encoder.mel):
         raise preprocess.InputError(
-            f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model, and bestrq a conformer; "
-            "change --objective or the model"
+            f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model or a conformer, and bestrq a "
+            "conformer; change --objective or the model"
         )
+    if encoder.mel and cfg.objective == "wav2vec2":
+        cfg.use_defaults(CONTRASTIVE_OVER_MELS)
+    cfg.use_defaults(defaults)
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:

@@ -10,7 +10,7 @@ MusCaps is Manco et al. 2021, section III: https://arxiv.org/abs/2104.11984
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ State = list[Tensor]  # what a decoder carries from word to word; batch first, s
 SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]
 PAD, UNKNOWN, START, END = range(len(SPECIALS))
 DECODERS = ["transformer", "attention", "early", "late"]
+CALIBRATION_CLIPS = 500
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Config(models.RunConfig):
     glove: str = option(None, "a GloVe text file of word vectors to start from")
     freeze_words: bool = option(False, "keep the word vectors fixed")
     freeze_encoder: bool = option(None, "keep the encoder fixed and cache its output (with --init)")
+    layers: str = option(None, "hear the mean and deviation of each of these layers of --init, such as 1-6")
+    frame_seconds: float = option(1.0, "with --layers: the stretch of audio that each mean is taken over", low=0.02)
     chunk_seconds: float = option(12.0, "longer audio is encoded in chunks of at most this", low=1)
     shift: float = option(0.1, "augmentation: the most seconds dropped from a clip's start")
     channel_mask: float = option(0.1, "augmentation: the share of channels hidden", high=1)
@@ -174,6 +177,27 @@ def build_decoder(kind: str, word_dim: int, dim: int) -> Any:
     return FusionLstm(word_dim, dim, early=kind == "early")
 
 
+class Standardise(nn.Module):
+    """Give each channel a mean of 0 and a deviation of 1 over a sample. A few are far larger than the rest."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+        self.register_buffer("deviation", torch.ones(dim))
+
+    @torch.no_grad()
+    def calibrate(self, sample: Iterable[models.Frames]) -> None:
+        frames = torch.cat([x[models.valid_mask(x, lengths)] for x, lengths in sample])
+        self.mean.copy_(frames.mean(0))
+        self.deviation.copy_(frames.std(0, correction=0) + 1e-4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation
+
+
 class Captioner(nn.Module):
     FRAME_SECONDS = 0.125  # eight frames a second are plenty
     N_TIME_WAVES = 16
@@ -186,10 +210,14 @@ class Captioner(nn.Module):
         self.options = options
         self.spec = {"task": "caption", "encoder": encoder.config, "words": words, "options": options}
         self.ids = {word: i for i, word in enumerate(words) if i >= len(SPECIALS)}
-        self.pool = max(1, round(self.FRAME_SECONDS * preprocess.SAMPLE_RATE / encoder.hop))
+        frame_seconds = options.get("frame_seconds", self.FRAME_SECONDS)
+        self.pool = max(1, round(frame_seconds * preprocess.SAMPLE_RATE / encoder.hop))
+        self.taps = options.get("taps")
+        audio_dim = 2 * len(self.taps) * encoder.dim if self.taps else encoder.dim
         dim, word_dim = options["width"], options["word_dim"]
 
-        self.project = nn.Sequential(nn.Linear(encoder.dim, dim), nn.LayerNorm(dim), nn.ReLU())
+        self.standardise: Any = Standardise(audio_dim) if self.taps else nn.Identity()
+        self.project = nn.Sequential(nn.Linear(audio_dim, dim), nn.LayerNorm(dim), nn.ReLU())
         self.when = nn.Linear(self.N_TIME_WAVES, dim)
         self.tag = nn.Linear(dim, len(words))
         odds_against_a_word = max(1, len(words) / self.WORDS_A_CAPTION)
@@ -198,6 +226,15 @@ class Captioner(nn.Module):
         self.dropout = models.Dropout()
         self.decoder = build_decoder(options["decoder"], word_dim, dim)
         self.out = weight_norm(nn.Linear(dim, len(words)))
+
+    def summarise(self, frames: Tensor) -> Tensor:
+        """One chunk's frames (T, D) as fewer: the means of short stretches and, of tapped layers, the deviations."""
+        if not self.taps:
+            return F.avg_pool1d(frames.T, self.pool, ceil_mode=True).T
+        stretches = frames.float().tensor_split(math.ceil(len(frames) / self.pool))
+        means = torch.stack([stretch.mean(0) for stretch in stretches])
+        variances = torch.stack([stretch.var(0, correction=0) for stretch in stretches])
+        return torch.cat([means, (variances + 1e-8).sqrt()], 1)
 
     def encode(self, audio: Tensor, lengths: Tensor, channel_mask: float = 0) -> models.Frames:
         """Encode each clip in equal chunks, none dropped, and join their frames."""
@@ -213,16 +250,16 @@ class Captioner(nn.Module):
             around_level, _ = self.encoder.mask(x - level, lengths, time_share=0, channel_share=channel_mask)
             x = level + around_level
         states, lengths = self.encoder.upper(x, lengths)
+        x = torch.cat([states[layer] for layer in self.taps], 2) if self.taps else states[-1]
 
-        unpadded = (frames[:length] for frames, length in zip(states[-1], lengths, strict=True))
-        pooled = (F.avg_pool1d(frames.T, self.pool, ceil_mode=True).T for frames in unpadded)
+        pooled = (self.summarise(frames[:length]) for frames, length in zip(x, lengths, strict=True))
         clips = [torch.cat(list(islice(pooled, n))) for n in n_chunks]
         return preprocess.pad(clips, audio.device)
 
     def listen(self, frames: Tensor, lengths: Tensor) -> tuple[State, Tensor, Tensor]:
         """The decoder's first State, its audio and their mask. Each frame is told how far into the clip it lies."""
         valid = models.valid_mask(frames, lengths)
-        audio = self.project(self.dropout(frames))  # (B, T, D)
+        audio = self.project(self.dropout(self.standardise(frames)))  # (B, T, D)
         mean = models.masked_mean(audio, valid)[:, 0]
         share = (torch.arange(frames.shape[1]) + 0.5) / lengths[:, None]
         harmonics = torch.arange(1, self.N_TIME_WAVES + 1)
@@ -343,12 +380,13 @@ def describe(
 
 
 def score(captions: list[list[str]], references: list[list[str]]) -> dict[str, Any]:
-    """The usual scores, and two that expose a model that does not listen: variety, and CIDEr on the wrong clips."""
+    """The usual scores. Variety, and CIDEr on the wrong clips, expose a model that does not listen."""
     texts = [" ".join(words) for words in captions]
     wanted = [[" ".join(split(text)) for text in of_clip] for of_clip in references]
     half = len(wanted) // 2
     of_other_clips = wanted[half:] + wanted[:half]
     scores = models.caption_scores.score(texts, wanted)
+    scores["exact"] = sum(text in of_clip for text, of_clip in zip(texts, wanted, strict=True)) / len(texts)
     scores["distinct"] = len(set(texts)) / len(texts)
     scores["cider_other_clips"] = models.caption_scores.score(texts, of_other_clips)["cider"]
     return scores
@@ -416,13 +454,15 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
 
     if cfg.init:
         cfg.use_defaults({"freeze_encoder": True})
-        encoder, _ = models.pretrained_encoder(cfg.init, cfg.model, layers=None)
+        encoder, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers)
+    elif cfg.layers:
+        raise preprocess.InputError("--layers chooses among the layers of a pretrained encoder; give --init too")
     else:
         cfg.use_defaults({"model": "musicnn-tiny", "freeze_encoder": False})
         encoder = models.build_encoder(cfg.model)
     encoder.requires_grad_(not cfg.freeze_encoder)
 
-    options = {
+    options: dict[str, Any] = {
         "decoder": cfg.decoder,
         "width": cfg.width,
         "chunk_seconds": cfg.chunk_seconds,
@@ -431,6 +471,8 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
         "max_words": max(map(len, captions)) + 5,
         "no_repeat": shortest_unrepeated(captions),
     }
+    if cfg.layers:
+        options |= {"taps": saved["taps"], "frame_seconds": cfg.frame_seconds}
     model = Captioner(encoder, words, options)
     if vectors:
         run.say(f"{cfg.glove}: vectors for {len(vectors)} of {len(common)} words; the others start at random")
@@ -454,7 +496,7 @@ def encoding(run: models.Run, model: Captioner, cfg: Config, ids: list[int]) -> 
 
     if cfg.freeze_encoder:
         recipe = {"encoder": model.encoder.config, "chunk_seconds": cfg.chunk_seconds, "pool": model.pool}
-        return models.frozen_features(run, model, Captioner.encode, ids, recipe)
+        return models.frozen_features(run, model, Captioner.encode, ids, recipe | {"taps": model.taps})
     return afresh
 
 
@@ -475,6 +517,9 @@ def train(run: models.Run, cfg: Config) -> None:
     optimizer = models.build_optimizer(model, cfg)
     run.resume(optimizer)
     encode = encoding(run, model, cfg, train_ids + val_ids)
+    if model.taps and run.first_step == 0:
+        sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
+        model.standardise.calibrate(encode(run.data.batch([i], run.device)) for i in sample)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(batch_loss, unused=not cfg.tagging)
 

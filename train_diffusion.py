@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
 
@@ -26,10 +27,12 @@ option = models.option
 send = preprocess.send
 Encode = Callable[[preprocess.Batch], models.Frames]  # a batch through the encoder, perhaps from a cache
 Predict = Callable[[Tensor, int], Tensor]  # a noisy canvas and its level, to logits of the clean text
+Watch = Callable[[str], None] | None  # is shown the text after each step
 
 LEVELS = 200  # of uniform noise
 CLEAN = -1  # the level with no noise
 SPARE = 6  # slots beyond the expected length of the text
+DOUBT = 0.01  # a draft's slot is open to revision if the CTC head gives other symbols this much
 DENOISERS: dict[str, dict[str, int]] = {
     "tiny": dict(dim=128, layers=3, heads=4, hidden=384, audio_every=1, kernel=8, groups=8),
     "small": dict(dim=256, layers=8, heads=4, hidden=1024, audio_every=2, kernel=32, groups=16),
@@ -44,13 +47,16 @@ class Config(models.RunConfig):
     noise: str = option("absorbing", "mask symbols, or TransFusion's multinomial noise", "absorbing", "uniform")
     layers: str = option(None, "the encoder layers to average, such as 16-24 or 3,6 (the last, or a release's best)")
     align: bool = option(True, "place audio frames on the text by the running label count of an auxiliary CTC head")
+    draft: bool = option(None, "revise the CTC head's text, in place of starting from noise (with a CTC --init)")
     cross_entropy: float = option(0.1, "uniform noise: the weight of the clean text's cross-entropy beside the KL")
     drop_audio: float = option(None, "the share of clips trained without audio, for guidance (uniform: 0.1)", high=1)
     augment: float = option(1.0, "the strength of tempo, warp and mask augmentation", high=3)
     join: float = option(0.3, "the share of batches whose short clips are joined in pairs", high=1)
-    variants: int = option(None, "with --init: versions of each clip to cache; all but one are augmented", low=1)
+    variants: int = option(None, "with --init: versions of each clip to cache, all but one augmented; 0 caches none")
     sample_steps: int = option(8, "network calls for each validation transcript", low=1)
     val_clips: int = option(200, "validate on at most this many clips", low=1)
+
+    FORMERLY = {"draft": False}
 
 
 # ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t.
@@ -91,6 +97,70 @@ def draw(log_p: Tensor, uniform: Tensor) -> Tensor:
     return below.sum(-1).clamp(max=log_p.shape[-1] - 1)
 
 
+# ---- A draft: the CTC head's text, with its doubts. After Mask CTC, Higuchi et al. 2020: https://arxiv.org/abs/2005.08700
+
+
+@dataclass
+class Draft:
+    """A slot for each symbol of the best path, and for each blank between them that may hide a symbol."""
+
+    log_p: Tensor  # (B, N, K): the head's opinion of each slot. Symbol 0 means that it stays empty
+    frames: Tensor  # (B, N): the frame that each was read from
+    places: Tensor  # (B, T): each frame's slot
+    counts: Tensor  # (B,): the slots in use
+
+
+def read_draft(probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From one clip's CTC output, (T, K): its slots' probabilities (N, K) and frames (N,), and its frames' places."""
+    path = probs.argmax(1)
+    before, after = F.pad(path, (1, -1)), F.pad(path, (-1, 1))
+    # A frame that leans to its neighbour's symbol doubts when that is said, and would add nothing to the text.
+    is_neighbours = torch.zeros_like(probs).scatter(1, torch.stack([before, after], 1), 1)
+    leaning = probs * is_neighbours.scatter(1, path[:, None], 0)
+    probs = probs - leaning
+    probs[:, 0] += leaning.sum(1)
+
+    _, run_of_frame = path.unique_consecutive(return_inverse=True)
+    in_run = F.one_hot(run_of_frame)  # (T, runs)
+    strength, strongest = ((2 - probs[:, :1]) * in_run).max(0)  # each run's least blank frame
+    has_slot = strength - 1 > DOUBT
+    slot_of_run = has_slot.cumsum(0) - 1
+    places = torch.where(has_slot, slot_of_run, slot_of_run + 0.5)[run_of_frame]
+    frames = strongest[has_slot]
+    return probs[frames], frames, places
+
+
+def draft_of(head: nn.Linear, frames: Tensor, lengths: Tensor) -> Draft:
+    """On the CPU, with one empty slot after the longest clip's last."""
+    with torch.no_grad():
+        probs = head(frames).float().softmax(2).cpu()
+    clips = [read_draft(clip[:length]) for clip, length in zip(probs, lengths, strict=True)]
+    slot_probs, counts = preprocess.pad([clip[0] for clip in clips])
+    slot_probs = F.pad(slot_probs, (0, 0, 0, 1))
+    slot_probs[..., 0] += ~models.valid_mask(slot_probs, counts)
+    return Draft(
+        log_p=slot_probs.clamp(min=1e-12).log(),
+        frames=preprocess.pad([clip[1] for clip in clips])[0],
+        places=preprocess.pad([clip[2] for clip in clips])[0],
+        counts=counts,
+    )
+
+
+def is_doubtful(draft: Draft) -> Tensor:
+    return draft.log_p.amax(2) < math.log(1 - DOUBT)
+
+
+def corrected(draft: Draft, labels: list[list[int]]) -> Tensor:
+    """(B, N): the true text in the draft's slots. A label for which the draft has no slot is left out."""
+    guesses = draft.log_p[..., 1:].argmax(2) + 1  # what each slot holds, if anything
+    x0 = guesses * models.valid_mask(guesses, draft.counts)
+    for row, count, wanted in zip(x0, draft.counts, labels, strict=True):
+        for edit in Levenshtein.editops(row[:count].tolist(), wanted):
+            if edit.tag != "insert":
+                row[edit.src_pos] = wanted[edit.dest_pos] if edit.tag == "replace" else 0
+    return x0
+
+
 # ---- The denoiser: TransFusion's section 3
 
 
@@ -103,6 +173,7 @@ class Condition:
     valid: Tensor  # (B, T)
     places: Tensor | None  # (B, T): the slot that each frame is thought to speak
     counts: Tensor  # (B,): the expected length of the text
+    draft: Draft | None = None
 
 
 class Layer(models.Block):
@@ -153,6 +224,7 @@ class Diffusion(nn.Module):
         self.spec = {"task": "diffusion", "encoder": encoder.config, "vocab": asdict(vocab), "options": options}
         self.absorbing = options["noise"] == "absorbing"
         self.aligned = options["align"]
+        self.drafts = options.get("draft", False)
         dim, heads = options["dim"], options["heads"]
 
         self.embed = nn.Embedding(len(vocab) + 1, dim)  # the mask too
@@ -167,14 +239,17 @@ class Diffusion(nn.Module):
             self.layers.append(Layer(dim, heads, options["hidden"], listens=i % options["audio_every"] == 0))
         self.out = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, len(vocab)))
         if self.aligned:
-            self.head = nn.Linear(encoder.dim, len(vocab))  # CTC: it says when a label starts, never which
+            self.head = nn.Linear(encoder.dim, len(vocab))  # CTC. With no draft it only says when a label starts
             self.beyond = nn.Embedding(2 * SPARE + 1, dim)  # where a slot lies from the expected end
             self.log_slopes = nn.Parameter(torch.linspace(2, -1, heads)[:, None, None])
 
     def encode(self, audio: Tensor, lengths: Tensor, augment: float = 0) -> models.Frames:
         """The mean of the chosen encoder layers."""
+        return self.upper(*self.encoder.lower(audio, lengths), augment)
+
+    def upper(self, x: Tensor, lengths: Tensor, augment: float) -> models.Frames:
+        """The same, from the output of encoder.lower."""
         encoder = self.encoder
-        x, lengths = encoder.lower(audio, lengths)
         masked = None
         if augment:
             warp = 0.1 * augment if encoder.mel else 0
@@ -201,6 +276,10 @@ class Diffusion(nn.Module):
         audio = self.audio_norm(self.audio_positions(audio, valid))
         audio = audio + self.audio_mlp(audio)
         keys_values = [layer.keys_values(audio) for layer in self.layers]
+        if self.drafts:
+            draft = draft_of(self.head, frames, lengths)
+            places = F.pad(draft.places, (0, frames.shape[1] - draft.places.shape[1]))
+            return Condition(pooled, keys_values, valid, send(places, frames.device), draft.counts, draft)
         if self.aligned:
             places, counts = self.align(frames, valid)
             return Condition(pooled, keys_values, valid, places, counts)
@@ -245,6 +324,15 @@ def absorbing_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: i
     return F.cross_entropy(logits.mT, x0, reduction="none") * masked / send(rate, x0.device)
 
 
+def draft_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: int, doubtful: Tensor) -> Tensor:
+    """(B, N): the same, with the masks of a revision: few, and mostly on the `doubtful` slots."""
+    n_clips = len(x0)
+    rate = 0.05 + 0.35 * torch.rand(n_clips, 1) + 0.5 * doubtful
+    masked = send(torch.rand(x0.shape) < rate, x0.device)
+    logits = denoiser(x0.masked_fill(masked, mask_symbol), torch.zeros(n_clips))
+    return F.cross_entropy(logits.mT, x0, reduction="none") * masked / rate.mean()
+
+
 def uniform_losses(denoiser: Callable[..., Tensor], x0: Tensor, n_symbols: int, cross_entropy: float) -> Tensor:
     """(B, N): the divergence from the true posterior one level down, plus some cross-entropy of the clean text."""
     t = torch.randint(LEVELS, (len(x0), 1, 1))
@@ -267,23 +355,29 @@ def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cf
     audio = model.condition(frames, lengths)
 
     labels = [model.vocab.encode(text) for text in texts]
-    x0, sizes = preprocess.pad([torch.tensor(row, dtype=torch.long) for row in labels], frames.device)
-    slots = (audio.counts + SPARE).maximum(sizes + 1)  # the canvas grows to hold any transcript
-    x0 = F.pad(x0, (0, int(slots.max()) - x0.shape[1]))  # (B, N)
+    if audio.draft:
+        x0 = send(corrected(audio.draft, labels), frames.device)  # (B, N)
+        slots = audio.counts + 1
+    else:
+        x0, sizes = preprocess.pad([torch.tensor(row, dtype=torch.long) for row in labels], frames.device)
+        slots = (audio.counts + SPARE).maximum(sizes + 1)  # the canvas grows to hold any transcript
+        x0 = F.pad(x0, (0, int(slots.max()) - x0.shape[1]))
     heard = torch.rand(len(x0)) >= (cfg.drop_audio if model.training else 0)
 
     def denoiser(x: Tensor, t: Tensor) -> Tensor:
         return model(x, slots, t, audio, heard)
 
-    if model.absorbing:
+    if audio.draft:
+        losses = draft_losses(denoiser, x0, len(model.vocab), is_doubtful(audio.draft))
+    elif model.absorbing:
         losses = absorbing_losses(denoiser, x0, mask_symbol=len(model.vocab))
     else:
         losses = uniform_losses(denoiser, x0, len(model.vocab), cfg.cross_entropy)
     loss = (losses * models.valid_mask(x0, slots)).sum()
-    if model.aligned:
+    if model.aligned and model.head.weight.requires_grad:
         log_probs = model.head(frames).float().log_softmax(2)
         loss = loss + models.summed_ctc(log_probs, lengths, labels)
-    return loss, int(sizes.sum())
+    return loss, sum(len(row) for row in labels)
 
 
 # ---- Sampling
@@ -305,6 +399,7 @@ class Sampler:
     resample: int = 1  # ... this many times less one (RePaint)
     progressive: bool = False  # on the way up, spare a prefix that grows
     seed: int = 0
+    trust: float = 0.5  # with a draft: the weight of the CTC head's opinion beside the denoiser's
 
     def path(self) -> Iterator[Move]:
         n_steps = min(self.steps, LEVELS)
@@ -320,18 +415,17 @@ class Sampler:
                 yield from (Move(high, low) for high, low in pairwise(stretch))
 
 
-def unmask(predict: Predict, slots: Tensor, mask_symbol: int, sampler: Sampler) -> Iterator[Tensor]:
+def unmask(predict: Predict, x: Tensor, mask_symbol: int, n_steps: int) -> Iterator[Tensor]:
     """Absorbing noise: fill every masked slot, then mask again those least sure. Yields each canvas, (B, N)."""
-    inside = torch.arange(int(slots.max())) < slots[:, None]
-    x = torch.where(inside, mask_symbol, 0)
-    for step in range(1, sampler.steps + 1):
+    n_masked = (x == mask_symbol).sum(1, keepdim=True)
+    for step in range(1, n_steps + 1):
         confidence, best = predict(x, 0).log_softmax(2).max(2)
         masked = x == mask_symbol
         confidence = confidence.masked_fill(~masked, math.inf)
         rank = confidence.argsort(dim=1, stable=True).argsort(1)  # 0 is the least sure
-        n_left = slots * (sampler.steps - step) // sampler.steps
+        n_left = n_masked * (n_steps - step) // n_steps
         x = torch.where(masked, best, x)
-        x = x.masked_fill(rank < n_left[:, None], mask_symbol)
+        x = x.masked_fill(rank < n_left, mask_symbol)
         yield x
 
 
@@ -366,33 +460,62 @@ def denoise(predict: Predict, slots: Tensor, n_symbols: int, sampler: Sampler) -
         yield x
 
 
-@torch.no_grad()
-def transcribe(
-    model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Callable[[str], None] | None, spare: int = SPARE
-) -> list[str]:
-    """Each clip's text. `watch` is shown every canvas on the way."""
-    frames, lengths = encoded
-    audio = model.condition(frames, lengths)
-    slots = audio.counts + spare
-    everyone = torch.ones(len(frames), dtype=torch.bool)
+def sample(model: Diffusion, audio: Condition, slots: Tensor, sampler: Sampler, watch: Watch) -> list[list[int]]:
+    """Each clip's final canvas. `watch` is shown every canvas on the way."""
+    everyone = torch.ones(len(slots), dtype=torch.bool)
+    mask_symbol = len(model.vocab)
     signs = ["·", *model.vocab.symbols[1:], "_"]  # the filling and the mask, made visible
 
     def predict(x: Tensor, level: int) -> Tensor:
-        x = x.to(frames.device)
+        x = x.to(audio.valid.device)
         t = torch.full([len(x)], level)
         logits = model(x, slots, t, audio, everyone)
         if sampler.guidance != 1:
             deaf = model(x, slots, t, audio, ~everyone)
             logits = deaf.lerp(logits, sampler.guidance)
+        if audio.draft:
+            return logits.cpu().lerp(audio.draft.log_p, sampler.trust)
         return logits.cpu()
 
-    sample = unmask if model.absorbing else denoise
-    for x in sample(predict, slots, len(model.vocab), sampler):
+    if audio.draft:
+        start = audio.draft.log_p.argmax(2).masked_fill(is_doubtful(audio.draft), mask_symbol)
+        canvases = unmask(predict, start, mask_symbol, sampler.steps)
+    elif model.absorbing:
+        inside = torch.arange(int(slots.max())) < slots[:, None]
+        canvases = unmask(predict, torch.where(inside, mask_symbol, 0), mask_symbol, sampler.steps)
+    else:
+        canvases = denoise(predict, slots, len(model.vocab), sampler)
+    for x in canvases:
         rows = [row[:n].tolist() for row, n in zip(x, slots, strict=True)]
         if watch:
             for row in rows:
                 watch("".join(signs[i] for i in row))
+    return rows
 
+
+@torch.no_grad()
+def revise(model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Watch) -> list[list[int]]:
+    """Each clip's revised draft, as a symbol for each frame: a slot's at the frame that it was read from, else 0."""
+    frames, lengths = encoded
+    audio = model.condition(frames, lengths)
+    assert audio.draft
+    rows = sample(model, audio, audio.counts + 1, sampler, watch)
+    paths = []
+    for row, read_from, n_frames in zip(rows, audio.draft.frames.tolist(), lengths.tolist(), strict=True):
+        symbol_at = dict(zip(read_from, row[:-1], strict=False))  # the last slot, and any padding, stay empty
+        paths.append([symbol_at.get(frame, 0) for frame in range(n_frames)])
+    return paths
+
+
+@torch.no_grad()
+def transcribe(
+    model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Watch, spare: int = SPARE
+) -> list[str]:
+    if model.drafts:
+        return [model.vocab.decode(path) for path in revise(model, encoded, sampler, watch)]
+    frames, lengths = encoded
+    audio = model.condition(frames, lengths)
+    rows = sample(model, audio, audio.counts + spare, sampler, watch)
     texts = [model.vocab.decode(row) for row in rows]
     for i, row in enumerate(rows):
         filled_its_canvas = row[-1] != 0
@@ -463,9 +586,19 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
         "average": models.chosen_layers(cfg.layers, len(encoder.blocks)),
         "slots_per_frame": float(np.percentile(density, 99)),
     }
+    old_symbols = saved["spec"]["vocab"]["symbols"] if cfg.init and saved["spec"]["task"] == "ctc" else []
+    head_fits = list(old_symbols) == list(vocab.symbols) and options["average"] == [len(encoder.blocks)]
+    can_draft = cfg.align and cfg.noise == "absorbing"
+    cfg.use_defaults({"draft": can_draft and head_fits})
+    if cfg.draft and not can_draft:
+        raise preprocess.InputError("--draft masks the CTC head's text; leave out --noise uniform and --align false")
+    if cfg.draft:
+        options["draft"] = True
     model = Diffusion(encoder, vocab, options)
     if cfg.init and cfg.align and max(options["average"]) == len(encoder.blocks):
         models.keep_head_rows(model.head, vocab, saved)
+    if cfg.draft and head_fits:  # the draft stays the CTC model's own text
+        model.head.requires_grad_(False)
 
     if cfg.overfit:
         cfg.augment = cfg.join = cfg.dropout = 0.0
@@ -492,7 +625,18 @@ def encoding(run: models.Run, model: Diffusion, cfg: Config, ids: list[int]) -> 
         variant = int(torch.randint(cfg.variants, ()))
         return cache(batch, variant if model.training else 0)
 
-    if not cfg.init:
+    def above_base(batch: preprocess.Batch) -> models.Frames:
+        return model.upper(*cache(batch), cfg.augment if model.training else 0)
+
+    def lower(network: models.CTC, audio: Tensor, lengths: Tensor) -> models.Frames:
+        return network.encoder.lower(audio, lengths)
+
+    probe = model.encoder
+    if isinstance(probe, models.Probe):  # only its base is cached, so the features of its CTC run are found again
+        bare = models.CTC(models.Probe.over(probe.base, probe.taps, layers=0, pool=probe.pool), model.vocab)
+        cache = models.frozen_features(run, bare.to(run.device), lower, ids, probe.lower_recipe())
+        return above_base
+    if not cfg.init or not cfg.variants:
         return afresh
     recipe = {"encoder": model.encoder.config, "average": model.options["average"]}
     cache = models.frozen_features(run, model, variant_of, ids, recipe, cfg.variants)

@@ -1,6 +1,6 @@
 """Does pretraining help on a small budget? Fine-tune on a tenth of AN4's labels, with and without it.
 
-    python -m bench.pretraining data/an4 an4/test.csv train-speakers dev-speakers [--jobs N]
+    python -m bench.pretraining data/an4 an4/test.csv train-speakers dev-speakers [--arms NAME...] [--jobs N]
 
 Each arm is tested at the learning rate whose three seeds are best on validation. Runs go to runs/study, and the same
 command resumes them.
@@ -13,17 +13,19 @@ from pathlib import Path
 from threading import Semaphore
 
 from bench.measure import python
-from nanoaudio import infer, models, preprocess
+from nanoaudio import infer, preprocess
 
 FOLDER = Path("runs/study")
 ARMS = {  # where each starts, and the learning rates that it tries
     "bestrq": (f"--init {FOLDER}/bestrq-an4", (2e-3, 4e-3)),
     "conformer": ("--model conformer-tiny", (3e-3, 6e-3, 12e-3)),
+    "contrastive": (f"--init {FOLDER}/contrastive-an4", (2e-3, 4e-3)),
     "wav2vec2": (f"--init {FOLDER}/wav2vec2-an4", (1e-3,)),
     "transformer": ("--model wav2vec2-tiny", (3e-3,)),
 }
 ON_AN4_ALONE = {  # the second stage of pretraining
     "bestrq": "--steps 2000 --batch-seconds 32 --mask-length 6 --lr 2e-3",
+    "contrastive": "--steps 2000 --batch-seconds 32 --mask-length 6 --lr 2e-3",
     "wav2vec2": "--steps 500 --lr 1e-3",
 }
 
@@ -46,6 +48,7 @@ def main() -> None:
     for name in "an4", "test", "books", "held_out":
         parser.add_argument(name)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; one GPU has room for many")
+    parser.add_argument("--arms", nargs="+", choices=list(ARMS), default=list(ARMS))
     args = parser.parse_args()
     slots = Semaphore(args.jobs)
 
@@ -66,16 +69,14 @@ def main() -> None:
             train(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
         started = {rate: [pool.submit(fine_tune, arm, rate, seed) for seed in range(3)] for rate in ARMS[arm][1]}
         runs = {rate: [job.result() for job in jobs] for rate, jobs in started.items()}
-        val = {
-            rate: [models.load_checkpoint(f"{out}/last.pt")["state"]["best"][0] for out in runs[rate]] for rate in runs
-        }
+        val = {rate: [infer.load(out).score(FOLDER / "tenth")["wer"] for out in runs[rate]] for rate in runs}
         best = min(val, key=lambda rate: sum(val[rate]))
         test = [infer.load(out).score(args.test)["wer"] for out in runs[best]]
         return json.dumps({"arm": arm, "val": val, "rate": best, "test": test})
 
     make_blobs(args.an4, args.books, args.held_out)
     with ThreadPoolExecutor(32) as pool:
-        for line in pool.map(study, ARMS):
+        for line in pool.map(study, args.arms):
             print(line, flush=True)
 
 

@@ -36,6 +36,19 @@ def test_wav2letter_has_the_published_size():
     assert round(sum(p.numel() for p in model.parameters()) / 1e6, 1) == 23.3
 
 
+def test_learned_bands_start_in_order_of_pitch_and_ignore_the_phase():
+    t = torch.arange(8_000) / 16_000
+    tones = torch.sin(2 * torch.pi * torch.tensor([330, 1_030, 4_130])[:, None] * t)
+    log_energy = models.LearnedBands(64)(tones, torch.full([3], 8_000))[0][:, 3:-3]
+    loudest, bands = log_energy.max(2)
+    assert (bands.diff(dim=0) > 10).all() and loudest.std(1).max() < 0.01
+
+
+@pytest.mark.parametrize("preset", ["wav2letter-residual", "wav2letter-residual-waveform"])
+def test_a_residual_wav2letter_learns_a_batch(preset, blobs, tmp_path):
+    assert metrics(train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 40"))[-1]["val_cer"] < 0.2
+
+
 def test_augmentation_differs_by_clip_and_respects_lengths():
     torch.manual_seed(0)
     lengths = torch.tensor([200] * 30 + [50])

@@ -23,7 +23,8 @@ def test_losses_equal_transformers(tmp_path):
     negatives, flat = pretrain_ssl.sample_negatives(masked.sum(1), 7), torch.zeros(2, 49, 7, dtype=torch.long)
     for i, row in enumerate(masked):
         flat[i, row] = row.nonzero()[:, 0][negatives[i, : row.sum()]] + 49 * i
-    ours = model(batch, masked, negatives, pretrain_ssl.Config(diversity=0.1, feature_penalty=10), 1)
+    cfg = pretrain_ssl.Config(diversity=0.1, feature_penalty=10)
+    ours = model(*encoder.features(batch.audio, batch.lengths), masked, negatives, cfg, 1)
     run = dict(input_values=batch.audio, mask_time_indices=masked, sampled_negative_indices=flat)
     torch.testing.assert_close(ours["contrastive"], peer(**run).contrastive_loss, rtol=1e-4, atol=0)
     peer.quantizer.train()  # only then does it use soft probabilities
@@ -47,7 +48,7 @@ def test_about_half_is_masked():
 
 
 def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
-    last = metrics(train("pretrain_ssl", blobs, tmp_path, "--steps 150 --val-every 150"))[-1]
+    last = metrics(train("pretrain_ssl", blobs, tmp_path, "--objective wav2vec2 --steps 150 --val-every 150"))[-1]
     assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
 
 
@@ -77,6 +78,23 @@ def test_bestrq_hides_the_masked_frames_and_takes_its_labels_from_them():
     usages = []
     for x in features, changed:
         torch.manual_seed(1)
-        model.encoder.features = lambda *_, x=x: (x, torch.tensor([40]))
-        usages.append(model(preprocess.Batch([], None, None, []), masked)["usage"])
+        usages.append(model(x, torch.tensor([40]), masked)["usage"])
     assert seen[0].equal(seen[1]) and not usages[0].equal(usages[1])
+
+
+def test_the_contrastive_objective_learns_on_a_conformer_and_goes_on_from_its_checkpoint(blobs, tmp_path, capsys):
+    flags = "--objective wav2vec2 --model conformer-tiny --steps 50 --overfit"
+    last = metrics(train("pretrain_ssl", blobs, tmp_path / "a", flags))[-1]
+    assert last["val_accuracy"] > 3 * last["val_chance"] and not last["val_collapsed"]
+    train("pretrain_ssl", blobs, tmp_path / "b", f"--init {tmp_path}/a --steps 1")
+    assert "made new: nothing" in capsys.readouterr().err
+
+
+def test_no_flag_means_bestrq_and_a_run_keeps_its_objective(blobs, tmp_path, capsys):
+    def spec(out, flags):
+        return models.load_checkpoint(train("pretrain_ssl", blobs, tmp_path / out, flags) / "last.pt")["spec"]
+
+    assert spec("a", "--steps 1")["objective"] == "bestrq" and "unlikely" not in capsys.readouterr().err
+    started = spec("b", "--objective wav2vec2 --steps 1")
+    assert started["encoder"]["kind"] == "wav2vec2" and "unlikely" in capsys.readouterr().err
+    assert spec("b", "--steps 2") == started

@@ -71,6 +71,19 @@ def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path,
     assert saved["weights"]["embed.weight"][saved["spec"]["words"].index("first")].tolist() == [1, 2, 3]
 
 
+def test_tapped_layers_are_heard_as_standardised_means_and_deviations(blobs, ctc_run, tmp_path):
+    flags = f"--init {ctc_run} --layers 1,3 --frame-seconds 9 --steps 60 --val-every 60"
+    model = infer.load(train("train_caption", blobs, tmp_path, flags)).network
+    data = preprocess.load(blobs / "captions")
+    batch = data.batch(data.split("train"))
+    frames, lengths = model.encode(batch.audio, batch.lengths)
+    states, n_frames = model.encoder.upper(*model.encoder.lower(batch.audio, batch.lengths))
+    tapped = torch.cat([states[1], states[3]], 2)[0, : n_frames[0]]
+    torch.testing.assert_close(frames[0, 0], torch.cat([tapped.mean(0), tapped.std(0, correction=0)]))
+    assert (lengths == 1).all() and model.standardise(frames).mean(0).abs().max() < 0.05
+    assert metrics(tmp_path)[-1]["val_exact"] > 0.5
+
+
 def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
     rows = "".join(f"\n{corpus}/0.wav,{start},{start + 0.15},a beep" for start in (0, 0.1, 0.2))
     (tmp_path / "t.csv").write_text("audio,start,end,caption" + rows)

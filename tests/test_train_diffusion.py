@@ -3,10 +3,11 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from foreign import theirs
 from helpers import beeps, metrics, train, weights
 from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior, unmask
 
-from nanoaudio import infer, models, preprocess, train_diffusion
+from nanoaudio import features, infer, models, preprocess, train_diffusion
 
 K = 3
 
@@ -63,8 +64,15 @@ def test_a_stride_is_its_single_steps():
 )
 def test_an_oracle_recovers_the_text(absorbing, sampler, calls):
     text, seen = torch.randint(9, (2, 30), generator=torch.Generator().manual_seed(0)), []
-    sample = unmask if absorbing else denoise
-    *_, x = sample(lambda x, t: seen.append(x) or log_one_hot(text, 9), torch.tensor([30, 12]), 9, sampler)
+
+    def oracle(x, t):
+        seen.append(x)
+        return log_one_hot(text, 9)
+
+    if absorbing:
+        *_, x = unmask(oracle, torch.full_like(text, 9), 9, sampler.steps)
+    else:
+        *_, x = denoise(oracle, torch.tensor([30, 12]), 9, sampler)
     assert x[0].equal(text[0]) and x[1, :12].equal(text[1, :12])
     assert len(seen) == calls and (seen[0] == text).float().mean() < 0.3  # it started from noise
 
@@ -76,7 +84,7 @@ def test_unmasking_keeps_the_surest_symbols_and_never_changes_them():
         canvases.append(x[0].tolist())
         return (sureness[:, None] * torch.eye(9)[len(canvases)])[None]  # each call wants another symbol everywhere
 
-    *_, x = unmask(predict, torch.tensor([8]), 9, Sampler(4))
+    *_, x = unmask(predict, torch.full((1, 8), 9), 9, 4)
     assert canvases[1] == [9, 1, 9, 9, 9, 1, 9, 9] and x[0].tolist() == [3, 1, 4, 2, 4, 1, 3, 2]
 
 
@@ -107,6 +115,63 @@ def test_guidance_moves_away_from_what_the_model_says_without_audio(monkeypatch)
     encoded = torch.zeros(1, 1, 128), torch.tensor([1])
     texts = [train_diffusion.transcribe(model, encoded, Sampler(1, weight), None)[0] for weight in (1, 1.5, 0)]
     assert [text[0] for text in texts] == ["a", "b", "c"]
+
+
+def heard(*frames):
+    """A draft of the symbols 1, 2 and 3, from each frame's probabilities by symbol. The rest is the blank's."""
+    probs = torch.tensor([[frame.get(symbol, 0.0) for symbol in range(4)] for frame in frames])
+    probs[:, 0] = 1 - probs.sum(1)
+    return train_diffusion.draft_of(torch.nn.Identity(), probs.clamp(min=1e-9).log()[None], torch.tensor([len(probs)]))
+
+
+def test_a_draft_has_slots_for_its_symbols_and_for_doubtful_blanks():
+    draft = heard({1: 1}, {1: 0.9}, {}, {1: 1}, {}, {2: 0.3}, {}, {2: 0.4, 3: 0.6}, {})
+    assert draft.log_p.argmax(2).tolist() == [[1, 1, 0, 3, 0]] and draft.frames.tolist() == [[0, 3, 5, 7]]
+    assert train_diffusion.is_doubtful(draft).tolist() == [[False, False, True, True, False]]
+    assert draft.places.tolist() == [[0, 0, 0.5, 1, 2, 2, 2, 3, 3.5]]
+
+
+def test_doubt_about_when_a_symbol_is_said_opens_no_slot():
+    draft = heard({}, {1: 0.4}, {1: 1}, {1: 0.3}, {}, {2: 1})
+    assert draft.counts == 2 and not train_diffusion.is_doubtful(draft).any()
+
+
+@pytest.mark.parametrize(
+    "text, slots", [([1, 2, 3], [1, 2, 3, 0]), ([1, 3], [1, 0, 3, 0]), ([1, 2, 1], [1, 2, 1, 0]), ([], [0] * 4)]
+)
+def test_the_true_text_fills_empties_and_changes_a_drafts_slots(text, slots):
+    assert train_diffusion.corrected(heard({1: 1}, {2: 0.3}, {3: 1}), [text]).tolist() == [slots]
+
+
+def test_revising_changes_only_what_is_doubtful(monkeypatch):
+    options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": True, "draft": True}
+    model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab(["", *"abc"]), options)
+    draft = heard({1: 1}, {2: 0.3}, {3: 0.6, 2: 0.4})
+    monkeypatch.setattr(train_diffusion, "draft_of", lambda *_: draft)
+    monkeypatch.setattr(model, "forward", lambda x, *_: torch.tensor([0, 0, 99.0, 0]).expand(*x.shape, 4))
+    encoded = torch.zeros(1, 3, 128), torch.tensor([3])
+    assert train_diffusion.transcribe(model, encoded, Sampler(), None) == ["abb"]
+    assert train_diffusion.transcribe(model, encoded, Sampler(trust=1), None) == ["ac"]
+
+
+def test_a_ctc_model_is_revised_by_default_and_stays_as_it_is(blobs, ctc_run, tmp_path):
+    model = infer.load(train("train_diffusion", blobs, tmp_path, f"--init {ctc_run} --steps 30 --val-every 30"))
+    assert all(weight.equal(weights(tmp_path)[key]) for key, weight in weights(ctc_run, "best.pt").items())
+    clips = [beeps("ab dac", seed) for seed in range(15)]
+    long = np.concatenate([*clips[:7], np.zeros(160_000, np.float32), *clips[7:]])
+    assert model.transcribe(clips[0]) == "ab dac" and model.transcribe(long).count("dac") == 15
+    with pytest.raises(SystemExit, match="--draft masks"):
+        train("train_diffusion", blobs, tmp_path / "b", f"--init {ctc_run} --draft --noise uniform")
+
+
+def test_a_head_on_a_released_encoder_is_revised_from_the_features_of_its_own_run(blobs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "_ON_DISK_FROM_PARAMETERS", 0)
+    theirs("Wav2Vec2Bert", "Model", tmp_path / "release")
+    head = train("train_ctc", blobs, tmp_path / "ctc", f"--init {tmp_path}/release --steps 2")
+    assert "computing the frozen features" in capsys.readouterr().err
+    run = train("train_diffusion", blobs, tmp_path / "run", f"--init {head} --steps 2")
+    assert "computing the frozen features" not in capsys.readouterr().err and infer.load(run).network.drafts
 
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])

@@ -1,15 +1,16 @@
 """Apply a diffusion recogniser."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nanoaudio import train_diffusion
 from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.beam import Emissions
 from nanoaudio.console import InputError
 from nanoaudio.inference import windows
 from nanoaudio.inference.model import Model, Result
@@ -19,7 +20,7 @@ _RESAMPLING = {"resample", "jump", "progressive"}
 
 class DiffusionModel(Model):
     sampler = train_diffusion.Sampler()
-    watch: Callable[[str], None] | None = None  # is shown the text after each step
+    watch: train_diffusion.Watch = None
 
     def use_sampler(self, **settings: Any) -> None:
         """Change any of steps, guidance, resample, jump, progressive and seed."""
@@ -30,16 +31,43 @@ class DiffusionModel(Model):
         self.sampler = replace(self.sampler, **settings)
 
     def results(self, recordings: list[np.ndarray]) -> list[Result]:
-        # Text that is written whole cannot be joined frame by frame, so long audio is cut and not windowed.
+        texts = self._in_windows(recordings) if self.network.drafts else self._in_pieces(recordings)
+        pairs = zip(texts, recordings, strict=True)
+        return [{"text": text, "seconds": len(audio) / SAMPLE_RATE} for text, audio in pairs]
+
+    def _in_windows(self, recordings: list[np.ndarray]) -> list[str]:
+        """A revised draft knows each symbol's frame, so long audio is joined from overlapping windows, as for CTC."""
+        hop = self.network.encoder.hop
+        window_frames = self.window_samples // hop
+        plans = [windows.window_starts(len(audio) // hop, window_frames) for audio in recordings]
+        pieces = []
+        for audio, starts in zip(recordings, plans, strict=True):
+            pieces += windows.cut_windows(audio, starts, window_frames, hop)
+        revised = []
+        for piece, path in zip(pieces, self.in_batches(pieces, self._revise), strict=True):
+            ids = np.array(path or self._silence(len(piece)))[:, None]
+            revised.append(Emissions(log_p=np.zeros(ids.shape), ids=ids))
+        heard = iter(revised)
+        joined = [windows.stitch([next(heard) for _ in starts], starts) for starts in plans]
+        return [self.network.vocab.decode(whole.ids[:, 0].tolist()) for whole in joined]
+
+    def _silence(self, n_samples: int) -> list[int]:
+        """Nothing in each frame, but for a space in the middle."""
+        path = [0] * max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
+        path[len(path) // 2] = self.network.vocab.ids.get(" ", 0)
+        return path
+
+    def _revise(self, audio: Tensor, lengths: Tensor) -> list[list[int]]:
+        encoded = self.network.encode(audio, lengths)
+        return train_diffusion.revise(self.network, encoded, self.sampler, self.watch)
+
+    def _in_pieces(self, recordings: list[np.ndarray]) -> list[str]:
+        """Text that is written whole cannot be joined frame by frame, so long audio is cut where it is quiet."""
         pieces_of = [windows.cut_where_quiet(audio, self.window_samples) for audio in recordings]
         texts = iter(self.in_batches(list(chain(*pieces_of)), self._sample))
         gap = " " if " " in self.network.vocab.ids else ""
-        results = []
-        for audio, pieces in zip(recordings, pieces_of, strict=True):
-            parts = [next(texts) for _ in pieces]
-            text = gap.join(part for part in parts if part)
-            results.append({"text": text, "seconds": len(audio) / SAMPLE_RATE})
-        return results
+        parts_of = [[next(texts) for _ in pieces] for pieces in pieces_of]
+        return [gap.join(part for part in parts if part) for parts in parts_of]
 
     def _sample(self, audio: Tensor, lengths: Tensor) -> list[str]:
         encoded = self.network.encode(audio, lengths)
