@@ -16,6 +16,7 @@ _FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
 _MOST_SCORES = 2**24  # of attention that are held at once; fused attention holds none
 _FAR_BELOW_ANY_SCORE = -1e30
 _FFT_FROM_KERNEL = 32  # narrower convolutions are faster done directly
+_WIDEST_KERNEL = 128  # oneDNN writes code for every tap
 _PIECE_SIZE = 50_000  # output frames times channels of a stack of convolutions that fit a CPU's cache
 _MIN_PIECE_FRAMES = 10  # in shorter pieces, the overlap costs more than the cache saves
 
@@ -25,18 +26,55 @@ def on_plain_cpu(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
+def _as_image(x: Tensor) -> Tensor:
+    """(B, D, 1, T), with no copy.
+
+    Time goes on the last axis. On the other one, oneDNN gives wrong values for some widths on Xeons with AVX-512.
+    """
+    return x[:, None].permute(0, 3, 1, 2)
+
+
+class _Depthwise(torch.autograd.Function):
+    """An unpadded depthwise convolution. oneDNN is slow to find the gradient of any kernel wider than three."""
+
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
+    def forward(ctx: Any, x: Tensor, taps: Tensor) -> Tensor:
+        ctx.save_for_backward(x, taps)
+        return F.conv2d(_as_image(x), taps[:, :, None], groups=len(taps))[:, :, 0].mT
+
+    @staticmethod
+    @torch.amp.custom_bwd(device_type="cpu")  # in the forward pass's precision
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        x, taps = ctx.saved_tensors
+        dim, _, kernel = taps.shape
+        upstream = upstream.contiguous()
+        for_x = F.conv_transpose2d(_as_image(upstream), taps[:, :, None], groups=dim)[:, :, 0].mT
+
+        # The taps' gradient is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
+        for_taps = torch.zeros_like(taps)
+        for start in range(0, upstream.shape[1], _WIDEST_KERNEL):
+            end = start + _WIDEST_KERNEL
+            rows = x[None, :, start : end + kernel - 1].permute(0, 3, 1, 2)  # (1, D, B, T + kernel - 1)
+            filters = upstream[None, :, start:end].permute(3, 0, 1, 2)  # (D, 1, B, T)
+            for_taps += F.conv2d(rows, filters, groups=dim)[0]
+        return for_x, for_taps
+
+
 def convolve(conv: Any, x: Tensor) -> Tensor:
     """Apply a Conv1d to (B, T, D) as a channels-last 2-D convolution, which needs no copies."""
-    is_depthwise = conv.groups == conv.in_channels > 1
+    is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1
     if is_depthwise and x.is_cpu and torch.is_autocast_enabled("cpu"):  # in bf16, oneDNN hangs on some shapes
         with torch.autocast("cpu", enabled=False):
             return convolve(conv, x.float()).to(x.dtype)
     padding = conv.padding[0]
     if padding:
         x = F.pad(x, (0, 0, padding, padding))
-    # Time goes on the last axis. On the other one, oneDNN gives wrong values for some widths on Xeons with AVX-512.
-    image = x[:, None].permute(0, 3, 1, 2)  # (B, D, 1, T)
-    y = F.conv2d(image, conv.weight[:, :, None], conv.bias, (1, conv.stride[0]), groups=conv.groups)
+    is_learning = conv.weight.requires_grad and torch.is_grad_enabled()
+    if is_depthwise and is_learning and conv.stride[0] == 1 and on_plain_cpu(x):
+        y = _Depthwise.apply(x, conv.weight)
+        return y if conv.bias is None else y + conv.bias
+    y = F.conv2d(_as_image(x), conv.weight[:, :, None], conv.bias, (1, conv.stride[0]), groups=conv.groups)
     return y[:, :, 0].mT
 
 

@@ -67,6 +67,12 @@ def test_convolve(shape):
         assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
 
 
+@pytest.mark.parametrize("n_outputs", [1, 128, 129, 300])
+def test_depthwise_gradients_over_several_stretches(n_outputs):
+    conv = nn.Conv1d(20, 20, 15, padding=7, groups=20)
+    assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, 5, n_outputs))
+
+
 @pytest.mark.parametrize("shape", SHAPES["strided"], ids=str)
 def test_strided_convolution(shape):
     conv = kernels.StridedConv(*shape)
