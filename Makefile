@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NEWEST_PYTHON ?= python3.14
 OLDEST_PYTHON ?= python3.11
+# Whole files go to a worker, so that the models which a file shares are trained once.
+PYTEST := pytest -q -n 2 --dist loadfile
 
 .PHONY: demo test test-newest test-oldest
 
@@ -15,20 +17,20 @@ test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+	$(BIN)/$(PYTEST)
 
 # The tests on the newest Python that torch supports, with the newest packages.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install -q --upgrade -e ".[dev]"
-	.venv-newest/bin/pytest -q -n 2
+	.venv-newest/bin/$(PYTEST)
 
 # The tests on the oldest Python, with the lowest version of each package that requirements.txt allows.
 test-oldest:
 	$(OLDEST_PYTHON) -m venv .venv-oldest
 	sed 's/>=/==/' requirements.txt > .venv-oldest/lowest.txt
 	.venv-oldest/bin/pip install -q -r .venv-oldest/lowest.txt -e ".[dev]"
-	.venv-oldest/bin/pytest -q -n 2
+	.venv-oldest/bin/$(PYTEST)
 
 $(VENV)/installed: requirements.txt
 	$(PYTHON) -m venv $(VENV)

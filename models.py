@@ -431,7 +431,8 @@ class Wav2Letter(Encoder):
         self.convs.extend(nn.Conv1d(width, width, middle, padding=middle // 2) for _ in self.MIDDLE)
         self.convs.append(nn.Conv1d(width, dim, last, padding=last // 2))
         self.convs.append(nn.Conv1d(dim, dim, 1))
-        self.norms = nn.ModuleList(nn.LayerNorm(conv.out_channels) for conv in self.convs if residual)
+        widths = [width] * (1 + len(self.MIDDLE)) + [dim, dim]
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for size in widths if residual)
         for conv in self.modules():
             if isinstance(conv, nn.Conv1d):  # with no norms or shortcuts, the default lets the signal die out
                 nn.init.kaiming_normal_(conv.weight)

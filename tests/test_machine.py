@@ -58,7 +58,7 @@ def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
 
 def test_a_run_keeps_its_arithmetic_on_another_cpu_and_resumes_exactly(fake_cpu, blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(arithmetic, "_BF16_FROM_WIDTH", 0)
-    fake_cpu(SAPPHIRE_RAPIDS)
+    fake_cpu(ZEN_5)
     whole = train("train_ctc", blobs, tmp_path / "whole", "--steps 4 --val-every 2 --keep 2")
     assert capsys.readouterr().err.count("parameters in bf16 on") == 1
 

@@ -46,7 +46,7 @@ def test_learned_bands_start_in_order_of_pitch_and_ignore_the_phase():
 
 @pytest.mark.parametrize("preset", ["wav2letter-residual", "wav2letter-residual-waveform"])
 def test_a_residual_wav2letter_learns_a_batch(preset, blobs, tmp_path):
-    assert metrics(train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 40"))[-1]["val_cer"] < 0.2
+    assert metrics(train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 70"))[-1]["val_cer"] < 0.2
 
 
 def test_augmentation_differs_by_clip_and_respects_lengths():

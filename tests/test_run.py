@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, train, weights
+from no_curves import real_curves
 
-from nanoaudio import checkpoints, models, preprocess, train_ctc
+from nanoaudio import checkpoints, models, plots, preprocess, train_ctc
 
 SHORT = "--steps 12 --val-every 4 --log-every 3 --batch-seconds 2.5"
 STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"
@@ -50,7 +51,7 @@ def stop_at(monkeypatch, step, number=signal.SIGTERM):
 @pytest.fixture(autouse=True)
 def quick_ranks(monkeypatch):
     """Fork ranks from a server that has imported torch already. Tests that run a script as a process spawn for real."""
-    torch.multiprocessing.set_forkserver_preload(["torch._dynamo", "torchaudio", "matplotlib.figure"])
+    torch.multiprocessing.set_forkserver_preload(["torch._dynamo", "torchaudio", "no_curves"])
     monkeypatch.setattr(
         "torch.multiprocessing.spawn", partial(torch.multiprocessing.start_processes, start_method="forkserver")
     )
@@ -193,6 +194,11 @@ def test_a_hang_up_saves_although_the_terminal_has_gone(under_nohup, blobs, tmp_
     finally:
         signal.signal(signal.SIGHUP, previous)
     assert models.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == (3 if under_nohup else 2)
+
+
+def test_a_run_draws_its_curves(run, blobs, monkeypatch):
+    monkeypatch.setattr(plots, "curves", real_curves)
+    assert (train("train_ctc", blobs, run, "--steps 13") / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_picture_that_cannot_be_written_stops_nothing(run, blobs, capsys):

@@ -17,7 +17,6 @@ def test_overfits_one_batch(preset, blobs, tmp_path):
 def test_learns_and_logs(ctc_run):
     assert metrics(ctc_run)[-1]["val_wer"] == 0
     assert {"loss", "val_loss", "val_cer", "val_blank", "lr", "grad_norm"} <= metrics(ctc_run)[-1].keys()
-    assert (ctc_run / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert parse(train_ctc.Config, "", ["--config", str(ctc_run / "config.yaml")]).steps == 200
 
 

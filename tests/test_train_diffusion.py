@@ -186,7 +186,8 @@ def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
     assert all(w.equal(weights(run)[key]) for key, w in weights(ctc_run, "best.pt").items() if "encoder." in key)
     infer.main([str(run), str(corpus / "0.wav"), "--steps", "4", "--show-steps", "--guidance", "1.2"])
     out, err = capsys.readouterr()
-    assert len(err.splitlines()) == 4 and err.splitlines()[-1].replace("·", "").split() == out.split()
+    _, *canvases = err.splitlines()  # after the line that names the arithmetic
+    assert len(canvases) == 4 and canvases[-1].replace("·", "").split() == out.split()
 
 
 @pytest.mark.parametrize("run", ["absorbing"], indirect=True)

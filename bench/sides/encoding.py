@@ -25,7 +25,7 @@ def ours(job: Job) -> Result:
     from nanoaudio import devices, models, preprocess, serving
 
     devices.tune_process()
-    network = torch.nn.Module()
+    network: Any = torch.nn.Module()
     network.encoder, _ = models.pretrained_encoder(job.encoder, layers=str(job.layers))
     device = torch.device(job.device)
     precision = serving.prepare(network.eval(), device, job.precision)
