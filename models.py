@@ -866,8 +866,7 @@ class Probe(Encoder):
     kind = "probe"
     stays_mapped = True
     denser = {"pool": 1}
-    SIZES = dict(dim=192, heads=4, hidden=384, kernel=15, pool=2)
-    mean: Tensor
+    SIZES = dict(dim=192, heads=4, hidden=384, kernel=7, pool=2)
     deviation: Tensor
 
     def __init__(
@@ -889,7 +888,6 @@ class Probe(Encoder):
         self.dim = dim
         self.heads = heads
         self.hop = self.base.hop * pool
-        self.register_buffer("mean", torch.zeros(self.base.dim))
         self.register_buffer("deviation", torch.ones(self.base.dim))
         self.project = nn.Linear(self.base.dim, dim)
         self.dropout = Dropout()
@@ -927,12 +925,13 @@ class Probe(Encoder):
         return {"encoder": self.base.config, "taps": self.taps, "pool": self.pool, "frozen_layers": self.n_frozen}
 
     def ctc_length(self) -> tuple[float, int]:
-        return 20, 1500
+        return 16, 1500
 
     def finetuning_defaults(self, device: torch.device) -> Defaults:
         has_room = device.type == "cuda" and machine.gpu_bytes(device) > 8 * 4 * self.base.n_parameters
         n_thawed = min(4, len(self.base.blocks)) if has_room else 0
-        return {"lr": 2e-3, "muon_lr": 4e-3, "dropout": 0.2, "time_mask": 0.15, "freeze_steps": 0, "thaw": n_thawed}
+        optimising = {"optimizer": "muon", "lr": 2e-3, "muon_lr": 5e-3}
+        return optimising | {"dropout": 0.2, "time_mask": 0.15, "freeze_steps": 0, "thaw": n_thawed}
 
     def augmentation_defaults(self) -> Defaults:
         return {"warp": 0.0, "channel_mask": 0.2}
@@ -955,36 +954,32 @@ class Probe(Encoder):
         return pool_frames(mixed, lengths, self.pool)
 
     def mix(self, x: Tensor, lengths: Tensor) -> Frames:
-        """From `features` to the pooled mean of all the taps."""
-        if not self.is_thawed:
-            return x, lengths
-        mixed, x = x.chunk(2, 2)
-        outputs = self.base.through(self.base.blocks[self.n_frozen :], x, lengths)[1:]
-        mixed = mixed + self.tapped(dict(enumerate(outputs, self.n_frozen + 1)))
-        return pool_frames(mixed, lengths, self.pool)
+        """From `features` to the pooled mean of all the taps, less its mean over the clip: the voice and the room."""
+        if self.is_thawed:
+            mixed, x = x.chunk(2, 2)
+            outputs = self.base.through(self.base.blocks[self.n_frozen :], x, lengths)[1:]
+            mixed = mixed + self.tapped(dict(enumerate(outputs, self.n_frozen + 1)))
+            x, lengths = pool_frames(mixed, lengths, self.pool)
+        return x - masked_mean(x, valid_mask(x, lengths)), lengths
 
     @torch.no_grad()
     def calibrate(self, features: Iterable[Frames]) -> None:
-        """Learn each channel's mean and deviation from a sample. A few channels are far larger than the rest."""
+        """Learn each channel's deviation from a sample. A few channels are far larger than the rest."""
         mixed = (self.mix(x, lengths) for x, lengths in features)
         frames = torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
-        self.mean.copy_(frames.mean(0))
         self.deviation.copy_(frames.std(0, correction=0) + 1e-4)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         x, lengths = self.mix(x, lengths)
-        x = (x - self.mean) / self.deviation
+        x = x / self.deviation
         if masked is not None:
             x = x * ~masked[:, :: self.hop // self.feature_hop, None]
-        x = self.project(self.dropout(x))  # (B, T, D)
+        x = self.project(x)  # (B, T, D)
         return self.dropout(F.layer_norm(x, [self.dim])), lengths
 
     def mask(self, x: Tensor, lengths: Tensor, time_share: float, channel_share: float) -> tuple[Tensor, Tensor]:
-        """Hidden channels take their mean. Thawed layers expect all of theirs."""
-        if self.is_thawed:
-            return super().mask(x, lengths, time_share, 0)
-        x, masked = super().mask(x - self.mean, lengths, time_share, channel_share)
-        return x + self.mean, masked
+        """Thawed layers expect all their channels."""
+        return super().mask(x, lengths, time_share, 0 if self.is_thawed else channel_share)
 
     def freeze(self, layers: int) -> None:
         raise InputError(
@@ -1100,11 +1095,11 @@ def pretrained_encoder(
 
     An encoder of a `cuttable` kind ends there. With `layers` None, the encoder's kind chooses, and may choose none.
     """
-    if preset:
-        raise InputError(f"--init {name} brings its own encoder; leave out --model {preset}")
     taps: list[int] = []
 
     def shorten(config: dict[str, Any]) -> dict[str, Any]:
+        if preset and not (preset in PRESETS and PRESETS[preset].items() <= config.items()):
+            raise InputError(f"--init {name} brings its own encoder; leave out --model {preset}")
         kind, n_layers = encoder_class(config["kind"]), config.get("layers", 0)
         is_whole = config.get("whole", True)
         if layers:
