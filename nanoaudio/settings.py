@@ -37,7 +37,9 @@ class RunConfig:
     minutes: float | None = option(None, "fit the whole run into this time, in place of --steps", low=1e-9)
     batch_seconds: float = option(None, "padded audio in one update, over all ranks", low=0.01)
     accumulate: int = option(1, "pieces to compute each update in: less memory for the same clips", low=1)
-    optimizer: str = option(None, "muon for a head on a frozen encoder, else adamw", "adamw", "adam", "muon", "sgd", "adadelta")
+    optimizer: str = option(
+        None, "muon for a head on a frozen encoder, else adamw", "adamw", "adam", "muon", "sgd", "adadelta"
+    )
     lr: float = option(None, "the peak learning rate", low=1e-12)
     schedule: str = option("onecycle", "of the learning rate", "onecycle", "linear", "exponential", "plateau")
     warmup: float = option(0.15, "the share of the steps in which the rate rises", high=1)

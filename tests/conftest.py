@@ -43,6 +43,15 @@ def blobs(corpus, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def ctc_run(blobs, tmp_path_factory):
-    """A recogniser that has learned the beeps."""
-    return train("train_ctc", blobs, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 100 --warp 0")
+def ctc_run(corpus, tmp_path_factory):
+    """A recogniser that has learned the beeps, and that a pause before or after them says nothing."""
+    folder, rng = tmp_path_factory.mktemp("pauses"), np.random.default_rng(1)
+    rows = ["audio,text,split"]
+    for i in range(24):
+        text = " ".join(rng.choice(WORDS, rng.integers(1, 4)))
+        before, after = (rng.normal(0, rng.choice([0, 0.001]), rng.integers(8_000)) for _ in range(2))
+        soundfile.write(folder / f"{i}.wav", np.concatenate([before, beeps(text, seed=i), after]), 16_000)
+        rows.append(f"{i}.wav,{text},train")
+    (folder / "pauses.csv").write_text("\n".join(rows))
+    preprocess.main([str(corpus / "speech.csv"), str(folder / "pauses.csv"), "--out", str(folder / "speech")])
+    return train("train_ctc", folder, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 200 --warp 0")

@@ -12,7 +12,7 @@ from nanoaudio import models, preprocess
 
 ROOT = Path(__file__).parent.parent
 WORDS = ["ab", "cd", "bad", "dac"]
-# A script joins the tests of test_runs.py by being named here, with the blob that it trains on.
+# A script joins the tests of test_run.py by being named here, with the blob that it trains on.
 SCRIPTS = {"train_ctc": "speech", "pretrain_ssl": "speech", "train_diffusion": "speech", "train_caption": "captions"}
 
 

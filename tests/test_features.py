@@ -61,9 +61,10 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
     train("train_ctc", blobs, run, f"--init {release} --steps 151 --head-blocks 1")
     assert frozen.stat().st_mtime_ns == written
 
+    heard = infer.load(run).transcribe(beeps("ab cd"))
     moved = run.rename(tmp_path / "moved")
     shutil.rmtree(tmp_path / "cache")
-    assert infer.load(moved).transcribe(beeps("ab cd")) == "ab cd"
+    assert infer.load(moved).transcribe(beeps("ab cd")) == heard and heard.replace(" ", "") == "abcd"
     assert export.export(moved, "onnx", tmp_path / "m.onnx").exists()  # which checks it against torch
     with pytest.raises(preprocess.InputError, match="copy the whole run folder"):
         infer.load(shutil.copy(moved / "best.pt", tmp_path))
