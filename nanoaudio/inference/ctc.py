@@ -104,17 +104,11 @@ class CtcModel(Model):
 
     def _windowed(self, recordings: list[np.ndarray]) -> list[Emissions]:
         """Run long recordings in overlapping windows, and join those so that each frame appears once."""
-        hop = self.network.encoder.hop
-        window_frames = self.window_samples // hop
-        plans = [windows.window_starts(len(audio) // hop, window_frames) for audio in recordings]
-        pieces = []
-        for audio, starts in zip(recordings, plans, strict=True):
-            pieces += windows.cut_windows(audio, starts, window_frames, hop)
-        outputs = self.in_batches(pieces, self._top_symbols)
-        for i, piece in enumerate(pieces):
-            outputs[i] = outputs[i] or self._silence(self._n_frames(len(piece)))
-        heard = iter(outputs)
-        return [windows.stitch([next(heard) for _ in starts], starts) for starts in plans]
+        return windows.overlapping(recordings, self.window_samples, self.network.encoder.hop, self._hear)
+
+    def _hear(self, pieces: list[np.ndarray]) -> list[Emissions]:
+        outputs = zip(pieces, self.in_batches(pieces, self._top_symbols), strict=True)
+        return [output or self._silence(self._n_frames(len(piece))) for piece, output in outputs]
 
     def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
         log_probs, n_frames = self.network(audio, lengths)  # (B, T, V)

@@ -37,19 +37,15 @@ class DiffusionModel(Model):
 
     def _in_windows(self, recordings: list[np.ndarray]) -> list[str]:
         """A revised draft knows each symbol's frame, so long audio is joined from overlapping windows, as for CTC."""
-        hop = self.network.encoder.hop
-        window_frames = self.window_samples // hop
-        plans = [windows.window_starts(len(audio) // hop, window_frames) for audio in recordings]
-        pieces = []
-        for audio, starts in zip(recordings, plans, strict=True):
-            pieces += windows.cut_windows(audio, starts, window_frames, hop)
+        joined = windows.overlapping(recordings, self.window_samples, self.network.encoder.hop, self._hear)
+        return [self.network.vocab.decode(whole.ids[:, 0].tolist()) for whole in joined]
+
+    def _hear(self, pieces: list[np.ndarray]) -> list[Emissions]:
         revised = []
         for piece, path in zip(pieces, self.in_batches(pieces, self._revise), strict=True):
             ids = np.array(path or self._silence(len(piece)))[:, None]
             revised.append(Emissions(log_p=np.zeros(ids.shape), ids=ids))
-        heard = iter(revised)
-        joined = [windows.stitch([next(heard) for _ in starts], starts) for starts in plans]
-        return [self.network.vocab.decode(whole.ids[:, 0].tolist()) for whole in joined]
+        return revised
 
     def _silence(self, n_samples: int) -> list[int]:
         """Nothing in each frame, but for a space in the middle."""

@@ -1,6 +1,7 @@
 """Long recordings in pieces: overlapping windows that are joined frame by frame, or cuts at quiet moments."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -51,6 +52,19 @@ def stitch(windows: list[Emissions], starts: list[int]) -> Emissions:
         own = slice(first - start, last - start)
         parts.append(Emissions(window.log_p[own], window.ids[own]))
     return concatenate(parts)
+
+
+def overlapping(
+    recordings: list[np.ndarray], window_samples: int, hop: int, hear: Callable[[list[np.ndarray]], list[Emissions]]
+) -> list[Emissions]:
+    """Give `hear` the windows of all the recordings at once, and join what it makes of each recording's."""
+    window_frames = window_samples // hop
+    plans = [window_starts(len(audio) // hop, window_frames) for audio in recordings]
+    pieces = []
+    for audio, starts in zip(recordings, plans, strict=True):
+        pieces += cut_windows(audio, starts, window_frames, hop)
+    heard = iter(hear(pieces))
+    return [stitch([next(heard) for _ in starts], starts) for starts in plans]
 
 
 def concatenate(parts: list[Emissions]) -> Emissions:
