@@ -187,14 +187,3 @@ def test_a_head_with_no_vocabulary_is_named(tmp_path):
     theirs("Wav2Vec2", "ForCTC", tmp_path)
     with pytest.raises(InputError, match="no vocab.json"):
         infer.load(tmp_path)
-
-
-def test_the_kind_is_checked_before_any_weights_are_fetched(tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
-    asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda _, allow_patterns: asked.extend(allow_patterns) or tmp_path
-    )
-    with pytest.raises(InputError, match="a llama model"):
-        infer.load("someone/model")
-    assert asked == ["*.json"]

@@ -41,7 +41,7 @@ def read(name: str, shorten: Shorten | None = None) -> dict[str, Any]:
     saved = model.convert(release, encoder) | {"clip_seconds": _USUAL_CLIP_SECONDS}
     if "head.weight" not in saved["weights"] or encoder != whole:
         return saved
-    if (release.folder / "vocab.json").exists():
+    if release.path("vocab.json").exists():
         saved["spec"] |= {"task": "ctc", "vocab": vocabulary.adopt(release, saved["weights"])}
     else:
         saved["why_no_text"] = f"{name}: it has a CTC head but no vocab.json; copy the tokenizer's files here"

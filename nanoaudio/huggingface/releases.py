@@ -55,35 +55,54 @@ def _load(load: Callable[[Path], Weights], file: Path) -> Weights:
         raise InputError(f"{file}: missing, damaged, or not plain weights; download it again") from error
 
 
+def _download(name: str, file_name: str) -> Path:
+    """By its name, since some mirrors of the hub serve a model's files but do not list them."""
+    from huggingface_hub import constants, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file_name))
+    except Exception as error:
+        if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error):
+            full = f"the disk of {constants.HF_HUB_CACHE} is full"
+            raise InputError(f"{name}: {full}; make room, or set HF_HOME to another place") from error
+        cause = f"no such file or folder, and Hugging Face did not supply it ({type(error).__name__})"
+        raise InputError(f"{name}: {cause}; check the name, the network and your login") from error
+
+
+def _download_if_there(name: str, file_name: str) -> None:
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    if try_to_load_from_cache(name, file_name):  # the cache also knows which files a model lacks
+        return
+    try:
+        _download(name, file_name)
+    except InputError as error:
+        if not isinstance(error.__cause__, errors.EntryNotFoundError):
+            raise
+
+
 class Release:
-    """Only the small files are fetched at first, so that a model of the wrong kind is refused at once."""
+    """Each file is fetched when it is first needed, so that a model of the wrong kind is refused at once."""
 
     def __init__(self, name: str) -> None:
         self.name, self.language = _split_language(name)
         self.folder = Path(self.name).expanduser()
         self.on_hub = not self.folder.is_dir()
-        self.fetch("*.json")
+        if self.on_hub:
+            self.folder = _download(self.name, "config.json").parent
         self.config = self.json("config.json")
         nested = self.json("processor_config.json").get("feature_extractor")
         self.processor: dict[str, Any] = nested if isinstance(nested, dict) else self.json("preprocessor_config.json")
 
-    def fetch(self, pattern: str) -> None:
-        if not self.on_hub:
-            return
-        from huggingface_hub import constants, snapshot_download
-
-        try:
-            self.folder = Path(snapshot_download(self.name, allow_patterns=[pattern]))
-        except Exception as error:
-            if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error):
-                full = f"the disk of {constants.HF_HUB_CACHE} is full"
-                raise InputError(f"{self.name}: {full}; make room, or set HF_HOME to another place") from error
-            cause = f"no such file or folder, and Hugging Face did not supply it ({type(error).__name__})"
-            raise InputError(f"{self.name}: {cause}; check the name, the network and your login") from error
+    def path(self, file_name: str) -> Path:
+        """Where one of the model's files lies, if the model has it."""
+        if self.on_hub:
+            _download_if_there(self.name, file_name)
+        return self.folder / file_name
 
     def json(self, file_name: str) -> dict[str, Any]:
         """Empty if there is no such file."""
-        path = self.folder / file_name
+        path = self.path(file_name)
         if not path.exists():
             return {}
         if path.stat().st_size > _MAX_JSON_BYTES:
@@ -106,20 +125,25 @@ class Release:
     def weights(self) -> Weights:
         """Safetensors are mapped: a tensor that is never used is never read."""
         for file_name, load in ("model.safetensors", _load_safetensors), ("pytorch_model.bin", _load_pickled):
-            shards = self.json(f"{file_name}.index.json").get("weight_map", {}).values()
-            self.fetch(file_name.replace(".", "*."))
-            files = {file_name} if (self.folder / file_name).exists() else {Path(shard).name for shard in shards}
             weights: Weights = {}
-            for file in sorted(files):
-                weights |= _load(load, self.folder / file)
+            for part in self._parts(file_name):
+                weights |= _load(load, self.path(part))
             if weights:
                 return weights
-        raise InputError(f"{self.name}: no model.safetensors or pytorch_model.bin; download the weights too")
+        fix = "check the name and the network" if self.on_hub else "download the weights too"
+        raise InputError(f"{self.name}: no model.safetensors or pytorch_model.bin; {fix}")
+
+    def _parts(self, file_name: str) -> list[str]:
+        """The file of weights itself, or the shards that it was cut into."""
+        if self.path(file_name).exists():
+            return [file_name]
+        shards = self.json(f"{file_name}.index.json").get("weight_map", {}).values()
+        return sorted({Path(shard).name for shard in shards})
 
     def language_weights(self) -> Weights:
         """The adapters and the head of the language that was asked for."""
         file_name = f"adapter.{self.language}.safetensors"
-        self.fetch(file_name)
-        if not (self.folder / file_name).exists():
+        path = self.path(file_name)
+        if not path.exists():
             raise InputError(f"{self.name}: it has no {file_name}; give one of the languages in its vocab.json")
-        return _load(_load_safetensors, self.folder / file_name)
+        return _load(_load_safetensors, path)

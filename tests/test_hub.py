@@ -1,0 +1,76 @@
+"""Fetching a released model, from a mock of the hub that serves files by name and lists none."""
+
+import hashlib
+import http.server
+import threading
+from types import SimpleNamespace
+
+import pytest
+import torch
+from foreign import TOKENS, theirs
+
+from nanoaudio import infer, models
+from nanoaudio.console import InputError
+
+
+@pytest.fixture(params=[True, False], ids=["the hub", "a mirror with plain 404s"])
+def hub(request, tmp_path, monkeypatch):
+    folder = tmp_path / "served"
+    folder.mkdir()
+    asked = []
+
+    class Files(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            file = folder / self.path.rpartition("/")[2]
+            asked.append(file.name)
+            found = "/resolve/" in self.path and file.is_file()
+            body = file.read_bytes() if found else b""
+            self.send_response(200 if found else 404)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            if found or request.param:
+                self.send_header("X-Repo-Commit", "a" * 40)
+            if not found and request.param:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        yield SimpleNamespace(folder=folder, asked=asked)
+        server.shutdown()
+
+
+def test_a_model_is_fetched_and_then_opens_offline(hub, monkeypatch):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    expected = models.load_checkpoint(hub.folder)
+    for offline in False, True:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
+        fetched = models.load_checkpoint("someone/model")
+        assert fetched["spec"] == expected["spec"]
+        torch.testing.assert_close(fetched["weights"], expected["weights"])
+
+
+def test_the_kind_is_checked_before_any_weights_are_fetched(hub):
+    (hub.folder / "config.json").write_text('{"model_type": "llama"}')
+    with pytest.raises(InputError, match="a llama model"):
+        infer.load("someone/model")
+    assert "config.json" in hub.asked
+    assert not any("model" in name for name in hub.asked)
+
+
+def test_an_unknown_name_and_absent_weights_are_named(hub):
+    with pytest.raises(InputError, match="did not supply it"):
+        infer.load("someone/unknown")
+    (hub.folder / "config.json").write_text('{"model_type": "wav2vec2"}')
+    with pytest.raises(InputError, match="no model.safetensors"):
+        infer.load("someone/model")
