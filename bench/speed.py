@@ -42,6 +42,7 @@ class Side(NamedTuple):
     function: str  # in bench/sides/
     precision: str = "auto"
     shuffled: bool = False  # if not, a peer trains on our batches
+    attention: str = "sdpa"  # transformers' name for it
 
 
 @dataclass
@@ -54,6 +55,12 @@ class Contest:
 def in_each_precision(peer: str, function: str) -> list[Side]:
     precisions = ["fp32", "bf16"] if ON_GPU or machine.cpu_has_bf16() else ["fp32"]
     return [Side(f"{peer}, {precision}", function, precision) for precision in precisions]
+
+
+def transformers_training(function: str) -> list[Side]:
+    """On some CPUs its plain attention has the faster gradient."""
+    peers = in_each_precision("transformers", function)
+    return [*peers, peers[-1]._replace(title=f"{peers[-1].title}, eager attention", attention="eager")]
 
 
 def make_blob(folder: Path, clips: list[Clip]) -> tuple[str, float]:
@@ -95,7 +102,7 @@ def pretrain(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
         clips.append(Clip(file, file, ["unused"]))
     data, _ = make_blob(folder, clips)
     n_clips = 3 * BATCH_FACTOR
-    peers = in_each_precision("transformers", "training.transformers_pretraining")
+    peers = transformers_training("training.transformers_pretraining")
     job = {"data": data, "model": "wav2vec2-base", "clips": n_clips, "steps": 4 * STEPS_FACTOR}
     shuffled_peers = [peer._replace(shuffled=True) for peer in peers]
     yield Contest("Pretraining wav2vec2-base", job, [Side("ours", "training.our_pretraining"), *shuffled_peers])
@@ -107,7 +114,7 @@ def finetune(folder: Path, args: argparse.Namespace) -> Iterator[Contest]:
     spread = clips[:: max(1, len(clips) // n_clips)]
     data, clip_seconds = make_blob(folder, spread[: n_clips + 1])
     job = {"data": data, "batch_seconds": 8 * BATCH_FACTOR * clip_seconds, "epochs": 3 * STEPS_FACTOR}
-    peers = in_each_precision("transformers", "training.transformers_finetuning")
+    peers = transformers_training("training.transformers_finetuning")
     yield Contest("Fine-tuning all blocks of base", job, [Side("ours", "training.our_finetuning"), *peers])
 
 

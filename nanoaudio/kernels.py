@@ -10,8 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nanoaudio import machine
-
 _FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
 _MOST_SCORES = 2**24  # of attention that are held at once; fused attention holds none
 _FAR_BELOW_ANY_SCORE = -1e30
@@ -161,18 +159,17 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
         q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
         return F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
     n_scores = q[..., 0].numel() * k.shape[2]
-    if on_plain_cpu(q) and _fused_attention_wastes_bf16() and n_scores <= _MOST_SCORES:
+    if on_plain_cpu(q) and _cpu_computes_in_bf16() and n_scores <= _MOST_SCORES:
         return _attention_in_bf16(q, k, v, mask)
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
-def _fused_attention_wastes_bf16() -> bool:
-    """Without AMX it multiplies as slowly as in fp32, and plain products are two to five times as fast."""
-    in_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    return in_bf16 and not machine.cpu_has("amx_bf16")
+def _cpu_computes_in_bf16() -> bool:
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def _attention_in_bf16(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """As plain products. On a CPU the fused kernel, above all its gradient, takes two to five times as long."""
     q, k, v = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (q, k, v))
     scores = (q * q.shape[3] ** -0.5) @ k.mT  # (B, H, T, keys)
     if mask.is_floating_point():

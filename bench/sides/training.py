@@ -133,6 +133,7 @@ def transformers_pretraining(job: Job) -> Result:
         conv_bias=preset.get("conv_bias", False),
         feat_extract_norm=preset.get("conv_norm", "group"),
         do_stable_layer_norm=preset.get("pre_norm", False),
+        attn_implementation=job.attention,
         **_LIKE_OURS,
     )
     model = Wav2Vec2ForPreTraining(config)
@@ -156,7 +157,8 @@ def transformers_finetuning(job: Job) -> Result:
     from transformers import AutoModelForCTC, AutoProcessor
 
     processor = AutoProcessor.from_pretrained(job.weights)
-    model = AutoModelForCTC.from_pretrained(job.weights, ctc_loss_reduction="mean", **_LIKE_OURS)
+    settings = {"ctc_loss_reduction": "mean", "attn_implementation": job.attention, **_LIKE_OURS}
+    model = AutoModelForCTC.from_pretrained(job.weights, **settings)
     model.freeze_feature_encoder()
     model.wav2vec2.masked_spec_embed.data.zero_()  # base-960h has none
 
