@@ -1,5 +1,6 @@
 """From a command line to train(run, cfg) in every rank."""
 
+import gc
 import os
 import warnings
 from collections.abc import Callable
@@ -89,14 +90,22 @@ def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> No
     """Join the process group if there is one, and train."""
     device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
     devices.tune_process()
+    if group:
+        # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+        dist.init_process_group(backend, **group)
+    _train_to_the_end(train, cfg, device)
+    if group:
+        # DDP must go before its group. As the last owner, it would hold the GIL and wait for threads that need it.
+        gc.collect()
+        dist.destroy_process_group()
+
+
+def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> None:
     with ExitStack() as cleanup:
         if device.type == "cpu":
             _make_deterministic(cleanup)
-        if group:
-            # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
-            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-            dist.init_process_group(backend, **group)
         try:
             _keep_earlier_choices(cfg, device)
             if cfg.minutes and not cfg.steps:
@@ -111,5 +120,3 @@ def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> No
                 f"out of memory; lower --batch-seconds (now {cfg.batch_seconds}), or keep it and raise --accumulate "
                 "or add --recompute"
             ) from error
-    if group:
-        dist.destroy_process_group()

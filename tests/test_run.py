@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import nullcontext, redirect_stderr
 from functools import partial
 from pathlib import Path
@@ -89,6 +90,30 @@ def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
 
 
 @linux
+@linux
+def test_a_run_is_freed_before_its_process_group(blobs, tmp_path, monkeypatch):
+    """In the other order, a rank now and then hangs as it ends."""
+    runs, alive = [], []
+    real_train, real_destroy = train_ctc.train, torch.distributed.destroy_process_group
+
+    def watched(run, cfg):
+        runs.append(weakref.ref(run))
+        run.cycle = run
+        real_train(run, cfg)
+
+    def destroy():
+        alive.append(runs[0]() is not None)
+        real_destroy()
+
+    monkeypatch.setattr(train_ctc, "train", watched)
+    monkeypatch.setattr("torch.distributed.destroy_process_group", destroy)
+    monkeypatch.setattr("torch.distributed.rendezvous", lambda _: iter([(torch.distributed.HashStore(), 0, 1)]))
+    for name, value in {"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}.items():
+        monkeypatch.setenv(name, value)
+    train("train_ctc", blobs, tmp_path, "--steps 1")
+    assert alive == [False]
+
+
 def test_fault_script():
     command = [sys.executable, ROOT / "bench/faults.py", "--faults", "6", "--jobs", "train_ctc", "preprocess"]
     done = subprocess.run(command, capture_output=True, text=True)
