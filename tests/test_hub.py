@@ -18,11 +18,15 @@ def hub(request, tmp_path, monkeypatch):
     folder = tmp_path / "served"
     folder.mkdir()
     asked = []
+    failing = set()
 
     class Files(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             file = folder / self.path.rpartition("/")[2]
             asked.append(file.name)
+            if file.name in failing:
+                self.send_error(403)
+                return b""
             found = "/resolve/" in self.path and file.is_file()
             body = file.read_bytes() if found else b""
             self.send_response(200 if found else 404)
@@ -46,7 +50,7 @@ def hub(request, tmp_path, monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        yield SimpleNamespace(folder=folder, asked=asked)
+        yield SimpleNamespace(folder=folder, asked=asked, failing=failing)
         server.shutdown()
 
 
@@ -74,3 +78,12 @@ def test_an_unknown_name_and_absent_weights_are_named(hub):
     (hub.folder / "config.json").write_text('{"model_type": "wav2vec2"}')
     with pytest.raises(InputError, match="no model.safetensors"):
         infer.load("someone/model")
+
+
+def test_a_file_that_fails_to_arrive_is_not_taken_for_one_that_the_model_lacks(hub):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    hub.failing |= {"processor_config.json", "preprocessor_config.json"}
+    with pytest.raises(InputError, match="did not supply it"):
+        infer.load("someone/model")
+    hub.failing.clear()
+    assert models.load_checkpoint("someone/model")["spec"] == models.load_checkpoint(hub.folder)["spec"]

@@ -4,6 +4,7 @@ import errno
 import json
 import re
 from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +70,26 @@ def _download(name: str, file_name: str) -> Path:
         raise InputError(f"{name}: {cause}; check the name, the network and your login") from error
 
 
+def _means_absent(error: BaseException | None) -> bool:
+    """Whether the hub says that a file does not exist, or may not be asked. A failed request says neither."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__
+    if isinstance(error, errors.HfHubHTTPError):
+        return error.response.status_code == HTTPStatus.NOT_FOUND
+    return isinstance(error, errors.OfflineModeIsEnabled)
+
+
 def _download_if_there(name: str, file_name: str) -> None:
-    from huggingface_hub import errors, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     if try_to_load_from_cache(name, file_name):  # the cache also knows which files a model lacks
         return
     try:
         _download(name, file_name)
     except InputError as error:
-        if not isinstance(error.__cause__, errors.EntryNotFoundError):
+        if not _means_absent(error.__cause__):
             raise
 
 
