@@ -41,3 +41,14 @@ def test_words_keep_their_times_among_stretches_of_hiss(ctc_run):
     alone, among = model.apply([noise, np.concatenate([noise, beeps("ab cd"), noise, beeps("bad"), noise])])
     assert alone["text"] == "" and among["text"] == "ab cd bad"
     assert [word["end"] for word in among["words"]] == pytest.approx([5.3, 5.6, 11.1], abs=0.3)
+
+
+def test_a_faint_sound_after_a_pause_is_heard_beside_the_speech(ctc_run):
+    model, noise = infer.load(ctc_run), hiss(5, -60)
+    speech = beeps("ab cd")
+    rustle = hiss(0.2, -40)
+    shown = []
+    model.network.register_forward_pre_hook(lambda network, inputs: shown.extend(inputs[0]))
+    model.transcribe(np.concatenate([speech, noise, rustle, noise]))
+    (audio,) = shown
+    assert len(speech) + len(rustle) < len(audio) < len(noise)

@@ -84,23 +84,28 @@ class CtcModel(Model):
         }
 
     def emissions(self, recordings: list[np.ndarray]) -> list[Emissions]:
-        """The frames of whole recordings. The network is not shown long stretches of hiss or silence."""
+        """The frames of whole recordings. The network is not shown long stretches of hiss or silence.
+
+        It hears the rest in one piece, since a lone cough between two pauses would be scaled up into words.
+        """
+        spans_of = [silence.sounding_spans(audio, self.network.encoder.hop) for audio in recordings]
+        sounds = [silence.join(audio, spans) for audio, spans in zip(recordings, spans_of, strict=True)]
+        each = zip(self._windowed(sounds), spans_of, recordings, strict=True)
+        return [self._with_pauses(heard, spans, len(audio)) for heard, spans, audio in each]
+
+    def _with_pauses(self, heard: Emissions, spans: list[slice], n_samples: int) -> Emissions:
+        """Put the frames of joined spans back at their times, with silence around them."""
         hop = self.network.encoder.hop
-        spans_of = [silence.sounding_spans(audio, hop) for audio in recordings]
-        sounds = [audio[span] for audio, spans in zip(recordings, spans_of, strict=True) for span in spans]
-        heard = iter(self._windowed(sounds))
-        results = []
-        for audio, spans in zip(recordings, spans_of, strict=True):
-            parts = []
-            n_frames = 0
-            for span in spans:
-                gap = self._silence(span.start // hop - n_frames)
-                sound = next(heard)
-                parts += [gap, sound]
-                n_frames += len(gap.ids) + len(sound.ids)
-            parts.append(self._silence(self._n_frames(len(audio)) - n_frames))
-            results.append(windows.concatenate(parts))
-        return results
+        seams = np.cumsum([(span.stop - span.start) // hop for span in spans[:-1]], dtype=int)
+        sounds = map(Emissions, np.split(heard.log_p, seams), np.split(heard.ids, seams))
+        parts = []
+        n_frames = 0
+        for span, sound in zip(spans, sounds, strict=False):  # there may be no span
+            pause = self._silence(span.start // hop - n_frames)
+            parts += [pause, sound]
+            n_frames += len(pause.ids) + len(sound.ids)
+        parts.append(self._silence(self._n_frames(n_samples) - n_frames))
+        return windows.concatenate(parts)
 
     def _windowed(self, recordings: list[np.ndarray]) -> list[Emissions]:
         """Run long recordings in overlapping windows, and join those so that each frame appears once."""

@@ -59,12 +59,18 @@ def is_silent(audio: np.ndarray) -> bool:
 
 
 def sounding_spans(audio: np.ndarray, hop: int) -> list[slice]:
-    """The parts of a recording between long stretches of hiss or silence. Each starts at a multiple of `hop`."""
+    """The parts of a recording between long stretches of hiss or silence. They are cut at multiples of `hop`."""
     sounding = ~_hiss(audio)
     widened = np.convolve(sounding, np.ones(2 * _MARGIN_BLOCKS + 1))[_MARGIN_BLOCKS:-_MARGIN_BLOCKS] > 0
     edges = np.flatnonzero(np.diff(widened, prepend=False, append=False))
     spans = []
     for first, last in edges.reshape(-1, 2).tolist():
-        end = len(audio) if last == len(widened) else last * _BLOCK
+        end = len(audio) if last == len(widened) else last * _BLOCK // hop * hop
         spans.append(slice(first * _BLOCK // hop * hop, end))
     return spans
+
+
+def join(audio: np.ndarray, spans: list[slice]) -> np.ndarray:
+    if len(spans) == 1:  # as most recordings are, and they may be too long to copy
+        return audio[spans[0]]
+    return np.concatenate([audio[:0], *(audio[span] for span in spans)])
