@@ -38,6 +38,7 @@ with atheris.instrument_imports(include=["nanoaudio"]):
 RELEASED = Path(__file__).resolve().parent.parent / "tests/released/v1"
 HANG_SECONDS = 10  # of the CPU's time, for one input
 MAX_BYTES = 4096
+MAX_MEMORY_MB = 8192  # instrumented, and only then, the aligner grows by half a gigabyte a minute
 
 
 class Target(NamedTuple):
@@ -252,7 +253,8 @@ def main() -> None:
     session = Session(target, folder, 60 * args.minutes)
     signal.signal(signal.SIGPROF, raise_hang)
     signal.signal(signal.SIGTERM, session.end)
-    flags = f"-seed=1 -max_len={MAX_BYTES} -timeout=100000 -rss_limit_mb=4096 -handle_term=0 -verbosity=0".split()
+    limits = f"-max_len={MAX_BYTES} -rss_limit_mb={MAX_MEMORY_MB} -timeout=100000"
+    flags = f"{limits} -seed=1 -handle_term=0 -verbosity=0".split()
     atheris.Setup([sys.argv[0], str(folder / "inputs"), f"-dict={folder / 'words'}", *flags], session)
     atheris.Fuzz()
 
