@@ -45,7 +45,9 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
     """Convert a network in place for a precision. Returns that, and the way to it, in words."""
     if device.type != "cpu":
         return f"{precision} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device.type}"
-    where = f"on {torch.get_num_threads()} threads of {machine.cpu_name()}"
+    n_threads = torch.get_num_threads()
+    threads = "1 thread" if n_threads == 1 else f"{n_threads} threads"
+    where = f"on {threads} of {machine.cpu_name()}"
     if precision == "int8":
         int8.quantise(network.encoder.heavy_part())
     # torch's default library leaves AMD's AVX-512 unused.

@@ -150,7 +150,7 @@ class DiskCache:
         twin = copy.deepcopy(self.network, weights).eval()  # it shares the weights, and may be quantised
         how = arithmetic.apply(twin, run.device, self.precision)
         n_samples = sum(int(run.data.lengths[ids].sum()) for ids in batches)
-        run.say(f"computing the frozen features of {n_samples / SAMPLE_RATE / 60:.0f} minutes of audio once, in {how}")
+        run.say(f"computing the frozen features of {n_samples / SAMPLE_RATE / 60:.1f} minutes of audio once, in {how}")
 
         for ids in progress(batches, "features", len(batches)) if run.rank == 0 else batches:
             started = time.monotonic()
@@ -191,4 +191,4 @@ class DiskCache:
                 f"{self.folder}: the features need {n_bytes / 1e9:.2f} GB, and {free_bytes / 1e9:.2f} GB is free; "
                 "make room, or set NANOAUDIO_CACHE to a folder on another disk"
             )
-        self.run.say(f"that takes about {seconds / 60:.0f} minutes, and {n_bytes / 1e9:.2f} GB in {self.folder}")
+        self.run.say(f"that takes about {seconds / 60:.1f} minutes, and {n_bytes / 1e9:.2f} GB in {self.folder}")
