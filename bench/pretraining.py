@@ -19,7 +19,7 @@ FOLDER = Path("runs/study")
 ARMS = {  # where each starts, and the learning rates that it tries
     "bestrq": (f"--init {FOLDER}/bestrq-an4", (2e-3, 4e-3)),
     "conformer": ("--model conformer-tiny", (3e-3, 6e-3, 12e-3)),
-    "contrastive": (f"--init {FOLDER}/contrastive-an4", (2e-3, 4e-3)),
+    "contrastive": (f"--init {FOLDER}/contrastive-an4", (4e-3,)),
     "wav2vec2": (f"--init {FOLDER}/wav2vec2-an4", (1e-3,)),
     "transformer": ("--model wav2vec2-tiny", (3e-3,)),
 }

@@ -1,4 +1,4 @@
-# wav2vec 2.0's objective on the Conformer, with pretrain-bestrq.yaml's budget. NOT YET RUN to the end, and so not tuned.
+# wav2vec 2.0's objective on the Conformer, with a few hours of audio, in about 30 minutes on one core.
 # python pretrain_ssl.py --config configs/pretrain-contrastive.yaml --data data/untranscribed --out runs/encoder
 objective: wav2vec2
 model: conformer-tiny
