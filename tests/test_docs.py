@@ -23,7 +23,8 @@ def by_name(path):
 def commands(text):
     """The words after `python`, for each line that runs a script or a module of ours."""
     pattern = r"^(?:# |.*\| )?python ((?:\S+\.py|-m (?:bench|nanoaudio)\.)[^#\n]*)"
-    return [shlex.split(line) for line in re.findall(pattern, text, re.MULTILINE)]
+    unbroken = text.replace("\\\n", " ")  # a backslash continues a command on the next line
+    return [shlex.split(line) for line in re.findall(pattern, unbroken, re.MULTILINE)]
 
 
 def anchors(page):
