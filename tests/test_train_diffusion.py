@@ -8,6 +8,7 @@ from helpers import beeps, metrics, train, weights
 from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior, unmask
 
 from nanoaudio import features, infer, models, preprocess, train_diffusion
+from nanoaudio.inference.windows import cut_where_quiet
 
 K = 3
 
@@ -191,9 +192,15 @@ def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
 
 
 @pytest.mark.parametrize("run", ["absorbing"], indirect=True)
-def test_long_recordings(run):
-    audio = np.concatenate([beeps("ab dac", seed) for seed in range(15)])
-    assert infer.load(run).transcribe(audio).count("dac") >= 12
+def test_a_long_recording_is_read_piece_by_piece(run):
+    said = ["ab dac", "cd bad", "bad ab"] * 5
+    audio = np.concatenate([beeps(text, seed) for seed, text in enumerate(said)])
+    model = infer.load(run)
+    pieces = cut_where_quiet(audio, model.window_samples)
+    heard = model.transcribe(audio)
+    assert len(pieces) > 2 and heard == " ".join(map(model.transcribe, pieces))
+    # Which letters so small a model gets wrong differs from CPU to CPU. Untrained, it gets nearly all wrong.
+    assert preprocess.error_rates([" ".join(said)], [heard])["cer"] < 0.4
 
 
 def test_a_seed_gives_the_same_text_in_any_batch_and_a_full_canvas_grows(blobs, tmp_path):
