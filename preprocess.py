@@ -14,7 +14,7 @@ from torch import Tensor
 
 from nanoaudio import blobs, machine
 from nanoaudio.acoustics import Acoustics
-from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise
+from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise, space_out
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.blobs import MIN_SECONDS, SILENCE, Batch, Blob, Plan, cut, group, merge_captions, pad, send
 from nanoaudio.console import InputError, command, say
@@ -22,7 +22,7 @@ from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 
 # What the scripts take from here, besides the functions below.
 __all__ = ["MIN_SECONDS", "SAMPLE_RATE", "SILENCE", "InputError", "cut", "load", "read_audio"]
-__all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise"]
+__all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise", "space_out"]
 __all__ += ["Acoustics", "Batch", "Blob", "Plan", "group", "pad", "send"]
 
 DEMOS = {"data/demo": "speech", "data/demo-music": "music"}  # each blob's folder under data/embedded
@@ -104,13 +104,12 @@ def join_pairs(x: Tensor, lengths: Tensor, batch: Batch, vocab: Vocab) -> tuple[
     n_clips = len(batch.texts)
     if n_clips == 1 or batch.lengths.max() >= MAX_JOINED_SECONDS * SAMPLE_RATE:
         return x, lengths, batch.texts
-    gap = " " if " " in vocab.ids else ""
     joined = []
     texts = []
     for first in range(0, n_clips, 2):
         second = (first + 1) % n_clips  # an odd one out goes with clip 0
         joined.append(torch.cat([x[first, : lengths[first]], x[second, : lengths[second]]]))
-        texts.append(batch.texts[first] + gap + batch.texts[second])
+        texts.append(batch.texts[first] + vocab.gap + batch.texts[second])
     x, lengths = pad(joined, x.device)
     return x, lengths, texts
 

@@ -278,7 +278,7 @@ class Captioner(nn.Module):
 
 def split(text: str) -> list[str]:
     """Words; in a script with no spaces, characters."""
-    return preprocess.UNSPACED.sub(r" \g<0> ", text).split()
+    return preprocess.space_out(text).split()
 
 
 def tokens_of(model: Captioner, caption: str) -> Tensor:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanoaudio.alphabet import UNSPACED
+from nanoaudio.alphabet import space_out
 from nanoaudio.console import InputError
 from nanoaudio.ngram import END, START, UNKNOWN, Gram, NGram
 from nanoaudio.spelling import Speller
@@ -83,7 +83,7 @@ class BeamSearch:
         for hotword in sorted(self._hot):
             for n in range(1, len(hotword) + 1):
                 self._warmth[hotword[:n]] = n / len(hotword)
-        self._letters = [UNSPACED.sub(r" \g<0> ", symbol) for symbol in self.symbols]  # such a character is a word
+        self._letters = [space_out(symbol) for symbol in self.symbols]
 
     def __call__(self, emissions: Emissions) -> list[int]:
         if self.lm and not (self.weight or self.word_bonus or any(self._hot)):  # switched off: as with no search

@@ -156,8 +156,9 @@ def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None
         path = _best_in(path)
     saved = read(path, fix="give a run folder, a whole checkpoint from one, or a Hugging Face name")
     whole = saved["spec"]["encoder"]
-    if shorten and shorten(whole) != whole:  # its head no longer fits
-        saved["spec"] = {"task": "ssl", "encoder": shorten(whole)}
+    wanted = shorten(whole) if shorten else whole
+    if wanted != whole:  # its head no longer fits
+        saved["spec"] = {"task": "ssl", "encoder": wanted}
     return _with_frozen_weights(saved, path.parent)
 
 

@@ -72,7 +72,8 @@ def convolve(conv: Any, x: Tensor) -> Tensor:
     if is_depthwise and is_learning and conv.stride[0] == 1 and on_plain_cpu(x):
         y = _Depthwise.apply(x, conv.weight)
         return y if conv.bias is None else y + conv.bias
-    y = F.conv2d(_as_image(x), conv.weight[:, :, None], conv.bias, (1, conv.stride[0]), groups=conv.groups)
+    filters = conv.weight[:, :, None]  # one row high, like the image
+    y = F.conv2d(_as_image(x), filters, conv.bias, (1, conv.stride[0]), groups=conv.groups)
     return y[:, :, 0].mT
 
 

@@ -66,7 +66,8 @@ class _Sheet:
         width = span.stop - span.start - 2 * self.MARGIN
         height = self.ROW_HEIGHT - 2 * self.MARGIN
         grey = Image.fromarray((255 * levels).astype(np.uint8)).resize((width, height), Image.Resampling.BOX)
-        self.image.paste(ImageOps.colorize(grey, colours["low"], colours["high"], colours.get("middle")), (left, top))
+        coloured = ImageOps.colorize(grey, colours["low"], colours["high"], colours.get("middle"))
+        self.image.paste(coloured, (left, top))
         self._draw.text((left, top - 4), title, "black", self._font, anchor="ld")
         step = 10 ** math.floor(math.log10(end / 2))
         for tick in np.arange(0, end, step if end < 10 * step else 2 * step):

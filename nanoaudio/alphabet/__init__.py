@@ -3,7 +3,7 @@
 from nanoaudio.alphabet.normaliser import Changes, Rules, normalise
 from nanoaudio.alphabet.rates import error_rates
 from nanoaudio.alphabet.survey import choose_rules, describe_changes, list_counts
-from nanoaudio.alphabet.vocab import UNSPACED, Vocab, is_unspaced
+from nanoaudio.alphabet.vocab import UNSPACED, Vocab, is_unspaced, space_out
 
 __all__ = [
     "UNSPACED",
@@ -16,4 +16,5 @@ __all__ = [
     "is_unspaced",
     "list_counts",
     "normalise",
+    "space_out",
 ]

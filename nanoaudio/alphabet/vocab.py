@@ -26,6 +26,11 @@ def is_unspaced(texts: Sequence[str]) -> bool:
     return 2 * len(UNSPACED.findall(sample)) > len(sample)
 
 
+def space_out(text: str) -> str:
+    """Put spaces around each character of a script that has none, so that it counts as a word."""
+    return UNSPACED.sub(r" \g<0> ", text)
+
+
 def _decompose(text: str) -> str:
     """Unicode's canonical parts of each character. An accented Latin letter stays whole: it is a sound of its own."""
     return _NOT_LATIN.sub(lambda run: unicodedata.normalize("NFD", run[0]), text)
@@ -97,6 +102,11 @@ class Vocab:
     @cached_property
     def ids(self) -> dict[str, int]:
         return {symbol: i for i, symbol in enumerate(self.symbols) if symbol}
+
+    @property
+    def gap(self) -> str:
+        """What stands between two utterances: a space, if the script has one."""
+        return " " if " " in self.ids else ""
 
     def __len__(self) -> int:
         return len(self.symbols)

@@ -59,7 +59,9 @@ def _names(cues: list[list[str]]) -> set[str]:
     names = set()
     for label, count in labels.items():
         is_capitalised = not any(word[0].islower() for word in label.split())
-        if is_capitalised and count > 1 or label.isupper() and not all_in_capitals:
+        recurs = is_capitalised and count > 1
+        stands_out = label.isupper() and not all_in_capitals
+        if recurs or stands_out:
             names.add(label)
     return names
 

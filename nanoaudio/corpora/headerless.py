@@ -9,7 +9,7 @@ from rapidfuzz import fuzz
 from nanoaudio.corpora.clips import Undecided
 from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.paths import is_audio
-from nanoaudio.textfiles.delimited import TOP_LINES, Header, delimited_rows, split_line
+from nanoaudio.textfiles.delimited import TOP_LINES, Header, IsRow, delimited_rows, split_line
 from nanoaudio.textfiles.rows import CODE_FENCE, Row
 
 _DELIMITERS = "|\t;,"
@@ -25,6 +25,16 @@ class _Start(NamedTuple):
     line: int  # the index of the first row
     delimiter: str
     audio: int  # the index of its column
+
+
+def row_test(exists: Exists, columns: Columns) -> IsRow:
+    """A line is a row in its own right, and no part of a quoted text, if it names audio."""
+
+    def is_row(cells: dict[str, str]) -> bool:
+        name = cells.get(columns.find("audio", cells), "").strip(' "')
+        return is_audio(name) or exists(name)
+
+    return is_row
 
 
 def _audio_column(cells: list[str], exists: Exists, columns: Columns) -> int | None:
@@ -110,12 +120,8 @@ def headerless_rows(path: Path, lines: list[str], exists: Exists, columns: Colum
             if line.strip()
         ]
 
-    def is_row(cells: dict[str, str]) -> bool:
-        name = cells.get(columns.find("audio", cells), "").strip(' "')
-        return is_audio(name) or exists(name)
-
     top = [line for line in lines[start.line : start.line + TOP_LINES] if line.strip()]
     sample = [split_line(line, start.delimiter) for line in top]
     header = Header(start.line, start.delimiter, _names(path, sample, start, columns))
     quotes_are_text = start.delimiter == "|" and not lines[start.line].startswith('"')  # as in LJSpeech
-    return delimited_rows(lines, header, None if quotes_are_text else is_row)
+    return delimited_rows(lines, header, None if quotes_are_text else row_test(exists, columns))

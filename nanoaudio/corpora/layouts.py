@@ -42,16 +42,19 @@ def lists_clips(path: Path) -> bool:
     return is_table(path) or recordings.is_timed_transcript(path)
 
 
+def _are_drafts(found: list[Found]) -> bool:
+    """infer.py mirrors a whole tree, so its tables in one folder say nothing of the subfolders."""
+    clips = clips_of(found)
+    return bool(clips) and all(clip.model_labelled for clip in clips)
+
+
 def _first_fit(path: Path, layouts: list[Layout], context: Context) -> tuple[list[Found], bool]:
     """What the first fitting layout finds, and whether that covers the subfolders."""
     for layout in layouts:
         if layout.recognises(path):
             found = list(layout.clips(path, context))
             if found:
-                are_drafts = {clip.model_labelled for clip in clips_of(found)} == {
-                    True
-                }  # infer.py mirrors a whole tree
-                return found, layout.covers_subfolders and not are_drafts
+                return found, layout.covers_subfolders and not _are_drafts(found)
     return [], False
 
 

@@ -8,7 +8,7 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import manifests
 from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.headerless import Exists, headerless_rows
+from nanoaudio.corpora.headerless import Exists, headerless_rows, row_test
 from nanoaudio.corpora.nested import unnest
 from nanoaudio.corpora.paths import audio_folders, is_audio
 from nanoaudio.corpora.splits import split_of
@@ -55,10 +55,6 @@ def _header(lines: list[str], columns: Columns) -> Header | None:
 
 
 def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Columns) -> Iterable[Row]:
-    def is_row(cells: dict[str, str]) -> bool:
-        name = cells.get(columns.find("audio", cells), "").strip(' "')
-        return is_audio(name) or exists(name)
-
     header = _header(lines, columns)
     if not header:
         return headerless_rows(path, lines, exists, columns)
@@ -67,7 +63,7 @@ def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Colum
         raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
     unquoted = '"' not in lines[header.first_row - 1]
     is_common_voice = header.delimiter == "\t" and "client_id" in header.names and unquoted
-    return delimited_rows(lines, header, None if is_common_voice else is_row)
+    return delimited_rows(lines, header, None if is_common_voice else row_test(exists, columns))
 
 
 def _workbook_rows(path: Path, exists: Exists, context: Context) -> Iterable[Row]:

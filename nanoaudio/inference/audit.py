@@ -25,7 +25,8 @@ def _loss(emissions: Emissions, labels: list[int]) -> float:
     if models.frames_needed(labels) > len(emissions.ids):
         return -IMPOSSIBLE * len(labels)
     column_of = {label: column for column, label in enumerate(sorted({BLANK, *labels}))}
-    columns = [np.where(emissions.ids == label, emissions.log_p, emissions.log_p[:, -1:]).max(1) for label in column_of]
+    unlisted = emissions.log_p[:, -1:]
+    columns = [np.where(emissions.ids == label, emissions.log_p, unlisted).max(1) for label in column_of]
     log_probs = torch.tensor(np.stack(columns, 1))[None]  # (1, T, the symbols in use)
     n_frames = torch.tensor([len(emissions.ids)])
     return float(models.summed_ctc(log_probs, n_frames, [[column_of[label] for label in labels]]))
@@ -60,7 +61,8 @@ def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus
             continue
         heard = model.decode(emissions, len(emissions.ids) * model.frame_seconds)["text"]
         row = sources.place_of(clip) | {"source": clip.source, "split": clip.split, "text": clip.texts[0]}
-        rows.append((clip, row | {"heard": heard, "score": round(suspicion(emissions, clip.texts[0], vocab), 3)}))
+        score = suspicion(emissions, clip.texts[0], vocab)
+        rows.append((clip, row | {"heard": heard, "score": round(score, 3)}))
     if not rows:
         raise InputError(f"{source}: none of its clips could be audited; mend the faults above")
     rows.sort(key=lambda pair: pair[1]["score"], reverse=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nanoaudio.audiofiles import SAMPLE_RATE
@@ -121,9 +120,6 @@ class CtcModel(Model):
         log_p = top.values.cpu().numpy()
         ids = top.indices.int().cpu().numpy()
         return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(n_frames.tolist())]
-
-    def _n_frames(self, n_samples: int) -> int:
-        return max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
 
     def _silence(self, n_frames: int) -> Emissions:
         """What silence emits: blanks, and a space among them."""

@@ -5,7 +5,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nanoaudio import train_diffusion
@@ -49,7 +48,7 @@ class DiffusionModel(Model):
 
     def _silence(self, n_samples: int) -> list[int]:
         """Nothing in each frame, but for a space in the middle."""
-        path = [0] * max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
+        path = [0] * self._n_frames(n_samples)
         path[len(path) // 2] = self.network.vocab.ids.get(" ", 0)
         return path
 
@@ -61,9 +60,8 @@ class DiffusionModel(Model):
         """Text that is written whole cannot be joined frame by frame, so long audio is cut where it is quiet."""
         pieces_of = [windows.cut_where_quiet(audio, self.window_samples) for audio in recordings]
         texts = iter(self.in_batches(list(chain(*pieces_of)), self._sample))
-        gap = " " if " " in self.network.vocab.ids else ""
         parts_of = [[next(texts) for _ in pieces] for pieces in pieces_of]
-        return [gap.join(part for part in parts if part) for parts in parts_of]
+        return [self.network.vocab.gap.join(part for part in parts if part) for parts in parts_of]
 
     def _sample(self, audio: Tensor, lengths: Tensor) -> list[str]:
         encoded = self.network.encode(audio, lengths)

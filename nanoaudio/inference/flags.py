@@ -170,4 +170,7 @@ def configure(model: Model, args: argparse.Namespace) -> None:
         model.use_sampler(**_given(**settings))
         model.watch = say if args.show_steps else None
     elif isinstance(model, CaptionModel):
-        vars(model).update(_given(width=args.beam, length_penalty=args.length_penalty))
+        if args.beam is not None:
+            model.width = args.beam
+        if args.length_penalty is not None:
+            model.length_penalty = args.length_penalty

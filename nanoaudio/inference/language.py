@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanoaudio import audiofiles, ngram, textfiles
-from nanoaudio.alphabet import UNSPACED, Vocab, error_rates, is_unspaced
+from nanoaudio.alphabet import Vocab, error_rates, is_unspaced, space_out
 from nanoaudio.beam import BeamSearch, Emissions
 from nanoaudio.console import InputError, progress, say
 from nanoaudio.corpora import Corpus, lists_clips
@@ -31,7 +31,7 @@ class Example(NamedTuple):
 
 def words_of(text: str, vocab: Vocab) -> list[str]:
     """A text's words as the search meets them. In a script with no spaces, each character is one."""
-    return UNSPACED.sub(r" \g<0> ", vocab.spell(vocab.normalise(text))).split()
+    return space_out(vocab.spell(vocab.normalise(text))).split()
 
 
 def spell_hotwords(hotwords: Iterable[str], vocab: Vocab) -> list[str]:
@@ -123,9 +123,9 @@ def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> dict[str,
     no_model = _Weights(0.0, 0.0)  # with these the search decodes greedily
     sample = examples[:: math.ceil(len(examples) / _SEARCH_CLIPS)]
     on_sample = cache(partial(_errors, search, vocab=vocab, examples=sample))
-    on_all = (
-        on_sample if len(sample) == len(examples) else cache(partial(_errors, search, vocab=vocab, examples=examples))
-    )
+    on_all = on_sample
+    if len(sample) < len(examples):
+        on_all = cache(partial(_errors, search, vocab=vocab, examples=examples))
 
     best = defaults  # one setting at a time; of equals, the earlier stays
     for _ in progress(range(_ROUNDS), "tuning", _ROUNDS):

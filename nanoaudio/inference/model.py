@@ -51,7 +51,8 @@ def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
     if isinstance(audio, Tensor):
         audio = audio.detach().cpu()
     samples = np.asarray(audio)
-    if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
+    is_mono_float = samples.ndim == 1 and samples.dtype.kind == "f"
+    if not is_mono_float or not np.isfinite(samples).all():
         raise InputError("audio in memory must be one channel of finite floats; convert it, or give a file")
     if not MIN_RATE <= sample_rate <= MAX_RATE:
         raise InputError(f"a sample_rate of {sample_rate} is outside {MIN_RATE} to {MAX_RATE}; give it in Hz")
@@ -156,6 +157,9 @@ class Model:
     def results(self, recordings: list[np.ndarray]) -> list[Result]:
         """What apply() yields for each of these. Every kind of model has its own."""
         raise NotImplementedError
+
+    def _n_frames(self, n_samples: int) -> int:
+        return max(1, int(self.network.encoder.n_frames(torch.tensor(n_samples))))
 
     def in_batches(self, pieces: list[np.ndarray], compute: Callable[[Tensor, Tensor], list[Any]]) -> list[Any]:
         """`compute` on batches of like length; the results come in the pieces' order, with None for silence."""

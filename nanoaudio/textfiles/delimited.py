@@ -68,6 +68,11 @@ def _record(lines: list[str], index: int, header: Header, is_row: IsRow | None) 
     return lines[index].split(header.delimiter), 1
 
 
+def _repeats_header(cells: list[str], names: list[str]) -> bool:
+    """As where two tables were joined."""
+    return len(cells) == len(names) and all(column_name(cell) == name for cell, name in zip(cells, names, strict=True))
+
+
 def delimited_rows(lines: list[str], header: Header, is_row: IsRow | None) -> Iterator[Row]:
     """The rows below a header. With no `is_row`, quotes are plain text, as in Common Voice and LJSpeech.
 
@@ -86,14 +91,11 @@ def delimited_rows(lines: list[str], header: Header, is_row: IsRow | None) -> It
         if not any(cells) or cells[0].startswith(CODE_FENCE):
             continue
         may_be_header = number == header.first_row + 1 or len(cells) > 1
-        if (
-            may_be_header and column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names
-        ):  # two tables were joined
+        if may_be_header and _repeats_header(cells, names):
             continue
         unnamed = [cell for cell, name in zip(cells[1:], names[1:], strict=False) if not name]
         if len(cells) > widest or any(cells[len(names) :]) or any(unnamed):
-            yield Row(
-                number, fault=f"more cells than the header names; put quotes around text that holds {delimiter!r}"
-            )
+            fix = f"put quotes around text that holds {delimiter!r}"
+            yield Row(number, fault=f"more cells than the header names; {fix}")
         else:
             yield Row(number, dict(zip(names, cells, strict=False)))

@@ -10,7 +10,7 @@ import regex
 from nanoaudio.alphabet import UNSPACED, Vocab
 from nanoaudio.timing.viterbi import Token
 
-# word, start, end, confidence and score; and space_before, where the script would mislead join().
+# word, start, end, confidence and score; and space_before, where the script would mislead text_of().
 Word = dict[str, Any]
 
 # Where text with no spaces may be parted: before a letter that stands alone.
