@@ -7,7 +7,7 @@ from helpers import WORDS, beeps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nanoaudio import infer
+from nanoaudio import infer, preprocess
 from nanoaudio.beam import Emissions
 
 
@@ -54,3 +54,8 @@ def test_a_blobs_score_does_not_depend_on_its_manifest(model, blobs, tmp_path):
     lines = (blob / "manifest.jsonl").read_text().splitlines()
     (blob / "manifest.jsonl").write_text("\n".join(reversed(lines[1:])))
     assert model.score(blob, details=3) == before
+
+
+def test_one_path_is_not_taken_for_a_list_of_letters(model, corpus):
+    with pytest.raises(preprocess.InputError, match="put this one in a list"):
+        model.apply(str(corpus / "0.wav"))

@@ -118,6 +118,8 @@ class Model:
 
     def apply(self, recordings: Iterable[Audio], sample_rate: int = SAMPLE_RATE) -> Iterator[Result]:
         """For each recording, in order: `text`, `seconds` and, from a CTC model, `words`."""
+        if isinstance(recordings, (str, Path)):
+            raise InputError(f"{recordings}: apply takes several recordings; put this one in a list, or use transcribe")
         return pooled(map(partial(to_samples, sample_rate=sample_rate), recordings), self.results)
 
     def score(
