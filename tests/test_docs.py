@@ -89,8 +89,8 @@ def follow(text, ctc_run):
 def test_the_readmes_path_for_a_new_language_runs(desk, ctc_run):
     section = (ROOT / "README.md").read_text().split("## An hour of your language")[1].split("\n## ")[0]
     follow(section, ctc_run)
-    printed = (desk / "printed.txt").read_text()
-    assert '"cer"' in printed and " --> " in printed
+    assert '"cer"' in (desk / "printed.txt").read_text()
+    assert " --> " in (desk / "drafts/interview.srt").read_text()
 
 
 def test_the_loop_runs(desk, ctc_run):
