@@ -127,13 +127,21 @@ def say_some(messages: Iterable[str]) -> None:
         say(f"... and {sum(map(len, groups[_SHOWN_KINDS:]))} more of other kinds")
 
 
-def progress(items: Iterable[Any], what: str, total: int) -> Iterable[Any]:
-    """A progress bar that does not flood a log file."""
-    if _messages.closed:
-        return items
+def progress_bar(what: str, total: int, hidden: bool = False) -> Any:
+    """One that does not flood a log file. Use it in a `with`, and call update(n) when n more are done."""
+    if hidden or _messages.closed:
+        return tqdm(disable=True)
     on_screen = sys.stderr.isatty()
     seconds_between = 0.1 if on_screen else 30
-    return tqdm(items, what, total, leave=False, file=_messages, mininterval=seconds_between, dynamic_ncols=on_screen)
+    return tqdm(None, what, total, leave=False, file=_messages, mininterval=seconds_between, dynamic_ncols=on_screen)
+
+
+def progress(items: Iterable[Any], what: str, total: int) -> Iterator[Any]:
+    """The items, under a progress bar."""
+    with progress_bar(what, total) as bar:
+        for item in items:
+            yield item
+            bar.update()
 
 
 def suggest(word: str, known: list[str]) -> str:

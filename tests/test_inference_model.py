@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess
 from nanoaudio.beam import Emissions
+from nanoaudio.inference.model import for_each_clip
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +60,12 @@ def test_a_blobs_score_does_not_depend_on_its_manifest(model, blobs, tmp_path):
 def test_one_path_is_not_taken_for_a_list_of_letters(model, corpus):
     with pytest.raises(preprocess.InputError, match="put this one in a list"):
         model.apply(str(corpus / "0.wav"))
+
+
+def test_progress_counts_a_pool_when_all_of_it_is_done(monkeypatch):
+    counted = []
+    monkeypatch.setattr("tqdm.tqdm.update", lambda _, n=1: counted.append(n))
+    answers = for_each_clip(list(range(10)), lambda _: np.zeros(100 * 16_000, np.float32), lambda pool: pool)
+    next(answers)
+    assert counted == [4]
+    assert len(list(answers)) == 9 and counted == [4, 4, 2]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nanoaudio import analysis, blobs, devices
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
-from nanoaudio.console import InputError, progress, say_or_count
+from nanoaudio.console import InputError, progress, progress_bar, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
 from nanoaudio.inference.silence import is_silent
@@ -89,11 +89,15 @@ def for_each_clip(
             failed.add(i)
             return np.zeros(0, np.float32)
 
-    results: Iterable[Any] = pooled(map(read_or_nothing, range(len(clips))), work)
-    if len(clips) > _FEW_CLIPS:
-        results = progress(results, "clips", len(clips))
-    for i, result in enumerate(results):
-        yield clips[i], None if i in failed else result
+    def counted_work(pool: list[np.ndarray]) -> list[Any]:
+        results = work(pool)
+        bar.update(len(pool))  # all at once: the first alone would seem to have taken the whole pool's time
+        return results
+
+    with progress_bar("clips", len(clips), hidden=len(clips) <= _FEW_CLIPS) as bar:
+        recordings = map(read_or_nothing, range(len(clips)))
+        for i, result in enumerate(pooled(recordings, counted_work)):
+            yield clips[i], None if i in failed else result
 
 
 class Model:
