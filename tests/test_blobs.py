@@ -161,3 +161,11 @@ def test_a_cap_on_memory_is_not_called_damage(blobs, monkeypatch):
     monkeypatch.setattr(torch, "from_file", refuse)
     with pytest.raises(InputError, match=r"\.pcm: not enough memory"):
         preprocess.load(blobs / "speech")
+
+
+def test_advice_never_sends_a_blob_into_the_users_recordings(corpus, tmp_path):
+    for source in corpus, corpus / "speech.csv":
+        with pytest.raises(InputError, match="if that is your data.*--out data/NAME$"):
+            preprocess.load(source)
+    with pytest.raises(InputError, match="SOURCE --out .*unmade$"):
+        preprocess.load(tmp_path / "unmade")

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs import format1
 from nanoaudio.blobs.batches import Batch, pad, send
-from nanoaudio.blobs.shards import REBUILD, map_shard
+from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip
 from nanoaudio.storage import load_tensors
@@ -27,9 +28,19 @@ MANIFEST = "manifest.jsonl"
 FULL_SCALE = 32768  # of 16-bit samples
 
 
+def _looks_like_a_source(path: Path) -> bool:
+    """A file, or a folder that holds things but no shards: advice must not send a blob there."""
+    if not path.is_dir():
+        return path.exists()
+    names = os.listdir(path)
+    is_empty = all(name.startswith(".") for name in names)
+    return not is_empty and not any(map(SHARD_NAME.fullmatch, names))
+
+
 def read_index(folder: Path) -> dict[str, Any]:
-    out = "data/NAME" if folder.is_file() else folder
-    fix = f"make the blob with: python preprocess.py SOURCE --out {out}"
+    fix = f"make the blob with: python preprocess.py SOURCE --out {folder}"
+    if _looks_like_a_source(folder):
+        fix = f"if that is your data, first run: python preprocess.py {folder} --out data/NAME"
     return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # off the file, which may be copied over
 
 
