@@ -1,4 +1,4 @@
-# The best on CMU AN4 from scratch, in about 11 minutes on two cores. Nearly every word becomes one subword unit.
+# The best on CMU AN4 from scratch, in about 10 minutes on two cores. Nearly every word becomes one subword unit.
 # python train_ctc.py --config configs/an4-best.yaml --data data/an4 --out runs/an4-best
 model: conformer-tiny
 subwords: 256
