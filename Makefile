@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NEWEST_PYTHON ?= python3.14
 OLDEST_PYTHON ?= python3.11
 # Whole files go to a worker, so that the models which a file shares are trained once.
-PYTEST := pytest -q -n 2 --dist loadfile
+PYTEST := pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-newest test-oldest
 

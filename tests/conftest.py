@@ -18,6 +18,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW_FILES = {"test_run", "test_package", "test_export", "test_train_diffusion", "test_features", "test_released"}
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, or one worker would still be in one of them when the other has finished."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):

@@ -90,7 +90,6 @@ def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
 
 
 @linux
-@linux
 def test_a_run_is_freed_before_its_process_group(blobs, tmp_path, monkeypatch):
     """In the other order, a rank now and then hangs as it ends."""
     runs, alive = [], []

@@ -157,7 +157,8 @@ def test_revising_changes_only_what_is_doubtful(monkeypatch):
 
 def test_a_ctc_model_is_revised_by_default_and_stays_as_it_is(blobs, ctc_run, tmp_path):
     model = infer.load(train("train_diffusion", blobs, tmp_path, f"--init {ctc_run} --steps 30 --val-every 30"))
-    assert all(weight.equal(weights(tmp_path)[key]) for key, weight in weights(ctc_run, "best.pt").items())
+    trained = weights(tmp_path)
+    assert all(weight.equal(trained[key]) for key, weight in weights(ctc_run, "best.pt").items())
     clips = [beeps("ab dac", seed) for seed in range(15)]
     long = np.concatenate([*clips[:7], np.zeros(160_000, np.float32), *clips[7:]])
     assert model.transcribe(clips[0]) == "ab dac" and model.transcribe(long).count("dac") == 15
@@ -184,7 +185,8 @@ def run(request, blobs, ctc_run, tmp_path_factory):
 
 def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
     assert metrics(run)[-1]["val_wer"] < 0.2
-    assert all(w.equal(weights(run)[key]) for key, w in weights(ctc_run, "best.pt").items() if "encoder." in key)
+    trained = weights(run)
+    assert all(w.equal(trained[key]) for key, w in weights(ctc_run, "best.pt").items() if "encoder." in key)
     infer.main([str(run), str(corpus / "0.wav"), "--steps", "4", "--show-steps", "--guidance", "1.2"])
     out, err = capsys.readouterr()
     _, *canvases = err.splitlines()  # after the line that names the arithmetic
