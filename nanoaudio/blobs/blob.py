@@ -39,7 +39,7 @@ def _looks_like_a_source(path: Path) -> bool:
 
 def read_index(folder: Path) -> dict[str, Any]:
     fix = f"make the blob with: python preprocess.py SOURCE --out {folder}"
-    if _looks_like_a_source(folder):
+    if not (folder / INDEX).exists() and _looks_like_a_source(folder):
         fix = f"if that is your data, first run: python preprocess.py {folder} --out data/NAME"
     return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # off the file, which may be copied over
 
