@@ -1,9 +1,12 @@
 """Write the blobs and checkpoints that test_released.py opens. Run it once for each format version, on its release:
 
-    git worktree add /tmp/release b76eec7
-    cd tests/released && PYTHONPATH=/tmp/release python write.py v1
+    git worktree add /tmp/release 29b8530
+    make -C /tmp/release demo
+    PYTHONPATH=/tmp/release python tests/released/write.py /recordings /tmp/release/runs/demo
+    mv /recordings tests/released/v2
 
-The audio is synthetic beeps, and the networks are narrowed and hardly trained.
+Version 1 is from b76eec7, which had no heads or drafts. The files hold the path at which they were written.
+The audio is synthetic, and the networks are narrowed and hardly trained.
 """
 
 import importlib
@@ -17,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 import infer
 import models
@@ -32,6 +36,8 @@ NARROW_ENCODERS = {
     "narrow-musicnn": dict(kind="musicnn", timbral=1, temporal=1, width=4, stride=2, pool=4, keep_pitch=True),
 }
 NARROW_DENOISER = dict(dim=8, layers=1, heads=2, hidden=8, audio_every=1, kernel=4, groups=2)
+NARROW_HEAD = dict(dim=8, heads=2, hidden=8, kernel=3)
+HEAD = "--data speech --init encoder --out head --head-blocks 1 --batch-seconds 2 --device cpu --precision fp32"
 COMMON = "--steps 4 --val-every 2 --log-every 1 --keep 2 --batch-seconds 2 --device cpu --lr 0.01"
 RUNS = {
     "ctc": "train_ctc --data speech --model narrow-conformer",
@@ -77,8 +83,26 @@ def write_blobs():
         Path(name, "overview.png").unlink()
         manifest = Path(name, "manifest.jsonl")
         manifest.write_text(manifest.read_text().replace(os.getcwd(), "/recordings"))
-    for file in [Path("table.csv"), *Path().glob("[1-9].wav")]:
-        file.unlink()
+    Path("table.csv").unlink()
+
+
+def write_head():
+    """A whole run folder: a head over a random w2v-BERT, which is kept so that the run can resume."""
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=8)
+    transformers.Wav2Vec2BertModel(transformers.Wav2Vec2BertConfig(**sizes)).save_pretrained("encoder")
+    models.Probe.SIZES |= NARROW_HEAD
+    importlib.import_module("train_ctc").main(f"{HEAD} --steps 2".split())
+    Path("head/curves.png").unlink()
+    return outputs("head")
+
+
+def write_drafts(demo):
+    shutil.copy(Path(infer.__file__).parent / "data/embedded/speech/four-start-nine.ogg", "talk.ogg")
+    for kind in "eaf", "textgrid", "srt", "clips":
+        infer.main(f"{demo} talk.ogg --format {kind} --out drafts-{kind}".split())
 
 
 def flags_of(command):
@@ -98,6 +122,10 @@ if __name__ == "__main__":
         shutil.move("run/step-00000002.pt", f"{name}.pt")
         shutil.rmtree("run")
         expected["runs"][name] = {"losses": losses, **outputs(f"{name}.pt")}
+    expected["head"] = write_head()
+    write_drafts(sys.argv[2])
+    for file in Path().glob("[1-9].wav"):
+        file.unlink()
     Path("expected.json").write_text(json.dumps(expected))
     for lock in Path().glob("*/.lock"):
         lock.unlink()
