@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nanoaudio import caption_scores, kernels, machine, preprocess, spectra
+from nanoaudio import caption_scores, graphs, kernels, machine, preprocess, spectra
 from nanoaudio.checkpoints import Checkpoint, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, command
 from nanoaudio.ctc import frames_needed, summed_ctc
@@ -57,6 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "conformer-tiny": dict(kind="conformer", dim=128, layers=4, heads=4, hidden=256, kernel=15, planes=24),
     "conformer-small": dict(kind="conformer", dim=144, layers=16, heads=4, hidden=576, kernel=31, planes=64),
     "conformer-medium": dict(kind="conformer", dim=256, layers=16, heads=4, hidden=1024, kernel=31, planes=64),
+    "conformer-large": dict(kind="conformer", dim=512, layers=16, heads=8, hidden=2048, kernel=31, planes=64),
     "wav2letter": dict(kind="wav2letter", width=250, dim=2000, waveform=False),
     "wav2letter-waveform": dict(kind="wav2letter", width=250, dim=2000, waveform=True),
     "wav2letter-tiny": dict(kind="wav2letter", width=96, dim=192, waveform=False),
@@ -176,14 +177,13 @@ class Encoder(nn.Module):
         """Pretrained weights that learn beside new ones, and so need a lower rate."""
         return []
 
+    @graphs.replayed
     def through(self, blocks: Any, x: Tensor, lengths: Tensor, layer_drop: float = 0) -> list[Tensor]:
         """`x`, and the output of each block."""
         context = self.context(x, lengths)
         states = [x]
         for block in blocks:
-            dropped = layer_drop and torch.rand(()) < layer_drop
-            if not dropped:
-                x = block.apply_to(x, *context)
+            x = block.apply_to(x, *context, drop=layer_drop)
             states.append(x)
         return states
 
@@ -207,6 +207,7 @@ class Encoder(nn.Module):
         shown = ~preprocess.send(channels, x.device)
         return x * shown[:, None], preprocess.send(frames, x.device)
 
+    @graphs.in_few_shapes
     def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         """The input of the remaining blocks, and the output of each. Frames are hidden where `masked` is True."""
         if not self.frozen_layers:
@@ -289,7 +290,8 @@ def distance_bias(valid: Tensor, heads: int) -> Tensor:
     positions = torch.arange(valid.shape[1], device=valid.device)
     distance = (positions - positions[:, None]).abs()
     slopes = 2 ** torch.linspace(-1, -5, heads, device=valid.device)
-    return torch.where(valid[:, None, None], -slopes[:, None, None] * distance, -math.inf)
+    bias = kernels.autocast(-slopes[:, None, None] * distance)  # once, and not in every block
+    return torch.where(valid[:, None, None], bias, -math.inf)
 
 
 class Conformer(Encoder):
@@ -550,8 +552,7 @@ class WaveformConvs(nn.Module):
 
     def with_group_norm(self, x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         first, *others = self.convs
-        x = first(x)
-        x = F.gelu(torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype)))
+        x = F.gelu(first.scaled(x, shift, scale))
         for conv in others:
             x = F.gelu(conv(x))
         return x

@@ -3,34 +3,79 @@
 import ctypes
 import os
 import platform
+import re
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
 
 from nanoaudio import crowding, machine
-from nanoaudio.console import InputError
+from nanoaudio.console import InputError, say
 
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
 
 
+@cache
+def cuda_works() -> bool:
+    """Whether there is a GPU that this torch can use. If there is one that it cannot, say why."""
+    if not torch.cuda.is_available():
+        if torch.cuda.device_count():
+            say(f"warning: the GPU's driver cannot run torch for CUDA {torch.version.cuda}; update the driver")
+        return False
+    with warnings.catch_warnings(action="ignore"):  # torch's own is a page long
+        has_kernels = _has_kernels(torch.cuda.get_device_capability(), torch.cuda.get_arch_list())
+    if not has_kernels:
+        say(
+            f"warning: this build of torch has no kernels for the {torch.cuda.get_device_name()}; "
+            "to use it, install the build for CUDA 12.6 from pytorch.org"
+        )
+    return has_kernels
+
+
+def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
+    """sm_86 runs on 8.6 to 8.9, and compute_86 on all from 8.6 on. Trying a kernel would take memory on every rank."""
+    major, minor = capability
+    targets = [found.groups() for name in architectures if (found := re.match(r"(sm|compute)_(\d+)(\d)", name))]
+    for kind, built_major, built_minor in targets:
+        is_old_enough = (int(built_major), int(built_minor)) <= (major, minor)
+        if is_old_enough and (kind == "compute" or int(built_major) == major):
+            return True
+    return not targets  # AMD's builds name theirs otherwise
+
+
 def pick_device(name: str | torch.device = "auto", index: int = 0) -> torch.device:
     """The device that a name such as auto, cpu or cuda:1 means. `index` serves for a name with no number."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     kind, _, number = str(name).partition(":")
-    if kind == "auto":
-        kind = next(kind for kind in available if available[kind])
-    if kind not in available or (number and not number.isdecimal()):
+    if kind == "auto":  # Apple's GPU has never been tried, so it has to be asked for
+        kind = "cuda" if cuda_works() else "cpu"
+    is_available: dict[str, Any] = {"cuda": cuda_works, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    if kind not in is_available or (number and not number.isdecimal()):
         raise InputError(f"the device {name} is unknown; give cpu, mps, cuda or cuda:N")
     index = int(number or index)
-    if not available[kind] or (kind == "cuda" and index >= torch.cuda.device_count()):
+    if not is_available[kind]() or (kind == "cuda" and index >= torch.cuda.device_count()):
         raise InputError(f"--device {kind}: torch finds no such device number {index}; lower --nprocs, or use the cpu")
     if kind != "cuda":
         return torch.device(kind)
     torch.cuda.set_device(index)
     return torch.device(kind, index)
+
+
+def batch_seconds(device: torch.device) -> float:
+    """How much audio to apply a network to at once. Apple's GPU shares the system's memory, as a CPU does."""
+    if device.type != "cuda":
+        return 20
+    return min(1200, 30 * round(machine.gpu_bytes(device) / 2**30))
+
+
+def wait_for(device: torch.device) -> None:
+    """Until its work is done. Apple's GPU then forgets what it has kept for each shape, which has no bound."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    if device.type == "mps":
+        torch.mps.empty_cache()
 
 
 def autocast(device: torch.device, precision: str) -> Any:

@@ -16,12 +16,35 @@ _FAR_BELOW_ANY_SCORE = -1e30
 _FFT_FROM_KERNEL = 32  # narrower convolutions are faster done directly
 _WIDEST_KERNEL = 128  # oneDNN writes code for every tap
 _PIECE_SIZE = 50_000  # output frames times channels of a stack of convolutions that fit a CPU's cache
+_SIZE_BITS = 4  # the significant bits of a size that is rounded up
 _MIN_PIECE_FRAMES = 10  # in shorter pieces, the overlap costs more than the cache saves
 
 
 def on_plain_cpu(x: Tensor) -> bool:
     """Whether CPU tricks apply. A compiler or an exporter should see the obvious version."""
     return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def autocast(x: Tensor) -> Tensor:
+    """In the precision of the matrix products."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+
+def round_up(size: int, multiple: int = 1) -> int:
+    """The next of a few sizes: multiples of `multiple`, and no more than eight of them in each doubling."""
+    units = -(-size // multiple)
+    step = 2 ** max(0, units.bit_length() - _SIZE_BITS)
+    return -(-units // step) * step * multiple
+
+
+def fourier(frames: Tensor, n_fft: int) -> Tensor:
+    """The transform of each row of (B, T, samples). A GPU makes a plan for each number of rows, so it gets few."""
+    if frames.is_cpu:
+        return torch.fft.rfft(frames, n_fft)
+    rows = frames.flatten(0, 1)
+    padded = F.pad(rows, (0, n_fft - rows.shape[1], 0, round_up(len(rows)) - len(rows)))
+    return torch.fft.rfft(padded)[: len(rows)].unflatten(0, frames.shape[:2])
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -32,46 +55,79 @@ def _as_image(x: Tensor) -> Tensor:
     return x[:, None].permute(0, 3, 1, 2)
 
 
-class _Depthwise(torch.autograd.Function):
-    """An unpadded depthwise convolution. oneDNN is slow to find the gradient of any kernel wider than three."""
+# The compiler sees the two operators below as a whole. Of a plain convolution, it compiles every length anew.
 
-    @staticmethod
-    @torch.amp.custom_fwd(device_type="cpu")
-    def forward(ctx: Any, x: Tensor, taps: Tensor) -> Tensor:
-        ctx.save_for_backward(x, taps)
-        return F.conv2d(_as_image(x), taps[:, :, None], groups=len(taps))[:, :, 0].mT
 
-    @staticmethod
-    @torch.amp.custom_bwd(device_type="cpu")  # in the forward pass's precision
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        x, taps = ctx.saved_tensors
-        dim, _, kernel = taps.shape
-        upstream = upstream.contiguous()
-        for_x = F.conv_transpose2d(_as_image(upstream), taps[:, :, None], groups=dim)[:, :, 0].mT
+@torch.library.custom_op("nanoaudio::depthwise", mutates_args=())
+def _depthwise(x: Tensor, taps: Tensor, padding: int) -> Tensor:
+    if x.is_cuda:
+        from nanoaudio import triton_kernels
 
-        # The taps' gradient is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
-        for_taps = torch.zeros_like(taps)
-        for start in range(0, upstream.shape[1], _WIDEST_KERNEL):
-            end = start + _WIDEST_KERNEL
-            rows = x[None, :, start : end + kernel - 1].permute(0, 3, 1, 2)  # (1, D, B, T + kernel - 1)
-            filters = upstream[None, :, start:end].permute(3, 0, 1, 2)  # (D, 1, B, T)
-            for_taps += F.conv2d(rows, filters, groups=dim)[0]
-        return for_x, for_taps
+        return triton_kernels.depthwise(x, taps, padding)
+    padded = F.pad(x.float(), (0, 0, padding, padding))
+    with torch.autocast(x.device.type, enabled=False):  # in bf16, oneDNN hangs on some shapes
+        y = F.conv2d(_as_image(padded), taps[:, :, None], groups=len(taps))
+    return y[:, :, 0].mT.contiguous().to(x.dtype)
+
+
+@torch.library.custom_op("nanoaudio::taps_gradient", mutates_args=())
+def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Tensor:
+    """oneDNN is slow to find it for any kernel wider than three.
+
+    But it is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
+    """
+    if x.is_cuda:
+        from nanoaudio import triton_kernels
+
+        return triton_kernels.taps_gradient(x, upstream, padding, kernel)
+    x = F.pad(x.float(), (0, 0, padding, padding))
+    upstream = upstream.float().contiguous()
+    dim = x.shape[2]
+    gradient = x.new_zeros(dim, 1, kernel)
+    for start in range(0, upstream.shape[1], _WIDEST_KERNEL):
+        end = start + _WIDEST_KERNEL
+        rows = x[None, :, start : end + kernel - 1].permute(0, 3, 1, 2)  # (1, D, B, T + kernel - 1)
+        filters = upstream[None, :, start:end].permute(3, 0, 1, 2)  # (D, 1, B, T)
+        with torch.autocast(x.device.type, enabled=False):
+            gradient += F.conv2d(rows, filters, groups=dim)[0]
+    return gradient
+
+
+@_depthwise.register_fake
+def _(x: Tensor, taps: Tensor, padding: int) -> Tensor:
+    return x.new_empty(x.shape[0], x.shape[1] + 2 * padding - taps.shape[2] + 1, x.shape[2])
+
+
+@_taps_gradient.register_fake
+def _(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Tensor:
+    return x.new_empty(x.shape[2], 1, kernel, dtype=torch.float32)
+
+
+def _remember(ctx: Any, inputs: Any, output: Tensor) -> None:
+    x, taps, ctx.padding = inputs
+    ctx.save_for_backward(x, taps)
+
+
+def _depthwise_gradients(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+    x, taps = ctx.saved_tensors
+    kernel = taps.shape[2]
+    for_x = _depthwise(upstream, taps.flip(2), kernel - 1 - ctx.padding)
+    return for_x, _taps_gradient(x, upstream, ctx.padding, kernel), None
+
+
+_depthwise.register_autograd(_depthwise_gradients, setup_context=_remember)
 
 
 def convolve(conv: Any, x: Tensor) -> Tensor:
     """Apply a Conv1d to (B, T, D) as a channels-last 2-D convolution, which needs no copies."""
-    is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1
-    if is_depthwise and x.is_cpu and torch.is_autocast_enabled("cpu"):  # in bf16, oneDNN hangs on some shapes
-        with torch.autocast("cpu", enabled=False):
-            return convolve(conv, x.float()).to(x.dtype)
     padding = conv.padding[0]
+    is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1 and conv.stride[0] == 1
+    has_own_kernel = x.is_cpu or (x.is_cuda and torch.compiler.is_compiling())  # the compiler needs Triton too
+    if is_depthwise and has_own_kernel and not torch.compiler.is_exporting():
+        y = _depthwise(autocast(x) if x.is_cuda else x, conv.weight, padding)
+        return y if conv.bias is None else y + conv.bias.to(y.dtype)
     if padding:
         x = F.pad(x, (0, 0, padding, padding))
-    is_learning = conv.weight.requires_grad and torch.is_grad_enabled()
-    if is_depthwise and is_learning and conv.stride[0] == 1 and on_plain_cpu(x):
-        y = _Depthwise.apply(x, conv.weight)
-        return y if conv.bias is None else y + conv.bias
     filters = conv.weight[:, :, None]  # one row high, like the image
     y = F.conv2d(_as_image(x), filters, conv.bias, (1, conv.stride[0]), groups=conv.groups)
     return y[:, :, 0].mT
@@ -117,7 +173,18 @@ class StridedConv(nn.Conv1d):
         return self.weight.mT.flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda and self.in_channels > 1:  # cuDNN reads the windows where they lie
+            return convolve(self, x)
         return F.linear(self.windows(x).contiguous(), self.matrix(), self.bias)
+
+    def scaled(self, x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """shift + scale * self(x), for terms (B, 1, new D). They go into each clip's matrix, which is far smaller."""
+        if self.bias is not None:
+            shift = shift + scale * self.bias
+        matrices = torch.cat([scale * self.matrix().T, shift], 1)  # (B, kernel + 1, new D)
+        matrices = F.pad(matrices, (0, 0, 0, -matrices.shape[1] % _FUSED_HEAD_MULTIPLE))
+        windows = self.windows(x)
+        return F.pad(windows, (0, matrices.shape[1] - windows.shape[2]), value=1) @ matrices
 
 
 def channel_norm_terms(conv: StridedConv, norm: Any, audio: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
@@ -144,9 +211,13 @@ def in_pieces(stack: Callable[[Tensor], Tensor], audio: Tensor, hop: int, field:
 
     Their early layers, `width` channels wide, are huge, so a CPU works on what fits its cache.
     """
+    n_clips, n_samples, _ = audio.shape
+    if not audio.is_cpu:  # in one of a few lengths, since cuDNN makes a plan for each
+        n_frames = (n_samples - field) // hop + 1
+        padded = F.pad(audio, (0, 0, 0, (round_up(n_frames) - 1) * hop + field - n_samples))
+        return stack(padded)[:, :n_frames]
     if not on_plain_cpu(audio):
         return stack(audio)
-    n_clips, n_samples, _ = audio.shape
     step = hop * max(_MIN_PIECE_FRAMES, _PIECE_SIZE // (n_clips * width))
     size = step - hop + field
     pieces = [stack(audio[:, start : start + size]) for start in range(0, n_samples - field + 1, step)]

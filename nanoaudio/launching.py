@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from nanoaudio import devices, preprocess, ranks, rehearsal, runfolder, settings
-from nanoaudio.console import InputError, is_out_of_memory, say
+from nanoaudio.console import InputError, is_out_of_memory
 from nanoaudio.run import Run
 from nanoaudio.settings import RunConfig
 
@@ -34,16 +34,8 @@ def launch(train: Train, config: type[RunConfig], description: str | None, argv:
 
 
 def _default_ranks(device: str) -> int:
-    """One for each usable GPU. torch also counts those whose driver is too old for it."""
-    if device not in ("auto", "cuda"):
-        return 1
-    if torch.cuda.is_available():
-        return torch.cuda.device_count()
-    if torch.cuda.device_count():
-        say(
-            f"warning: there is a GPU, but its driver cannot run torch for CUDA {torch.version.cuda}; update the driver"
-        )
-    return 1
+    """One for each usable GPU."""
+    return torch.cuda.device_count() if device in ("auto", "cuda") and devices.cuda_works() else 1
 
 
 def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
@@ -74,8 +66,6 @@ def _join_torchrun(train: Train, cfg: RunConfig) -> None:
 def _device_of_rank(name: str, local_rank: int, in_group: bool) -> torch.device:
     if in_group and name == "mps":
         raise InputError("--device mps runs one process; leave out --nprocs and torchrun, or use --device cpu")
-    if in_group and name == "auto" and not torch.cuda.is_available():
-        name = "cpu"
     return devices.pick_device(name, local_rank)
 
 

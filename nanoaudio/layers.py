@@ -85,10 +85,15 @@ class Block(nn.Module):
 
     recompute = False
 
-    def apply_to(self, *inputs: Any) -> Tensor:
+    def apply_to(self, x: Tensor, *context: Any, drop: float = 0) -> Tensor:
+        """With the chance `drop`, the result is `x`. LayerDrop, Fan et al. 2019: https://arxiv.org/abs/1909.11556"""
+        if drop and x.is_cuda:  # a CUDA graph cannot branch
+            return torch.where(torch.rand((), device=x.device) < drop, x, self.apply_to(x, *context))
+        if drop and torch.rand(()) < drop:
+            return x
         if self.recompute and self.training:
-            return checkpoint(self, *inputs, use_reentrant=False)
-        return self(*inputs)
+            return checkpoint(self, x, *context, use_reentrant=False)
+        return self(x, *context)
 
 
 class SelfAttention(nn.Module):

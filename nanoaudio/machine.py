@@ -43,7 +43,11 @@ def memory_bytes() -> float:
     limits = [_read(group / "memory.max") for group in _own_groups()]
     limits.append(_read(_CGROUP / "memory/memory.limit_in_bytes"))  # version 1
     sizes = [int(limit) for limit in limits if limit.strip().isdecimal()]
-    return min([1024 * int(available[1]) if available else math.inf, *sizes])
+    if available:
+        sizes.append(1024 * int(available[1]))
+    elif hasattr(os, "sysconf"):  # macOS tells only the total, of which the system keeps a good part
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 2 // 3)
+    return min(sizes, default=math.inf)
 
 
 def cpu_name() -> str:

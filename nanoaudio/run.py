@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import arithmetic, checkpoints, devices, optimisers, preprocess, ranks, runfolder
+from nanoaudio import arithmetic, checkpoints, devices, graphs, optimisers, preprocess, ranks, runfolder
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, say
@@ -125,6 +125,8 @@ class Run:
                 block.compile(dynamic=True)
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
+        if cfg.cuda_graphs and self.device.type == "cuda" and self.world == 1 and not cfg.recompute:
+            graphs.use_in(self._model.encoder)
         batch_norms = [module for module in modules if isinstance(module, nn.BatchNorm1d)]
         self._statistics = [buffer for norm in batch_norms for buffer in norm.buffers()]
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=cfg.precision == "fp16")
@@ -249,7 +251,7 @@ class Run:
             self._weight = 1.0 if share else 0.0  # with no clip left, a stand-in of no weight keeps DDP in step
             batch = self.data.batch(share or ids[:1], self.device, self._max_samples)
             if self.device.type != "cpu":  # or a GPU would idle while the next batch is read
-                self.data.prefetch(self._share_after(step, part), self._max_samples)
+                self.data.prefetch(self._share_after(step, part), self._max_samples, self.device.type == "cuda")
             self._tally["audio"] += self._weight * int(batch.lengths.sum()) / SAMPLE_RATE
             with self._ddp.no_sync() if self._ddp and not exchanges_gradients else nullcontext():
                 yield batch
@@ -362,6 +364,7 @@ class Run:
         if scores or self.due(history.step - 1, cfg.log_every):
             row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
             self._trackers.log(row | scores)
+            devices.wait_for(self.device)
         self._validation_loss = scores.get("val_loss", 0)
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes

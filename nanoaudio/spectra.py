@@ -7,11 +7,17 @@ import torch.nn.functional as F
 import torchaudio
 from torch import Tensor, nn
 
+from nanoaudio import kernels
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.layers import Frames, valid_mask
 
 _LOG_80_DB = 8 * math.log(10)
 _BELOW_ANY_SOUND = -100  # as a log power
+
+
+def _power(frames: Tensor, n_fft: int) -> Tensor:
+    spectrum = kernels.fourier(frames, n_fft)
+    return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
 
 
 class Spectrogram(nn.Module):
@@ -28,10 +34,9 @@ class Spectrogram(nn.Module):
     def forward(self, audio: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
             return self._by_convolution(audio)
-        spectrum = torch.stft(
-            audio, self.n_fft, self.hop, len(self.window), self.window, pad_mode="constant", return_complex=True
-        )
-        return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
+        reach = len(self.window) // 2
+        frames = F.pad(audio, (reach, reach)).unfold(1, len(self.window), self.hop)
+        return _power(frames * self.window, self.n_fft).mT
 
     def _by_convolution(self, audio: Tensor) -> Tensor:
         """Every ONNX runtime has convolutions, and not every one a Fourier transform."""
@@ -131,17 +136,16 @@ class KaldiLogMel(nn.Module):
     PRE_EMPHASIS = 0.97
     LOWEST_HZ = 20
     FLOOR = 1.192092955078125e-07
+    window: Tensor
     transform: Tensor
     filters: Tensor
 
     def __init__(self, n_mels: int) -> None:
         super().__init__()
-        # All that happens to a window before its power is taken is linear, so it is one matrix.
-        identity = torch.eye(self.WINDOW, dtype=torch.float64)
-        centred = 2**15 * (identity - 1 / self.WINDOW)
-        previous = torch.cat([centred[:, :1], centred[:, :-1]], 1)
         povey = torch.hann_window(self.WINDOW, periodic=False, dtype=torch.float64) ** 0.85
-        spectrum = torch.fft.rfft((centred - self.PRE_EMPHASIS * previous) * povey, self.N_FFT)
+        self.register_buffer("window", 2**15 * povey.float(), persistent=False)
+        # For export: all that happens to a window before its power is taken is linear, so it is one matrix.
+        spectrum = torch.fft.rfft(self.shaped(torch.eye(self.WINDOW, dtype=torch.float64)), self.N_FFT)
         transform = torch.cat([spectrum.real, spectrum.imag], 1).T.float()  # (2 * bins, window)
         self.register_buffer("transform", transform[:, None].contiguous(), persistent=False)
 
@@ -159,8 +163,19 @@ class KaldiLogMel(nn.Module):
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return (n_samples - self.WINDOW) // self.HOP + 1
 
+    def shaped(self, frames: Tensor) -> Tensor:
+        centred = frames - frames.mean(-1, keepdim=True)
+        previous = torch.cat([centred[..., :1], centred[..., :-1]], -1)
+        return (centred - self.PRE_EMPHASIS * previous) * self.window
+
+    def power(self, audio: Tensor) -> Tensor:
+        """(B, T, bins). A GPU may round a convolution to ten bits, and that noise would fill the empty bands."""
+        if torch.compiler.is_exporting():
+            real, imaginary = F.conv1d(audio[:, None], self.transform, stride=self.HOP).chunk(2, 1)
+            return (real.square() + imaginary.square()).mT
+        return _power(self.shaped(audio.unfold(1, self.WINDOW, self.HOP)), self.N_FFT)
+
     def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
         with torch.autocast(audio.device.type, enabled=False):
-            real, imaginary = F.conv1d(audio[:, None], self.transform, stride=self.HOP).chunk(2, 1)
-            power = (real.square() + imaginary.square()).mT @ self.filters
+            power = self.power(audio) @ self.filters
             return power.clamp(min=self.FLOOR).log(), self.n_frames(lengths)

@@ -14,7 +14,7 @@ import pytest
 import torch
 from helpers import lay_out
 
-from nanoaudio import launching, machine, ranks, storage, trackers
+from nanoaudio import devices, launching, machine, ranks, storage, trackers
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip
 from nanoaudio.inference import outputs
@@ -58,17 +58,26 @@ def test_gpus_talk_through_gloo_where_there_is_no_nccl(has_nccl, backend, monkey
         launching._run_rank(print, RunConfig(), 0, rank=0)
 
 
-@pytest.mark.parametrize("usable, n_ranks", [(True, 4), (False, 1)])
-def test_gpus_with_too_old_a_driver_get_no_ranks(usable, n_ranks, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "driver_works, capability, n_ranks, advice",
+    [(True, (8, 9), 4, ""), (True, (13, 0), 4, ""), (False, (8, 9), 1, "update the driver"), (True, (7, 0), 1, "12.6")],
+)
+def test_gpus_that_torch_cannot_use_get_no_ranks(driver_works, capability, n_ranks, advice, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "cuda_works", devices.cuda_works.__wrapped__)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "card")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"])
     assert launching._default_ranks("auto") == n_ranks
-    assert ("update the driver" in capsys.readouterr().err) != usable
+    messages = capsys.readouterr().err
+    assert advice in messages if advice else not messages
 
 
-def test_a_macs_gpu_is_for_one_process(monkeypatch):
+def test_a_macs_gpu_is_asked_for_and_takes_one_process_and_small_batches(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert [launching._device_of_rank("auto", 0, in_group).type for in_group in (False, True)] == ["mps", "cpu"]
+    assert devices.pick_device("auto").type == "cpu"
+    assert devices.batch_seconds(devices.pick_device("mps")) == devices.batch_seconds(torch.device("cpu"))
     with pytest.raises(InputError, match="one process"):
         launching._device_of_rank("mps", 0, in_group=True)
 
@@ -127,4 +136,7 @@ def test_peak_memory_is_in_megabytes_everywhere(monkeypatch):
 def test_a_machine_with_no_proc_and_no_affinity_is_described(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(machine, "_read", lambda path: "")
-    assert machine.usable_cores() == os.cpu_count() and machine.memory_bytes() == math.inf
+    assert machine.usable_cores() == os.cpu_count()
+    assert 0 < machine.memory_bytes() < math.inf
+    monkeypatch.delattr(os, "sysconf")
+    assert machine.memory_bytes() == math.inf

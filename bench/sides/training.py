@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench import peers
 from bench.sides import SAMPLE_RATE, Job, Result
 from nanoaudio import preprocess
 
 Loss = Callable[[list[Tensor], list[str]], Tensor]  # of waveforms and their texts
-_LIKE_OURS = {"layerdrop": 0.0, "attention_dropout": 0.0, "activation_dropout": 0.0}  # no work that we do not do
 
 # ---- nanoaudio, through its commands
 
@@ -91,73 +91,26 @@ def _peer_training(job: Job, model: nn.Module, loss_of: Loss) -> Result:
     return {"rate": sum(seconds[1:]) / (ends[-1] - ends[0])}
 
 
-def torchaudio_ctc(job: Job) -> Result:
-    """The model and masks of tinyvoice's recipe."""
-    from torchaudio import models, transforms
-
-    mel = transforms.MelSpectrogram(SAMPLE_RATE, 400, hop_length=160, n_mels=80)
-    features = nn.Sequential(mel, transforms.FrequencyMasking(15), transforms.TimeMasking(35))
-    convs = nn.Sequential(nn.Conv2d(1, 64, 3, 2), nn.ReLU(), nn.Conv2d(64, 64, 3, 2), nn.ReLU())
-    project = nn.Sequential(nn.Linear(64 * 19, 144), nn.Dropout(0.1))
-    blocks = models.Conformer(144, 4, 576, 16, 31)
-    head = nn.Sequential(nn.Dropout(0.5), nn.Linear(144, 32))
-
+def _on_our_batches(job: Job, peer: peers.Peer) -> Result:
     def loss_of(clips: list[Tensor], texts: list[str]) -> Tensor:
-        audio = nn.utils.rnn.pad_sequence(clips, batch_first=True).to(job.device)
-        with torch.autocast(job.device, enabled=False):
-            x = features(audio)
-        x = project(convs(x.mT[:, None]).transpose(1, 2).flatten(2))
-        lengths = torch.tensor([(len(clip) // 160 - 2) // 4 for clip in clips])
-        x, _ = blocks(x, lengths.to(job.device))
-        log_probs = head(x).log_softmax(2).transpose(0, 1)
-        labels = torch.tensor([ord(letter) % 31 + 1 for letter in "".join(texts)], device=job.device)
-        n_labels = torch.tensor([len(text) for text in texts])
-        return nn.functional.ctc_loss(log_probs, labels, lengths, n_labels, zero_infinity=True)
+        return peer.loss(preprocess.Batch([], *preprocess.pad(clips, job.device), texts))
 
-    return _peer_training(job, nn.ModuleList([features, convs, project, blocks, head]), loss_of)
+    return _peer_training(job, peer.network, loss_of)
+
+
+def torchaudio_ctc(job: Job) -> Result:
+    return _on_our_batches(job, peers.torchaudio_conformer("conformer-small"))
 
 
 def transformers_pretraining(job: Job) -> Result:
-    from transformers import Wav2Vec2Config, Wav2Vec2ForPreTraining
-    from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices, _sample_negative_indices
-
-    from nanoaudio import models
-
-    preset = models.PRESETS[job.model]
-    config = Wav2Vec2Config(
-        hidden_size=preset["dim"],
-        num_hidden_layers=preset["layers"],
-        num_attention_heads=preset["heads"],
-        intermediate_size=preset["hidden"],
-        conv_dim=preset.get("conv_dims", [512] * 7),
-        conv_bias=preset.get("conv_bias", False),
-        feat_extract_norm=preset.get("conv_norm", "group"),
-        do_stable_layer_norm=preset.get("pre_norm", False),
-        attn_implementation=job.attention,
-        **_LIKE_OURS,
-    )
-    model = Wav2Vec2ForPreTraining(config)
-
-    def loss_of(clips: list[Tensor], texts: list[str]) -> Tensor:
-        n_frames = int(model._get_feat_extract_output_lengths(len(clips[0])))
-        shape = len(clips), n_frames
-        masked = _compute_mask_indices(shape, 0.65, 10, min_masks=2)
-        negatives = _sample_negative_indices(shape, 100, masked)
-        outputs = model(
-            torch.stack(clips).to(job.device),
-            mask_time_indices=torch.tensor(masked, device=job.device),
-            sampled_negative_indices=torch.tensor(negatives, device=job.device).long(),
-        )
-        return outputs.loss / masked.sum()
-
-    return _peer_training(job, model, loss_of)
+    return _on_our_batches(job, peers.transformers_wav2vec2(job.model, job.attention))
 
 
 def transformers_finetuning(job: Job) -> Result:
     from transformers import AutoModelForCTC, AutoProcessor
 
     processor = AutoProcessor.from_pretrained(job.weights)
-    settings = {"ctc_loss_reduction": "mean", "attn_implementation": job.attention, **_LIKE_OURS}
+    settings = {"ctc_loss_reduction": "mean", "attn_implementation": job.attention, **peers.LIKE_OURS}
     model = AutoModelForCTC.from_pretrained(job.weights, **settings)
     model.freeze_feature_encoder()
     model.wav2vec2.masked_spec_embed.data.zero_()  # base-960h has none

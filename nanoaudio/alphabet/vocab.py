@@ -130,5 +130,5 @@ class Vocab:
         return [self.ids[character] for character in text if character in self.ids]
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = self.join("".join(self.symbols[i] for i in ids))
+        text = self.join("".join(map(self.symbols.__getitem__, ids)))
         return " ".join(text.split())

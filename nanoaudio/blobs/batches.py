@@ -1,11 +1,14 @@
 """Which clips make a batch, and how they reach a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from nanoaudio.console import is_out_of_memory
 
 
 @dataclass
@@ -24,6 +27,32 @@ def send(x: Tensor, device: torch.device | str) -> Tensor:
     if to_cuda and x.is_cpu:
         x = x.contiguous().pin_memory()
     return x.to(device, non_blocking=to_cuda)
+
+
+def fetch(x: Tensor) -> Tensor:
+    """Copy to the CPU; from CUDA, without waiting, so the values are there only after devices.wait_for."""
+    return x.to("cpu", non_blocking=x.is_cuda)
+
+
+def pad_samples(clips: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
+    """As pad, for audio in arrays. It is copied just once on its way to a GPU."""
+    lengths = torch.tensor([len(clip) for clip in clips])
+    padded = torch.empty(len(clips), int(lengths.max()), pin_memory=device.type == "cuda")
+    for row, clip in zip(padded.numpy(), clips, strict=True):
+        row[: len(clip)] = clip
+        row[len(clip) :] = 0
+    return send(padded, device), lengths
+
+
+def in_halves_if_need_be(compute: Callable[[list[Any]], list[Any]], items: list[Any]) -> list[Any]:
+    """compute(items), which gives a result for each. A batch that runs out of memory is divided."""
+    try:
+        return compute(items)
+    except (RuntimeError, MemoryError) as error:
+        if len(items) == 1 or not is_out_of_memory(error):
+            raise
+    half = len(items) // 2  # out here, the failed attempt's tensors have been freed
+    return in_halves_if_need_be(compute, items[:half]) + in_halves_if_need_be(compute, items[half:])
 
 
 def pad(clips: Sequence[Tensor], device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:

@@ -153,11 +153,12 @@ class Blob:
         audio = send(padded, device) / FULL_SCALE  # they travel in 16 bits
         return Batch(list(ids), audio, lengths, [self.text(i) for i in ids])
 
-    def prefetch(self, ids: Sequence[int], max_samples: int | None = None) -> None:
+    def prefetch(self, ids: Sequence[int], max_samples: int | None = None, pinned: bool = False) -> None:
         """Read, check and pad a batch in a thread, for the next call of batch(). It changes no result."""
 
         def read() -> Tensor:
-            return pad([self._samples(i)[:max_samples] for i in ids])[0]
+            padded = pad([self._samples(i)[:max_samples] for i in ids])[0]
+            return padded.pin_memory() if pinned else padded
 
         if ids:
             reader = ThreadPoolExecutor(1)

@@ -14,7 +14,7 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
 from nanoaudio.inference.ctc import IMPOSSIBLE, CtcModel
-from nanoaudio.inference.model import Hearing, Result, for_each_clip
+from nanoaudio.inference.model import Hearing, Result
 from nanoaudio.timing import viterbi
 
 MAX_SECONDS = 180  # the loss takes memory for every frame times every letter: 200 MB at this length
@@ -56,7 +56,7 @@ def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus
         return audio
 
     rows: list[tuple[Clip, Result]] = []
-    for clip, emissions in for_each_clip(labelled.clips, read_short, model.emissions):
+    for clip, emissions in model.for_each_clip(labelled.clips, read_short, model.emissions):
         if emissions is None:
             continue
         heard = model.decode(emissions, len(emissions.ids) * model.frame_seconds)["text"]

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import BLANK, BeamSearch, Emissions
+from nanoaudio.blobs import fetch
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import language, silence, sources, windows
-from nanoaudio.inference.model import Audio, Model, Result, for_each_clip, to_samples
+from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.timing import viterbi
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
@@ -49,7 +50,7 @@ class CtcModel(Model):
         vocab = self.network.vocab
         labelled = sources.labelled(source, "val", corpus or Corpus())
         heard = []
-        for clip, emissions in for_each_clip(labelled.clips, labelled.read, self.emissions):
+        for clip, emissions in self.for_each_clip(labelled.clips, labelled.read, self.emissions):
             if emissions and not clip.model_labelled:
                 heard.append(language.Example(emissions, vocab.normalise(clip.texts[0])))
         if not heard:
@@ -77,7 +78,7 @@ class CtcModel(Model):
         else:
             tokens = viterbi.greedy(emissions)
         return {
-            "text": vocab.decode(token.label for token in tokens),
+            "text": vocab.decode([token.label for token in tokens]),
             "seconds": seconds,
             "words": timed_words(tokens, vocab, self.frame_seconds, seconds),
         }
@@ -94,6 +95,8 @@ class CtcModel(Model):
 
     def _with_pauses(self, heard: Emissions, spans: list[slice], n_samples: int) -> Emissions:
         """Put the frames of joined spans back at their times, with silence around them."""
+        if spans == [slice(0, n_samples)]:
+            return heard
         hop = self.network.encoder.hop
         seams = np.cumsum([(span.stop - span.start) // hop for span in spans[:-1]], dtype=int)
         sounds = map(Emissions, np.split(heard.log_p, seams), np.split(heard.ids, seams))
@@ -117,8 +120,8 @@ class CtcModel(Model):
     def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
         log_probs, n_frames = self.network(audio, lengths)  # (B, T, V)
         top = log_probs.topk(min(_TOP_SYMBOLS, log_probs.shape[2]))
-        log_p = top.values.cpu().numpy()
-        ids = top.indices.int().cpu().numpy()
+        log_p = fetch(top.values).numpy()
+        ids = fetch(top.indices.int()).numpy()
         return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(n_frames.tolist())]
 
     def _silence(self, n_frames: int) -> Emissions:

@@ -71,7 +71,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("speed").add_argument
     add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
     add("--precision", default="auto", choices=serving.PRECISIONS, help="int8 is for a CPU, fp16 for a GPU")
-    add("--batch-seconds", type=duration, help="padded audio in one batch (20 on a CPU, else 300)")
+    add("--batch-seconds", type=duration, help="padded audio in one batch (1200 on a large GPU; 20 on a CPU)")
 
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=count, help="the beam's width (32 for CTC with --lm or --hotwords; 3 for captions)")

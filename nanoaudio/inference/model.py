@@ -20,10 +20,10 @@ from nanoaudio.inference.silence import is_silent
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
+Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each recording
 
-_POOL_SECONDS = 300  # files are read this far ahead, to be batched by length
-_CPU_BATCH_SECONDS = 20
-_GPU_BATCH_SECONDS = 300
+_POOL_SECONDS = 300  # files are read this far ahead, to be batched by length, ...
+_POOL_BATCHES = 8  # ... or far enough for this many batches
 _WINDOW_SECONDS = (4, 20)  # the least and the most
 _FEW_BATCHES = 30  # no more than these need no progress bar
 _FEW_CLIPS = 3
@@ -60,44 +60,19 @@ def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
     return samples if sample_rate == SAMPLE_RATE else soxr.resample(samples, sample_rate, SAMPLE_RATE)
 
 
-def pooled(recordings: Iterable[np.ndarray], work: Callable[[list[np.ndarray]], list[Any]]) -> Iterator[Any]:
-    """Apply `work` to a few minutes of recordings at a time, and yield its result for each."""
+def pooled(recordings: Iterable[np.ndarray], work: Work, pool_samples: float) -> Iterator[Any]:
+    """Apply `work` to some minutes of recordings at a time, and yield its result for each."""
     pool = []
     n_samples = 0
     for audio in recordings:
         pool.append(audio)
         n_samples += len(audio)
         del audio  # or a long recording would outlive its pool
-        if n_samples > _POOL_SECONDS * SAMPLE_RATE:
+        if n_samples > pool_samples:
             yield from work(pool)
             pool = []
             n_samples = 0
     yield from work(pool)
-
-
-def for_each_clip(
-    clips: list[Clip], read: sources.Reader, work: Callable[[list[np.ndarray]], list[Any]]
-) -> Iterator[tuple[Clip, Any]]:
-    """Each clip with the result of `work`. One that cannot be read is named, gets None, and stops nothing."""
-    failed = set()
-
-    def read_or_nothing(i: int) -> np.ndarray:
-        try:
-            return read(clips[i])
-        except InputError as error:
-            say_or_count(f"error: {error}")
-            failed.add(i)
-            return np.zeros(0, np.float32)
-
-    def counted_work(pool: list[np.ndarray]) -> list[Any]:
-        results = work(pool)
-        bar.update(len(pool))  # all at once: the first alone would seem to have taken the whole pool's time
-        return results
-
-    with progress_bar("clips", len(clips), hidden=len(clips) <= _FEW_CLIPS) as bar:
-        recordings = map(read_or_nothing, range(len(clips)))
-        for i, result in enumerate(pooled(recordings, counted_work)):
-            yield clips[i], None if i in failed else result
 
 
 class Model:
@@ -111,8 +86,8 @@ class Model:
         self.network = network
         self.device = device
         self.precision = precision
-        usual_batch = _CPU_BATCH_SECONDS if device.type == "cpu" else _GPU_BATCH_SECONDS
-        self.batch_samples = (batch_seconds or usual_batch) * SAMPLE_RATE
+        self.batch_samples = (batch_seconds or devices.batch_seconds(device)) * SAMPLE_RATE
+        self.pool_samples = max(_POOL_SECONDS * SAMPLE_RATE, _POOL_BATCHES * self.batch_samples)
         self.window_samples = window_samples(clip_seconds)
 
     def transcribe(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> str:
@@ -124,7 +99,29 @@ class Model:
         """For each recording, in order: `text`, `seconds` and, from a CTC model, `words`."""
         if isinstance(recordings, (str, Path)):
             raise InputError(f"{recordings}: apply takes several recordings; put this one in a list, or use transcribe")
-        return pooled(map(partial(to_samples, sample_rate=sample_rate), recordings), self.results)
+        return pooled(map(partial(to_samples, sample_rate=sample_rate), recordings), self.results, self.pool_samples)
+
+    def for_each_clip(self, clips: list[Clip], read: sources.Reader, work: Work) -> Iterator[tuple[Clip, Any]]:
+        """Each clip with the result of `work`. One that cannot be read is named, gets None, and stops nothing."""
+        failed = set()
+
+        def read_or_nothing(i: int) -> np.ndarray:
+            try:
+                return read(clips[i])
+            except InputError as error:
+                say_or_count(f"error: {error}")
+                failed.add(i)
+                return np.zeros(0, np.float32)
+
+        def counted_work(pool: list[np.ndarray]) -> list[Any]:
+            results = work(pool)
+            bar.update(len(pool))  # all at once: the first alone would seem to have taken the whole pool's time
+            return results
+
+        with progress_bar("clips", len(clips), hidden=len(clips) <= _FEW_CLIPS) as bar:
+            recordings = map(read_or_nothing, range(len(clips)))
+            for i, result in enumerate(pooled(recordings, counted_work, self.pool_samples)):
+                yield clips[i], None if i in failed else result
 
     def score(
         self, source: str | Path, split: str | None = None, details: int = 0, corpus: Corpus | None = None
@@ -136,7 +133,7 @@ class Model:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
         clips = []
         texts = []
-        for clip, result in for_each_clip(labelled.clips, labelled.read, self.results):
+        for clip, result in self.for_each_clip(labelled.clips, labelled.read, self.results):
             if result:
                 clips.append(clip)
                 texts.append(result["text"])
@@ -174,10 +171,14 @@ class Model:
         lengths = np.array([len(pieces[i]) for i in sounding])
         groups = blobs.group(lengths, self.batch_samples)
         shown = progress(groups, "batches", len(groups)) if len(groups) > _FEW_BATCHES else groups
-        for group in shown:
-            members = [sounding[i] for i in group]
-            with torch.inference_mode(), devices.autocast(self.device, self.precision):
-                batch = blobs.pad([torch.tensor(pieces[i]) for i in members], self.device)
-                for i, result in zip(members, compute(*batch), strict=True):
+
+        def answer(members: list[int]) -> list[Any]:
+            return compute(*blobs.pad_samples([pieces[i] for i in members], self.device))
+
+        with torch.inference_mode(), devices.autocast(self.device, self.precision):
+            for group in shown:
+                members = [sounding[i] for i in group]
+                for i, result in zip(members, blobs.in_halves_if_need_be(answer, members), strict=True):
                     results[i] = result
+        devices.wait_for(self.device)
         return results

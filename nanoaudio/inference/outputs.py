@@ -14,7 +14,7 @@ from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Clip
 from nanoaudio.inference import formats, live, sources
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.inference.model import Model, for_each_clip
+from nanoaudio.inference.model import Model
 
 
 def _collide(paths: list[Path]) -> bool:
@@ -94,7 +94,7 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
     """Returns whether every clip could be read."""
     to_do = _still_to_do(clips, args)
     complete = True
-    answers = for_each_clip(list(to_do.values()), blobs.clip_reader(), model.results)
+    answers = model.for_each_clip(list(to_do.values()), blobs.clip_reader(), model.results)
     for path, (clip, result) in zip(to_do, answers, strict=True):
         if result is None:
             complete = False
@@ -110,7 +110,7 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
 def print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
     complete = True
-    for clip, result in for_each_clip(clips, blobs.clip_reader(), model.results):
+    for clip, result in model.for_each_clip(clips, blobs.clip_reader(), model.results):
         if result is None:
             complete = False
             continue

@@ -13,7 +13,7 @@ from nanoaudio.blobs import MIN_SECONDS, SILENCE
 _BLOCK = 2048  # samples: about a syllable
 _FAINT = 10 ** (-50 / 10)  # the power of -50 dBFS
 _FAINT_BESIDE_LOUD = 10 ** (-15 / 10)
-_LOUD_PERCENTILE = 98  # of a recording's blocks: speech, and not the odd click
+_LOUD_SHARE = 0.98  # of a recording's blocks are quieter than its loud parts: speech, and not the odd click
 _BAND_STARTS_HZ = (100, 400, 1000, 2500)
 _STEADY = 10 ** (4.5 / 10)  # in a band of noise, no block has this many times the usual power
 _STRETCH_BLOCKS = 16  # steadiness is judged over two seconds,
@@ -22,17 +22,22 @@ _MARGIN_BLOCKS = 2  # a quarter of a second of hiss stays on either side of a so
 _CHUNK_BLOCKS = 512  # measured at a time, to bound memory
 
 
-def _faint_band_powers(blocks: np.ndarray) -> np.ndarray:
-    """(blocks, bands). A block that is not faint gets NaN, which no test of steadiness passes."""
+def _faint(blocks: np.ndarray) -> np.ndarray:
+    """For each block, whether it is faint."""
+    means = np.einsum("ij->i", blocks) / _BLOCK
+    powers = np.einsum("ij,ij->i", blocks, blocks) / _BLOCK - means**2  # var() would copy the recording
+    loud = np.interp(_LOUD_SHARE * (len(powers) - 1), np.arange(len(powers)), np.sort(powers))
+    return powers < max(_FAINT, _FAINT_BESIDE_LOUD * loud)
+
+
+def _band_powers(blocks: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """(blocks, bands). A block that is not `chosen` gets NaN, which no test of steadiness passes."""
     band_starts = np.array(_BAND_STARTS_HZ) * _BLOCK // SAMPLE_RATE
     powers = np.full((len(blocks), len(band_starts)), np.nan)
-    firsts = range(0, len(blocks), _CHUNK_BLOCKS)
-    totals = np.concatenate([blocks[first : first + _CHUNK_BLOCKS].var(1) for first in firsts])
-    limit = max(_FAINT, _FAINT_BESIDE_LOUD * np.percentile(totals, _LOUD_PERCENTILE))
-    for first in firsts:
-        faint = first + np.flatnonzero(totals[first : first + _CHUNK_BLOCKS] < limit)
-        spectra = np.abs(np.fft.rfft(blocks[faint] * np.hanning(_BLOCK))) ** 2
-        powers[faint] = np.add.reduceat(spectra, band_starts, axis=1)
+    for first in range(0, len(blocks), _CHUNK_BLOCKS):
+        rows = first + np.flatnonzero(chosen[first : first + _CHUNK_BLOCKS])
+        spectra = np.abs(np.fft.rfft(blocks[rows] * np.hanning(_BLOCK))) ** 2
+        powers[rows] = np.add.reduceat(spectra, band_starts, axis=1)
     return powers
 
 
@@ -41,8 +46,12 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
     n_blocks = len(audio) // _BLOCK
     if n_blocks < _FEWEST_BLOCKS:
         return np.zeros(max(1, n_blocks), bool)
-    powers = _faint_band_powers(audio[: n_blocks * _BLOCK].reshape(n_blocks, _BLOCK))
+    blocks = audio[: n_blocks * _BLOCK].reshape(n_blocks, _BLOCK)
+    faint = _faint(blocks)
     width = min(_STRETCH_BLOCKS, n_blocks)
+    if np.convolve(faint, np.ones(width), "valid").max() < width:  # as in most clips of speech
+        return np.zeros(n_blocks, bool)
+    powers = _band_powers(blocks, faint)
     stretches = sliding_window_view(powers, width, axis=0)  # (stretches, bands, width)
     steady = (stretches.max(2) <= _STEADY * np.median(stretches, 2)).all(1)
     hiss = np.convolve(steady, np.ones(width)) > 0
@@ -53,7 +62,9 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
 
 
 def is_silent(audio: np.ndarray) -> bool:
-    if len(audio) < MIN_SECONDS * SAMPLE_RATE or np.ptp(audio) < 2 * SILENCE:
+    if len(audio) < MIN_SECONDS * SAMPLE_RATE:
+        return True
+    if np.ptp(audio[:_BLOCK]) < 2 * SILENCE and np.ptp(audio) < 2 * SILENCE:  # the start usually settles it
         return True
     return bool(_hiss(audio).all())
 
@@ -61,6 +72,8 @@ def is_silent(audio: np.ndarray) -> bool:
 def sounding_spans(audio: np.ndarray, hop: int) -> list[slice]:
     """The parts of a recording between long stretches of hiss or silence. They are cut at multiples of `hop`."""
     sounding = ~_hiss(audio)
+    if sounding.all():
+        return [slice(0, len(audio))]
     widened = np.convolve(sounding, np.ones(2 * _MARGIN_BLOCKS + 1))[_MARGIN_BLOCKS:-_MARGIN_BLOCKS] > 0
     edges = np.flatnonzero(np.diff(widened, prepend=False, append=False))
     spans = []

@@ -1,6 +1,6 @@
 """The frames at which each label is emitted: on the greedy path, or on the best path of given labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,20 +24,20 @@ class Token(NamedTuple):
     p: float
 
 
-def _runs(path: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The start and end of each run of equal values."""
-    changes = np.diff(path, prepend=-1, append=-1)
-    return pairwise(np.flatnonzero(changes).tolist())
+def _edges(path: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and where the last one ends."""
+    bounded = np.concatenate([[-1], path, [-1]])
+    return np.flatnonzero(bounded[1:] != bounded[:-1])
 
 
 def greedy(emissions: Emissions) -> list[Token]:
     path = emissions.ids[:, 0]
-    p = np.exp(emissions.log_p[:, 0])
-    tokens = []
-    for start, end in _runs(path):
-        if path[start] != BLANK:
-            tokens.append(Token(int(path[start]), start, end, float(p[start:end].max())))
-    return tokens
+    edges = _edges(path)
+    starts, ends = edges[:-1], edges[1:]
+    p = np.exp(np.maximum.reduceat(emissions.log_p[:, 0], starts))
+    spoken = path[starts] != BLANK
+    columns = (column[spoken].tolist() for column in (path[starts], starts, ends, p))
+    return list(map(Token, *columns))
 
 
 class _Trellis:
@@ -134,7 +134,7 @@ def align(emissions: Emissions, labels: Sequence[int], breaks: Sequence[int] = (
     on_path = emissions.ids == trellis.states[path, None]  # (T, K)
     p = (np.exp(emissions.log_p) * on_path).max(1)
     tokens = {}
-    for start, end in _runs(path):
+    for start, end in pairwise(_edges(path).tolist()):
         index, is_label = divmod(int(path[start]), 2)
         if is_label:
             tokens[index] = Token(int(labels[index]), start, end, float(p[start:end].max()))

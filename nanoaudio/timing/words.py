@@ -1,8 +1,8 @@
 """Words with their times."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from statistics import fmean
+from functools import lru_cache
+from itertools import compress, count, pairwise
 from typing import Any
 
 import regex
@@ -30,36 +30,46 @@ def _usually_spaced(before: str, after: str) -> bool:
     return not (UNSPACED.match(after) and _ENDS_UNSPACED.search(before))
 
 
-def _group(tokens: Sequence[Token], symbols: Sequence[str]) -> list[list[Token]]:
-    """The tokens of each word, with any spaces before it."""
-    groups: list[list[Token]] = [[]]
-    last = ""  # the latest character of the word under way
-    for token in tokens:
-        symbol = symbols[token.label]
-        if last and (symbol.startswith(" ") or UNSPACED_BREAK.match(last + symbol, pos=1)):
-            groups.append([])
-        groups[-1].append(token)
-        last = symbol.strip()[-1:]
-    return groups if last else groups[:-1]
+@lru_cache(maxsize=1 << 16)
+def _starts_a_word(before: str, symbol: str) -> bool:
+    last = before.strip()[-1:]  # the latest character of the word under way
+    return bool(last and (symbol.startswith(" ") or UNSPACED_BREAK.match(last + symbol, pos=1)))
+
+
+def _group(symbols: list[str]) -> Iterable[tuple[int, int]]:
+    """Where the symbols of each word start and end, with any spaces before it."""
+    if not symbols:
+        return []
+    starts = list(compress(count(1), map(_starts_a_word, symbols, symbols[1:])))
+    last_end = [len(symbols)] if symbols[-1].strip() else []
+    return pairwise([0, *starts, *last_end])
 
 
 def timed_words(tokens: Sequence[Token], vocab: Vocab, frame_seconds: float, seconds: float) -> list[Word]:
     """Group tokens into words. Confidence is the least probability of a word's symbols, and score their mean."""
+    symbols = [vocab.symbols[token.label] for token in tokens]
+    probabilities = [token.p for token in tokens]
     words: list[Word] = []
-    for group in _group(tokens, vocab.symbols):
-        letters = [token for token in group if vocab.symbols[token.label].strip()]
+    for first, end in _group(symbols):
+        spaced = symbols[first].startswith(" ")
+        while not symbols[first].strip():
+            first += 1
+        p = probabilities[first:end]
         word: Word = {
-            "word": vocab.decode(token.label for token in letters),
-            "start": min(round(letters[0].start * frame_seconds, 3), seconds),
-            "end": min(round(letters[-1].end * frame_seconds, 3), seconds),
-            "confidence": round(min(token.p for token in letters), 3),
-            "score": round(fmean(token.p for token in letters), 3),
+            "word": vocab.join("".join(symbols[first:end])).strip(),
+            "start": min(_thousandths(tokens[first].start * frame_seconds), seconds),
+            "end": min(_thousandths(tokens[end - 1].end * frame_seconds), seconds),
+            "confidence": _thousandths(min(p)),
+            "score": _thousandths(sum(p) / len(p)),
         }
-        spaced = vocab.symbols[group[0].label].startswith(" ")
         if words and spaced != _usually_spaced(words[-1]["word"], word["word"]):
             word["space_before"] = spaced
         words.append(word)
     return words
+
+
+def _thousandths(number: float) -> float:
+    return round(1000 * number) / 1000  # round(number, 3) goes through decimal digits, and takes four times as long
 
 
 def text_of(words: Sequence[Word]) -> str:
