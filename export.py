@@ -45,7 +45,8 @@ def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: boo
         raise InputError(f"{model}: --to onnx takes a CTC model, and this is a {task} one; try --to hf")
     if out.is_dir():
         out /= "model.onnx"
-    storage.guard_outputs([out, out.with_suffix(".vocab.json")], overwrite)  # before the slow part too
+    storage.guard_named_output(out, onnx_file.FIRST_BYTES, overwrite)  # before the slow part too
+    storage.guard_outputs([out.with_suffix(".vocab.json")], overwrite)
     with checkpoints.understanding(model):
         network = loading.restore_model(saved)
     del saved["weights"]

@@ -41,7 +41,8 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
         network = loading.restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
     precision = serving.prepare(network, place, precision)
-    return _KINDS[task](network, place, precision, saved["clip_seconds"], batch_seconds)
+    with checkpoints.understanding(model):
+        return _KINDS[task](str(model), network, saved, place, precision, batch_seconds)
 
 
 @command
@@ -57,13 +58,15 @@ def main(argv: list[str] | None = None) -> None:
     flags.check_for_model(args, model)
     flags.configure(model, args)
     if args.save_lm:
-        with storage.replacing(Path(args.save_lm), record=True) as file:
+        with storage.replacing_named(Path(args.save_lm), outputs.FIRST_BYTES["save_lm"], args.overwrite) as file:
             file.write(model.network.vocab.join(model.search.lm.arpa()).encode())
 
     complete = True
+    if args.audit and (early := checkpoints.early_model(args.model)):
+        model.early = load(early, args.device, args.batch_seconds, model.precision)
     if args.score or args.audit:
-        rival = load(args.compare, args.device, args.batch_seconds, args.precision) if args.compare else None
-        complete = review.review(model, rival, corpus, args)
+        rivals = [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
+        complete = review.review(model, rivals, corpus, args)
     elif args.audio == ["-"]:
         outputs.print_live(model, args)
     elif args.align:

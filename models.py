@@ -8,9 +8,10 @@ To add an encoder, write a subclass of Encoder and give it a preset: see docs/ha
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +44,7 @@ from nanoaudio.layers import (
     valid_mask,
 )
 from nanoaudio.optimisers import build_optimizer, build_schedule
+from nanoaudio.randomness import evaluating
 from nanoaudio.run import Run
 from nanoaudio.settings import Defaults, RunConfig, chosen_layers, option
 
@@ -169,9 +171,9 @@ class Encoder(nn.Module):
         """Samples from one frame of `lower` to the next."""
         return self.hop if self.frozen_layers else self.feature_hop
 
-    def lower_recipe(self) -> dict[str, Any]:
-        """All that `lower` depends on, besides its weights."""
-        return {"encoder": self.config, "frozen_layers": self.frozen_layers}
+    def train(self, mode: bool = True) -> Self:
+        """An encoder that is wholly frozen has no dropout, and keeps the statistics of its batch norms."""
+        return super().train(mode and any(weight.requires_grad for weight in self.parameters()))
 
     def thawed_weights(self) -> list[nn.Parameter]:
         """Pretrained weights that learn beside new ones, and so need a lower rate."""
@@ -189,10 +191,11 @@ class Encoder(nn.Module):
 
     def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
         """The features; with frozen layers, the output of those."""
-        x, lengths = self.features(audio, lengths)
-        if self.frozen_layers:
-            x, lengths = self.stem(x, lengths, None)
-            x = self.through(self.blocks[: self.frozen_layers], x, lengths)[-1]
+        with evaluating(self) if self.has_frozen_bottom and self.training else nullcontext():
+            x, lengths = self.features(audio, lengths)
+            if self.frozen_layers:
+                x, lengths = self.stem(x, lengths, None)
+                x = self.through(self.blocks[: self.frozen_layers], x, lengths)[-1]
         return x, lengths
 
     def mask(self, x: Tensor, lengths: Tensor, time_share: float, channel_share: float) -> tuple[Tensor, Tensor]:
@@ -921,9 +924,6 @@ class Probe(Encoder):
 
     def thawed_weights(self) -> list[nn.Parameter]:
         return list(self.base.blocks[self.n_frozen :].parameters())
-
-    def lower_recipe(self) -> dict[str, Any]:
-        return {"encoder": self.base.config, "taps": self.taps, "pool": self.pool, "frozen_layers": self.n_frozen}
 
     def ctc_length(self) -> tuple[float, int]:
         return 16, 1500

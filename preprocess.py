@@ -17,7 +17,7 @@ from nanoaudio.acoustics import Acoustics
 from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise, space_out
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.blobs import MIN_SECONDS, SILENCE, Batch, Blob, Plan, cut, group, merge_captions, pad, send
-from nanoaudio.console import InputError, command, say
+from nanoaudio.console import InputError, command
 from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 
 # What the scripts take from here, besides the functions below.
@@ -39,13 +39,13 @@ def read_sources(args: argparse.Namespace) -> Corpus:
     corpus = open_corpus(args)
     for source in args.sources:
         corpus.add(source)
-    if corpus.clips and not any(clip.split in ("", "train") for clip in corpus.clips):
-        say("warning: the sources have only held-out splits, so those are used for training")
+    if args.ignore_splits:
         for clip in corpus.clips:
             clip.split = ""
     for source in args.val:
         for clip in corpus.add(source):
             clip.split = "val"
+    corpus.merge_speakers()
     if args.kind:
         corpus.captions = args.kind == "captions"
     if corpus.captions:
@@ -65,17 +65,16 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
         for clip in corpus.clips:
             clip.texts = []
     else:
-        blobs.normalise_labels(corpus, rules, notes)
+        blobs.normalise_labels(corpus, rules, "".join(args.remove), notes)
 
     max_seconds = args.max_seconds or (MAX_CAPTIONED_SECONDS if corpus.captions else MAX_SPEECH_SECONDS)
     with blobs.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
         if only_if_missing and (out / blobs.INDEX).exists():
             return  # another job made it while we waited
         stored = blobs.store_audio(corpus, shards, max_seconds, args.workers, notes)
-        if corpus.captions:
-            stored = blobs.drop_leaked_tracks(corpus, stored)
         blobs.check_losses(corpus, len(stored), args.min_kept, args.sources)
-        blobs.hold_out(stored, args.val_fraction, corpus.captions)
+        stored = blobs.prefer_people(stored, notes)
+        stored = blobs.settle_splits(stored, args.val_fraction, corpus.captions, notes)
         blobs.publish(corpus, stored, shards, rules, notes)
 
 
@@ -179,10 +178,12 @@ def _parser() -> argparse.ArgumentParser:
     add("sources", nargs="*", metavar="SOURCE")
     add("--out", help="the folder to write, such as data/mine")
     add("--val", action="append", default=[], metavar="SOURCE", help="validation data; by default it is split off")
+    add("--ignore-splits", action="store_true", help="train also on clips that their source holds out")
     add("--overwrite", action="store_true", help="also replace files in --out that are edited, or not nanoaudio's")
 
     add = parser.add_argument_group("text (docs/text.md)").add_argument
     add("--keep", action="append", default=[], metavar="SIGNS", help='signs that are letters here, as in "\':˥˩"')
+    add("--remove", action="append", default=[], metavar="SIGNS", help="signs that look like letters, and are not")
     add("--drop", action="append", default=[], metavar="PATTERN", help="remove what this regular expression matches")
     add("--keep-case", action="store_true", help="do not lower-case")
     add("--keep-punctuation", action="store_true", help="keep punctuation and signs")

@@ -495,8 +495,8 @@ def encoding(run: models.Run, model: Captioner, cfg: Config, ids: list[int]) -> 
         return model.encode(batch.audio[:, shift:], batch.lengths - shift, cfg.channel_mask)
 
     if cfg.freeze_encoder:
-        recipe = {"encoder": model.encoder.config, "chunk_seconds": cfg.chunk_seconds, "pool": model.pool}
-        return models.frozen_features(run, model, Captioner.encode, ids, recipe | {"taps": model.taps})
+        unseen = f"chunks of {cfg.chunk_seconds} s, stretches of {model.pool} frames"
+        return models.frozen_features(run, model, Captioner.encode, ids, settings=unseen)
     return afresh
 
 

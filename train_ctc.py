@@ -268,7 +268,7 @@ def lowering(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[in
 
     lower: Lower = afresh
     if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
-        lower = models.frozen_features(run, model, compute, train_ids + val_ids, encoder.lower_recipe())
+        lower = models.frozen_features(run, model, compute, train_ids + val_ids)
     if isinstance(encoder, models.Probe) and encoder.is_new and run.first_step == 0:
         sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
         encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)

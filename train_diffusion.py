@@ -634,12 +634,11 @@ def encoding(run: models.Run, model: Diffusion, cfg: Config, ids: list[int]) -> 
     probe = model.encoder
     if isinstance(probe, models.Probe):  # only its base is cached, so the features of its CTC run are found again
         bare = models.CTC(models.Probe.over(probe.base, probe.taps, layers=0, pool=probe.pool), model.vocab)
-        cache = models.frozen_features(run, bare.to(run.device), lower, ids, probe.lower_recipe())
+        cache = models.frozen_features(run, bare.to(run.device), lower, ids)
         return above_base
     if not cfg.init or not cfg.variants:
         return afresh
-    recipe = {"encoder": model.encoder.config, "average": model.options["average"]}
-    cache = models.frozen_features(run, model, variant_of, ids, recipe, cfg.variants)
+    cache = models.frozen_features(run, model, variant_of, ids, n_variants=cfg.variants)
     return cached
 
 

@@ -1,22 +1,22 @@
-"""Spoil some labels, train a small model on them, and see how many of those infer.py --audit puts first.
+"""Spoil some labels, train a model on them, and see how many of those infer.py --audit puts first.
 
-    python -m bench.audit data/embedded/speech/manifest.csv --work runs/audit-demo --steps 1400
-    python -m bench.audit an4/train.csv --work runs/audit-an4 --steps 2200 --config configs/an4.yaml
+    python -m bench.audit jinghpaw/train --tier utterance --keep=- --init facebook/w2v-bert-2.0 --work runs/audit
 
-Three kinds of fault each spoil 3% of the clips. Each kind is ranked among the sound clips, and the result is the share
-of it that is within the top 4%. Run the command again to go on after a stop.
+Three kinds of fault each spoil 1% of the clips. The result is how many of each are within the top 8% of the audit.
+Run the command again to go on after a stop.
 """
 
 import argparse
 import json
 import random
+from collections import Counter
 from pathlib import Path
 
 from bench.measure import python
 from nanoaudio.corpora import Clip, Corpus
 
-SPOILT_SHARE = 0.03
-TOP_SHARE = 0.04
+SPOILT_SHARE = 0.01
+TOP_SHARE = 0.08
 FEWEST_WORDS = 3  # shorter labels are not cut
 KEPT_OF_CUT = 0.6
 
@@ -49,13 +49,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the blob and the run")
-    parser.add_argument("--config", help="the model's recipe (the defaults)")
-    parser.add_argument("--steps", type=int, default=1400)
+    parser.add_argument("--tier", action="append", default=[])
+    parser.add_argument("--keep", default="")
+    parser.add_argument("--init", help="the encoder to start from (none)")
     parser.add_argument("--seed", type=int, default=0, help="chooses the labels to spoil")
     args = parser.parse_args()
     table, blob, run, ranking = (args.work / name for name in ("spoilt.jsonl", "blob", "run", "audit.jsonl"))
 
-    clips = [clip for clip in Corpus().add(args.source) if clip.split in ("", "train")]
+    clips = [clip for clip in Corpus(tiers=args.tier).add(args.source) if clip.split in ("", "train")]
     faults = spoil(clips, args.seed)
     if not (blob / "index.pt").exists():
         args.work.mkdir(parents=True, exist_ok=True)
@@ -64,19 +65,16 @@ def main() -> None:
             for clip in clips
         ]
         table.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        python("preprocess.py", table, "--out", blob)
-    recipe = ["--config", args.config] if args.config else []
-    python("train_ctc.py", *recipe, "--data", blob, "--out", run, "--steps", args.steps)
+        python("preprocess.py", table, "--out", blob, f"--keep={args.keep}")
+    python("train_ctc.py", *["--init", args.init] * bool(args.init), "--data", blob, "--out", run)
     with open(ranking, "w") as file:
-        python("infer.py", run / "last.pt", "--audit", blob, "--split", "train", stdout=file)
+        python("infer.py", run, "--audit", blob, stdout=file)
 
     audited = [json.loads(line) for line in ranking.read_bytes().splitlines()]
-    kinds = [faults.get((row["audio"], row.get("start", 0))) for row in audited]
-    for kind in sorted(set(faults.values())):
-        ranked = [found for found in kinds if found in (kind, None)]
-        top = ranked[: round(TOP_SHARE * len(ranked))]
-        share = round(top.count(kind) / ranked.count(kind), 3)
-        print(json.dumps({"fault": kind, "spoilt": ranked.count(kind), "found": top.count(kind), "share": share}))
+    top = audited[: round(TOP_SHARE * len(audited))]
+    found = Counter(faults.get((row["audio"], row.get("start", 0))) for row in top)
+    for kind, n_spoilt in sorted(Counter(faults.values()).items()):
+        print(json.dumps({"fault": kind, "spoilt": n_spoilt, "found": found[kind]}))
 
 
 if __name__ == "__main__":

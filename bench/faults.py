@@ -160,7 +160,7 @@ class TwoRanks(Training):
 
 class Caching(Training):
     def run(self, folder: Path) -> None:
-        features._ON_DISK_FROM_PARAMETERS = 0  # even a tiny encoder's features go to disk
+        features.ON_DISK_FROM_PARAMETERS = 0  # even a tiny encoder's features go to disk
         super().run(folder)
         require(any(folder.glob("cache/**/*.npy")), "no features were cached")
 

@@ -22,7 +22,7 @@ from nanoaudio.corpora import Corpus
 
 
 def gather(args: argparse.Namespace) -> None:
-    read = blobs.clip_reader()
+    read = blobs.ClipReader()
     for i, clip in enumerate(Corpus().add(args.source)):
         soundfile.write(args.out / f"{i:05}.flac", read(clip), SAMPLE_RATE)
 
@@ -30,7 +30,7 @@ def gather(args: argparse.Namespace) -> None:
 def copy(args: argparse.Namespace) -> None:
     noises = acoustics.load_noises(args.noise) if args.noise else []
     rooms = acoustics.load_rooms(args.rooms) if args.rooms else []
-    read = blobs.clip_reader()
+    read = blobs.ClipReader()
     torch.manual_seed(args.seed)
     rows = [["audio", "text", "speaker", "split"]]
     for i, clip in enumerate(Corpus().add(args.source)):

@@ -1,7 +1,8 @@
 """The checkpoint format: opening one, whoever wrote it and whenever.
 
 A checkpoint is a dictionary of tensors and plain data. `spec` describes the network, `weights` is its state, and
-`clip_seconds` the length of the clips that it was trained on. runfolder.py adds what resuming needs.
+`clip_seconds` the length of the clips that it was trained on. `experience` says which clips those were, and
+runfolder.py adds what resuming needs.
 The frozen weights of a large encoder lie in a file of their own, beside it, which `frozen` names.
 """
 
@@ -21,11 +22,15 @@ from torch import Tensor, nn
 from nanoaudio import huggingface, storage
 from nanoaudio.alphabet import Vocab
 from nanoaudio.console import InputError, is_out_of_memory, say
+from nanoaudio.experience import Experience
 
 Checkpoint = dict[str, Any]
 VERSION = 2
+EARLY = "early.pt"
 MAX_LAYERS = 1000
 MAX_SIZE = 1 << 24  # of any other number that describes a network
+
+_NO_MODEL = "give a run folder, a whole checkpoint from one, or a Hugging Face name"
 
 # Version 1 numbered a block's norms.
 _CONFORMER_NORMS = ["before", "convolution", "depthwise", "attention", "after", "final"]
@@ -114,11 +119,16 @@ def write_frozen(path: Path, weights: dict[str, Tensor]) -> None:
     storage.save_tensors(path, "frozen encoder", VERSION, {"weights": weights})
 
 
+def read_frozen(path: Path) -> dict[str, Tensor]:
+    fix = "this model needs it beside it, so copy the whole run folder, or repeat its training command to restore it"
+    return storage.load_tensors(path, "frozen encoder", VERSION, fix, permanent=True)["weights"]
+
+
 def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
     if "frozen" in saved:
-        path = folder / Path(str(saved["frozen"])).name
-        fix = "this model needs it beside it, so copy the whole run folder"
-        saved["weights"] |= storage.load_tensors(path, "frozen encoder", VERSION, fix, permanent=True)["weights"]
+        frozen = read_frozen(folder / Path(str(saved["frozen"])).name)
+        saved["weights"] |= frozen
+        saved["n_frozen"] = sum(weight.numel() for weight in frozen.values())
     return saved
 
 
@@ -142,19 +152,42 @@ def _best_in(folder: Path) -> Path:
     return best
 
 
+def _own_file(name: str | Path) -> Path | None:
+    """The checkpoint that a name means. None for a Hugging Face name or folder."""
+    path = Path(name).expanduser()
+    is_run_folder = (path / "best.pt").exists() or (path / "last.pt").exists()
+    if not is_run_folder and huggingface.is_release(str(name)):
+        return None
+    return _best_in(path) if path.is_dir() else path
+
+
+def early_model(name: str | Path) -> Path | None:
+    """The early.pt of the run that a model is from, if it has one."""
+    path = _own_file(name)
+    is_of_a_run = path and re.fullmatch(r"best|last|step-\d+", path.stem)
+    return path.with_name(EARLY) if path and is_of_a_run and path.with_name(EARLY).exists() else None
+
+
+def inherited_experience(name: str | None) -> Experience:
+    """What a model that starts from this one has heard already. A released model has not heard the user's audio."""
+    path = _own_file(name) if name else None
+    if not path:
+        return Experience()
+    saved = read(path, _NO_MODEL)
+    with understanding(path):
+        return Experience.of(saved)
+
+
 def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None) -> Checkpoint:
     """Open a checkpoint file, a run folder's best, or a Hugging Face name or folder.
 
     `shorten` may cut layers off the encoder's description. Their weights are then not read.
     """
-    path = Path(name).expanduser()
-    is_run_folder = (path / "best.pt").exists() or (path / "last.pt").exists()
-    if not is_run_folder and huggingface.is_release(str(name)):
+    path = _own_file(name)
+    if not path:
         with understanding(name):
             return huggingface.read(str(name), shorten)
-    if path.is_dir():
-        path = _best_in(path)
-    saved = read(path, fix="give a run folder, a whole checkpoint from one, or a Hugging Face name")
+    saved = read(path, _NO_MODEL)
     whole = saved["spec"]["encoder"]
     wanted = shorten(whole) if shorten else whole
     if wanted != whole:  # its head no longer fits

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from functools import wraps
@@ -19,7 +19,8 @@ _STATUS_BROKEN_PIPE = 141  # and SIGPIPE
 _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
 _SHOWN_OF_A_KIND = 5
 _SHOWN_KINDS = 20
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # in a file's name or its text, these could steer a terminal
+# Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
 
 
@@ -76,8 +77,23 @@ _messages: Any = _Messages()
 _tallies: list[Counter[str]] = []  # of the command that is running: how often each kind of message has come
 
 
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0]).strip("'"), text)
+
+
 def _harmless(message: str) -> str:
-    return _CONTROLS.sub(lambda control: ascii(control[0]).strip("'"), message)
+    return re.sub(r"[^\n\t]+", lambda line: printable(line[0]), message)
+
+
+def counted(n: int, noun: str) -> str:
+    return f"1 {noun}" if n == 1 else f"{n} {noun}s"
+
+
+def some(names: Sequence[str], most: int = _SHOWN_OF_A_KIND) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def say(message: str) -> None:

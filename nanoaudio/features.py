@@ -1,53 +1,43 @@
 """Remember what a frozen network makes of each clip: in memory if it is small, and on disk if it is large."""
 
 import copy
-import hashlib
-import json
-import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import arithmetic, checkpoints, devices, machine, preprocess, ranks, storage
+from nanoaudio import arithmetic, blobs, checkpoints, devices, machine, ranks
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, progress
+from nanoaudio.console import InputError, counted, progress
+from nanoaudio.feature_store import FeatureStore
 from nanoaudio.layers import Frames
 from nanoaudio.randomness import evaluating, seed_from
 from nanoaudio.run import Run
 
 Compute = Callable[..., Frames]  # takes the network, audio, lengths and, for a cache in memory, any variant
 
-_ON_DISK_FROM_PARAMETERS = 2e7  # a smaller network is quicker to run again
-_FORMAT = 1  # raise it when the same network would give other features
-_CPU_BATCH_SECONDS = 20
-_GPU_BATCH_SECONDS = 120
+ON_DISK_FROM_PARAMETERS = 2e7  # a smaller network is quicker to run again
+_GPU_BATCH_SHARE = 1 / 8  # of what a recogniser takes at once: these encoders are larger
 _WORKING_BYTES = 1.2e9  # torch itself, and a batch on its way through the network
 
 
-def cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "nanoaudio")
-    return Path(os.environ.get("NANOAUDIO_CACHE", usual)).expanduser()
-
-
 def frozen_features(
-    run: Run, network: nn.Module, compute: Compute, ids: Sequence[int], recipe: dict[str, Any], n_variants: int = 1
+    run: Run, network: nn.Module, compute: Compute, ids: Sequence[int], n_variants: int = 1, settings: str = ""
 ) -> "MemoryCache | DiskCache":
     """A function from a batch to compute(network, audio, lengths). Call it after run.resume.
 
-    `recipe` is plain data: all that the result depends on, besides the audio and the encoder's frozen weights.
+    The cache notices any change that shows on a two-second clip. `settings` names those that show only on longer ones.
     """
     n_frozen = sum(weight.numel() for weight in checkpoints.frozen_weights(network).values())
-    if n_frozen < _ON_DISK_FROM_PARAMETERS or n_variants > 1:
+    if n_frozen < ON_DISK_FROM_PARAMETERS or n_variants > 1:
         memory = MemoryCache(network, compute, run.cfg.cache_gb, run.cfg.cache_precision)
         run.caches.append((memory, n_variants * len(ids) / run.world))
         return memory
-    disk = DiskCache(run, network, compute, recipe)
+    disk = DiskCache(run, network, compute, settings)
     if run.first_step < run.cfg.steps:
         disk.fill(ids)
     return disk
@@ -56,6 +46,10 @@ def frozen_features(
 def _computes_batches(device: torch.device) -> bool:
     """One clip would leave a GPU idle. On a CPU each is computed alone, so that a resumed run is exact."""
     return device.type != "cpu"
+
+
+def batches_of(items: list[int], device: torch.device) -> list[list[int]]:
+    return [items] if items and _computes_batches(device) else [[item] for item in items]
 
 
 class MemoryCache:
@@ -69,18 +63,16 @@ class MemoryCache:
         self.kept: dict[tuple[int, ...], Tensor] = {}
         self.seconds_filling = 0.0
 
-    def __call__(self, batch: preprocess.Batch, *variant: int) -> Frames:
+    def __call__(self, batch: blobs.Batch, *variant: int) -> Frames:
         rows = [self.kept.get((i, *variant)) for i in batch.ids]
         missing = [place for place, row in enumerate(rows) if row is None]
-        size = len(rows) if _computes_batches(batch.audio.device) else 1
-        for first in range(0, len(missing), size):
-            places = missing[first : first + size]
+        for places in batches_of(missing, batch.audio.device):
             for place, row in zip(places, self._compute(batch, places, variant), strict=True):
                 rows[place] = row
-        x, lengths = preprocess.pad([row for row in rows if row is not None], batch.audio.device)
+        x, lengths = blobs.pad([row for row in rows if row is not None], batch.audio.device)
         return x.float(), lengths
 
-    def _compute(self, batch: preprocess.Batch, places: list[int], variant: tuple[int, ...]) -> list[Tensor]:
+    def _compute(self, batch: blobs.Batch, places: list[int], variant: tuple[int, ...]) -> list[Tensor]:
         """The frames of some of a batch's clips. They are kept while there is room."""
         started = time.monotonic()
         keys = [(batch.ids[place], *variant) for place in places]
@@ -98,79 +90,100 @@ class MemoryCache:
 
 
 class DiskCache:
-    """A file of fp16 frames for each clip, named after its samples, in a folder named after the encoder.
+    """In a FeatureStore, and as much as --cache-gb allows in memory too."""
 
-    Any run, rank or blob that has the same audio and the same encoder finds it.
-    """
-
-    def __init__(self, run: Run, network: Any, compute: Compute, recipe: dict[str, Any]) -> None:
+    def __init__(self, run: Run, network: Any, compute: Compute, settings: str) -> None:
         self.run = run
         self.network = network
         self.compute = compute
+        self.settings = settings
         self.precision = run.cfg.cache_precision
-        weights = checkpoints.digest(checkpoints.frozen_weights(network))
-        identity = json.dumps([_FORMAT, weights, recipe, self.precision], sort_keys=True)
-        self.folder = cache_folder() / "features" / hashlib.sha1(identity.encode()).hexdigest()[:16]
-        self.files: dict[int, Path] = {}
+        self.free_bytes = min(run.cfg.cache_gb * 2**30, machine.memory_bytes() / 8)
+        self.kept: dict[int, Tensor] = {}
 
-    def __call__(self, batch: preprocess.Batch, variant: int = 0) -> Frames:
-        x, lengths = preprocess.pad([self.read(i) for i in batch.ids], self.run.device)
-        return x.float(), lengths
-
-    def read(self, i: int) -> Tensor:
-        try:
-            return torch.from_numpy(np.load(self.files[i], allow_pickle=False))
-        except (FileNotFoundError, ValueError, EOFError) as error:
-            self.files[i].unlink(missing_ok=True)
-            raise InputError(
-                f"{self.files[i]}: removed or damaged; run the same command to compute it again"
-            ) from error
-
-    def fill(self, ids: Sequence[int]) -> None:
-        """Batches are formed of all the clips, cached or not, so that an interrupted fill gives the same numbers."""
-        run = self.run
-        self.files = {i: self.folder / f"{run.data.digest(i)}.npy" for i in ids}
-        seconds = _CPU_BATCH_SECONDS if run.device.type == "cpu" else _GPU_BATCH_SECONDS
-        groups = preprocess.group(run.data.lengths[list(ids)], seconds * SAMPLE_RATE)
-        batches = [[ids[member] for member in members] for members in groups]
-        self._compute_missing(batches[run.rank :: run.world])
-        ranks.wait_for_all()
-        self._compute_missing(batches)  # another machine's share is not on this one's disk
-        gigabytes = sum(file.stat().st_size for file in set(self.files.values())) / 1e9
-        run.say(f"the features take {gigabytes:.2f} GB in {self.folder}; delete that folder to free them")
-
-    def _compute_missing(self, batches: list[list[int]]) -> None:
-        run = self.run
-        batches = [ids for ids in batches if not all(self.files[i].exists() for i in ids)]
-        if not batches:
-            return
-        self.folder.mkdir(parents=True, exist_ok=True)
+    @cached_property
+    def twin(self) -> nn.Module:
+        """The network as it computes features. It shares the weights, and may be quantised."""
         self._check_memory()
         weights = {id(weight): weight for weight in self.network.parameters()}
-        twin = copy.deepcopy(self.network, weights).eval()  # it shares the weights, and may be quantised
-        how = arithmetic.apply(twin, run.device, self.precision)
-        n_samples = sum(int(run.data.lengths[ids].sum()) for ids in batches)
-        run.say(f"computing the frozen features of {n_samples / SAMPLE_RATE / 60:.1f} minutes of audio once, in {how}")
+        with torch.random.fork_rng(devices=[]):
+            twin = copy.deepcopy(self.network, weights).eval()
+            self.how = arithmetic.apply(twin, self.run.device, self.precision)
+        return twin
 
-        for ids in progress(batches, "features", len(batches)) if run.rank == 0 else batches:
+    @cached_property
+    def store(self) -> FeatureStore:
+        def features_of(audio: Tensor) -> Tensor:
+            return self._rows(audio.to(self.run.device), torch.tensor([audio.shape[1]]))[0]
+
+        return FeatureStore(checkpoints.digest(checkpoints.frozen_weights(self.network)) + self.settings, features_of)
+
+    def __call__(self, batch: blobs.Batch, variant: int = 0) -> Frames:
+        rows = []
+        for i in batch.ids:
+            row = self._read(i)
+            rows.append(self._compute([i])[0] if row is None else row)  # the cache was deleted or damaged meanwhile
+        x, lengths = blobs.pad(rows, self.run.device)
+        return x.float(), lengths
+
+    def _read(self, i: int) -> Tensor | None:
+        if i in self.kept:
+            return self.kept[i]
+        row = self.store.read(self.run.data.digest(i))
+        if row is not None:
+            self._keep(i, row)
+        return row
+
+    def _keep(self, i: int, row: Tensor) -> None:
+        if row.nbytes <= self.free_bytes:
+            self.kept[i] = row
+            self.free_bytes -= row.nbytes
+
+    def fill(self, ids: Sequence[int]) -> None:
+        self._compute_missing(ids[self.run.rank :: self.run.world])
+        if self.run.world > 1:
+            ranks.wait_for_all()
+            self._compute_missing(ids)  # another machine's share is not on this one's disk
+        self.store.trim()
+        del self.twin  # it is large, and seldom needed again
+        self.run.say(f"the features are in {self.store.folder}; that may be deleted at any time")
+
+    def _compute_missing(self, ids: Sequence[int]) -> None:
+        run = self.run
+        missing = [i for i in ids if self._read(i) is None]
+        if not missing:
+            return
+        n_samples = int(run.data.lengths[missing].sum())
+        minutes = n_samples / SAMPLE_RATE / 60
+        n_damaged = sum(self.store.path(run.data.digest(i)).exists() for i in missing)
+        if n_damaged:
+            run.say(f"{self.store.folder}: the features of {counted(n_damaged, 'clip')} were damaged")
+        run.say(f"computing the frozen features of {minutes:.1f} minutes of audio once, in {self.how}")
+
+        budget = _GPU_BATCH_SHARE * devices.batch_seconds(run.device) * SAMPLE_RATE * _computes_batches(run.device)
+        batches = [[missing[k] for k in members] for members in blobs.group(run.data.lengths[missing], budget)]
+        for batch in progress(batches, "features", len(batches)) if run.rank == 0 else batches:
             started = time.monotonic()
-            rows = self._rows(twin, ids)
-            if ids is batches[0]:
-                times_over = n_samples / run.data.lengths[ids].sum()
+            rows = blobs.in_halves_if_need_be(self._compute, batch)
+            if batch is batches[0]:
+                times_over = n_samples / run.data.lengths[batch].sum()
                 self._forecast(times_over * sum(row.nbytes for row in rows), times_over * (time.monotonic() - started))
-            for i, row in zip(ids, rows, strict=True):
-                if not self.files[i].exists():
-                    with storage.replacing(self.files[i]) as file:
-                        np.save(file, row)
 
-    def _rows(self, network: nn.Module, ids: list[int]) -> list[np.ndarray]:
+    def _compute(self, ids: list[int]) -> list[Tensor]:
         batch = self.run.data.batch(ids, self.run.device)
-        with torch.inference_mode(), devices.autocast(self.run.device, self.precision):
-            frames, lengths = self.compute(network, batch.audio, batch.lengths)
-        frames = frames.half().cpu()
-        if not all(row[:length].isfinite().all() for row, length in zip(frames, lengths, strict=True)):
+        rows = self._rows(batch.audio, batch.lengths)
+        for i, row in zip(ids, rows, strict=True):
+            self.store.write(self.run.data.digest(i), row)
+            self._keep(i, row)
+        return rows
+
+    def _rows(self, audio: Tensor, lengths: Tensor) -> list[Tensor]:
+        with evaluating(self.twin), devices.autocast(self.run.device, self.precision):
+            frames, lengths = self.compute(self.twin, audio, lengths)
+        rows = [row[:length].clone() for row, length in zip(frames.half().cpu(), lengths, strict=True)]
+        if not all(row.isfinite().all() for row in rows):
             raise InputError(f"{self.run.cfg.init}: its features are not finite; try --cache-precision fp32")
-        return [row[:length].numpy() for row, length in zip(frames, lengths, strict=True)]
+        return rows
 
     def _check_memory(self) -> None:
         """Mapped fp32 weights can be dropped and read again, so in int8 only their quantised copy counts."""
@@ -185,10 +198,13 @@ class DiskCache:
             )
 
     def _forecast(self, n_bytes: float, seconds: float) -> None:
-        free_bytes = shutil.disk_usage(self.folder).free
+        folder = self.store.folder
+        self.store.trim(room_bytes=n_bytes)
+        folder.mkdir(parents=True, exist_ok=True)
+        free_bytes = shutil.disk_usage(folder).free
         if n_bytes > free_bytes:
             raise InputError(
-                f"{self.folder}: the features need {n_bytes / 1e9:.2f} GB, and {free_bytes / 1e9:.2f} GB is free; "
+                f"{folder}: the features need {n_bytes / 1e9:.2f} GB, and {free_bytes / 1e9:.2f} GB is free; "
                 "make room, or set NANOAUDIO_CACHE to a folder on another disk"
             )
-        self.run.say(f"that takes about {seconds / 60:.1f} minutes, and {n_bytes / 1e9:.2f} GB in {self.folder}")
+        self.run.say(f"that takes about {seconds / 60:.1f} minutes, and {n_bytes / 1e9:.2f} GB in {folder}")

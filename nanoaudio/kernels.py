@@ -55,6 +55,10 @@ def _as_image(x: Tensor) -> Tensor:
     return x[:, None].permute(0, 3, 1, 2)
 
 
+def _at_least_fp32(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
 # The compiler sees the two operators below as a whole. Of a plain convolution, it compiles every length anew.
 
 
@@ -64,7 +68,7 @@ def _depthwise(x: Tensor, taps: Tensor, padding: int) -> Tensor:
         from nanoaudio import triton_kernels
 
         return triton_kernels.depthwise(x, taps, padding)
-    padded = F.pad(x.float(), (0, 0, padding, padding))
+    padded = F.pad(x.to(taps.dtype), (0, 0, padding, padding))
     with torch.autocast(x.device.type, enabled=False):  # in bf16, oneDNN hangs on some shapes
         y = F.conv2d(_as_image(padded), taps[:, :, None], groups=len(taps))
     return y[:, :, 0].mT.contiguous().to(x.dtype)
@@ -80,8 +84,8 @@ def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Te
         from nanoaudio import triton_kernels
 
         return triton_kernels.taps_gradient(x, upstream, padding, kernel)
-    x = F.pad(x.float(), (0, 0, padding, padding))
-    upstream = upstream.float().contiguous()
+    x = F.pad(x.to(_at_least_fp32(x)), (0, 0, padding, padding))
+    upstream = upstream.to(x.dtype).contiguous()
     dim = x.shape[2]
     gradient = x.new_zeros(dim, 1, kernel)
     for start in range(0, upstream.shape[1], _WIDEST_KERNEL):
@@ -100,7 +104,7 @@ def _(x: Tensor, taps: Tensor, padding: int) -> Tensor:
 
 @_taps_gradient.register_fake
 def _(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Tensor:
-    return x.new_empty(x.shape[2], 1, kernel, dtype=torch.float32)
+    return x.new_empty(x.shape[2], 1, kernel, dtype=_at_least_fp32(x))
 
 
 def _remember(ctx: Any, inputs: Any, output: Tensor) -> None:

@@ -13,6 +13,7 @@ from nanoaudio import blobs, models
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, needs
 
+FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)
 _CHECKED_BATCHES = ([7_001], [40_000, 33_333, 5_000])  # each clip's samples; unlike the traced shape
 _TOLERANCE = 0.01  # in probability
@@ -56,6 +57,11 @@ def _trace(network: nn.Module) -> Any:
     lengths.const_value = onnx_ir.tensor([_WHOLE_ROW], onnx_ir.DataType.INT64, name="lengths")
     lengths.shape = onnx_ir.Shape(["batch_or_1"])
     graph.register_initializer(lengths)
+    # torch notes on each node the source line that made it, with paths that hold the user's name.
+    for holder in [graph, *program.model.functions.values()]:
+        holder.metadata_props.clear()
+        for node in onnx_ir.traversal.RecursiveGraphIterator(holder):
+            node.metadata_props.clear()
     return program
 
 

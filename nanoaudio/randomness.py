@@ -20,6 +20,8 @@ def evaluating(network: nn.Module, seed: int = 0) -> Iterator[None]:
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network.eval()
-        yield
-    for module, mode in modes.items():
-        module.training = mode
+        try:
+            yield
+        finally:
+            for module, mode in modes.items():
+                module.training = mode

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ from torch.optim import Optimizer
 
 from nanoaudio import arithmetic, checkpoints, devices, graphs, optimisers, preprocess, ranks, runfolder
 from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, counted, say
+from nanoaudio.experience import Experience
 from nanoaudio.history import History
 from nanoaudio.layers import Block, Dropout
 from nanoaudio.randomness import evaluating, seed_from
@@ -31,6 +34,8 @@ from nanoaudio.trackers import Trackers
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
+_EARLY_SHARE = 0.3  # of a run
+_SMALL_MODEL = 3e7  # parameters, of which a second copy is no burden
 _LABELS_A_SECOND = 10  # roughly: dividing a summed loss by this many keeps it near the mean, within fp16's range
 
 
@@ -64,6 +69,8 @@ class Run:
         self.world = ranks.world()
         self.data = preprocess.load(cfg.data)
         self.history = History()
+        self._inherited = checkpoints.inherited_experience(cfg.init)
+        self._val_ids: list[int] = []
         self.first_step = 0
         self.save_due = False
         self.stop_due = False
@@ -86,7 +93,32 @@ class Run:
     # ---- Before the loop
 
     def validation_ids(self, kind: str | None = None) -> list[int]:
-        return [] if self.cfg.overfit else self.data.split("val", kind)
+        """The validation split, less any audio that --init, or a blob of version 0.2, has on the training side."""
+        if self.cfg.overfit:
+            return []
+        ids = self.data.split("val", kind)
+        trained = self._inherited.trained
+        if not self.data.has_sounds:
+            trained |= self._sounds(self.data.split("train"))
+        self._val_ids = [i for i in ids if self.data.sound(i) not in trained]
+        who = f"{self.cfg.init} was" if self._inherited.trained else "the model is"
+        if not self._val_ids:
+            raise InputError(
+                f"{self.cfg.data}: {who} trained on all its validation clips; give preprocess.py another --val"
+            )
+        if len(self._val_ids) < len(ids):
+            self.say(f"{who} trained on {counted(len(ids) - len(self._val_ids), 'validation clip')}; using the others")
+        return self._val_ids
+
+    def _sounds(self, ids: list[int]) -> Sounds:
+        return Sounds(map(self.data.sound, ids))
+
+    @cached_property
+    def _experience(self) -> dict[str, Any]:
+        ids = self._plan[0] if self.cfg.overfit else self._plan.ids.tolist()
+        if self._model.spec["task"] == "ssl":
+            return (self._inherited | Experience(pretrained=self._sounds(ids))).packed()
+        return (self._inherited | Experience(trained=self._sounds(ids), validated=self._sounds(self._val_ids))).packed()
 
     def plan(self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None) -> None:
         """Choose the batches, and whichever of their size and number the user left open."""
@@ -112,7 +144,7 @@ class Run:
     def place(self, model: nn.Module) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg = self.cfg
-        self._model: Any = model.to(self.device)
+        self._model: Any = model.to(self.device).train()
         how = self._choose_arithmetic()
         modules = list(model.modules())
         blocks = [module for module in modules if isinstance(module, Block)]
@@ -187,6 +219,8 @@ class Run:
     def _restore(self, saved: Checkpoint) -> None:
         self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
         self.history = History(**saved["state"])
+        if "experience" in saved:  # --init may have changed since
+            self._inherited |= Experience.of(saved)
         if saved["scaler"]:
             self._scaler.load_state_dict(saved["scaler"])
         moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
@@ -391,12 +425,24 @@ class Run:
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                self._folder.write(self._model_state(), self._training_state(), is_best)
+                self._folder.write(self._model_state(), self._training_state(), is_best, self._is_early())
         ranks.wait_for_all()
         self._trackers.draw(final=self.stop_due)
 
+    def _is_early(self) -> bool:
+        """Whether to keep this model for audits: it can spell by now, and does not yet know its labels by heart."""
+        cfg = self.cfg
+        n_learning = sum(weight.numel() for weight in self._model.parameters() if weight.requires_grad)
+        step = math.ceil(_EARLY_SHARE * cfg.steps / cfg.val_every) * cfg.val_every
+        return self.history.step == step < cfg.steps and self._model.spec["task"] == "ctc" and n_learning < _SMALL_MODEL
+
     def _model_state(self) -> Checkpoint:
-        return {"spec": self._model.spec, "weights": self._model.state_dict(), "clip_seconds": self._clip_seconds}
+        return {
+            "spec": self._model.spec,
+            "weights": self._model.state_dict(),
+            "clip_seconds": self._clip_seconds,
+            "experience": self._experience,
+        }
 
     def _training_state(self) -> Checkpoint:
         return {
@@ -420,6 +466,7 @@ class Run:
         elif self._is_finished():
             self.say(f"stopped early, {cfg.patience} validations after the best: {summary}")
         else:
-            self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}")
+            but = ", and without --overwrite" if cfg.overwrite and not cfg.resume else ""
+            self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}{but}")
             if self._agreed_signal:
                 raise SystemExit(128 + self._agreed_signal)

@@ -1,6 +1,7 @@
 """A run's --out: claim it, save to it, and find in it what to resume from. Every rank makes every call."""
 
 import copy
+import math
 import os
 import secrets
 import shutil
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from nanoaudio import checkpoints, ranks, storage, trackers
 from nanoaudio.checkpoints import Checkpoint
-from nanoaudio.console import InputError
+from nanoaudio.console import InputError, say
 from nanoaudio.history import History
 from nanoaudio.settings import RunConfig
 
@@ -32,16 +33,27 @@ def _resumed_file(cfg: RunConfig) -> Path:
     return path / "last.pt" if path.is_dir() else path
 
 
-def _settings_in(path: Path) -> dict[str, Any] | None:
+def _starts_anew(cfg: RunConfig) -> bool:
+    """--overwrite does, but not again when torchrun restarts the job."""
+    is_restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+    return cfg.overwrite and not cfg.resume and not is_restart
+
+
+def _peek(path: Path) -> Checkpoint | None:
     """Any fault in the checkpoint is reported later."""
     with suppress(InputError):
-        return storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", verify=False).get("settings", {})
+        return storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", verify=False)
     return None
+
+
+def _settings_in(path: Path) -> dict[str, Any] | None:
+    saved = _peek(path)
+    return saved and saved.get("settings", {})
 
 
 def earlier_settings(cfg: RunConfig) -> dict[str, Any]:
     """Those of the run that this command would resume."""
-    files = [Path(cfg.out).expanduser() / "last.pt"] if cfg.out else []
+    files = [Path(cfg.out).expanduser() / "last.pt"] if cfg.out and not _starts_anew(cfg) else []
     if cfg.resume:
         files.append(_resumed_file(cfg))
     found = [settings for settings in map(_settings_in, files) if settings is not None]
@@ -104,6 +116,16 @@ class RunFolder:
                 self._guard_models()
                 self._guard_logs()
             self._check_room()
+        self._replaces_a_run = _starts_anew(cfg) or not self._goes_on_here()
+        self._best_on_disk = [math.inf, math.inf]  # its score and its loss
+        self._has_frozen_weights = False
+
+    def _models(self) -> list[Path]:
+        return [
+            file
+            for name in ("best.pt", "last.pt", checkpoints.EARLY, "step-????????.pt")
+            for file in self.path.glob(name)
+        ]
 
     def _goes_on_here(self) -> bool:
         """Whether the command continues the run that this folder holds."""
@@ -115,7 +137,7 @@ class RunFolder:
 
     def _guard_models(self) -> None:
         """Neither a new run nor a branch of another replaces a model."""
-        models = [file for name in ("best.pt", "last.pt", "step-????????.pt") for file in self.path.glob(name)]
+        models = self._models()
         if models and not self._goes_on_here() and not (self.path / _FIRST_SAVE).exists():
             raise InputError(f"{models[0]} is a trained model; choose another --out, or give --overwrite")
 
@@ -153,17 +175,49 @@ class RunFolder:
                 return True
         return False
 
-    def write(self, model: Checkpoint, training: Checkpoint, best: bool) -> None:
+    def _keep_frozen_weights(self) -> None:
+        """Write them if their file is missing or damaged."""
+        if not self.frozen_name:
+            return
+        path = self.path / self.frozen_name
+        try:
+            if not (self._has_frozen_weights and path.exists()):
+                checkpoints.read_frozen(path)
+        except InputError:
+            if path.exists():
+                say(f"{path} was damaged, and is written again")
+            checkpoints.write_frozen(path, self.frozen)
+        self._has_frozen_weights = True
+
+    def _clear_the_earlier_run(self) -> None:
+        """Only at the first save, so that a command which fails at once has replaced nothing."""
+        for path in self._models():
+            path.unlink()
+        frozen = set(self.path.glob("frozen-????????????.pt"))
+        if frozen == set(self.path.glob("*.pt")) and self.cfg.overwrite:  # no renamed copy of a model needs them
+            for path in frozen - {self.path / str(self.frozen_name)}:
+                path.unlink()
+        self._replaces_a_run = False
+
+    def write(self, model: Checkpoint, training: Checkpoint, best: bool, early: bool) -> None:
         """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+        self._keep_frozen_weights()
+        if self._replaces_a_run:
+            self._clear_the_earlier_run()
         if self.frozen_name:
-            if not (self.path / self.frozen_name).exists():
-                checkpoints.write_frozen(self.path / self.frozen_name, self.frozen)
             learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
             model = model | {"weights": learnt, "frozen": self.frozen_name}
         if not (self.path / "last.pt").exists():
             (self.path / _FIRST_SAVE).touch()
-        if best:
-            checkpoints.write(self.path / "best.pt", model)
+        if early:
+            checkpoints.write(self.path / checkpoints.EARLY, model)
+        score = training["state"]["best"]
+        if best and score <= self._best_on_disk:
+            checkpoints.write(self.path / "best.pt", model | {"score": score})
+        elif best:
+            say(f"best.pt stays, since it scores {self._best_on_disk[0]:.4g} against {score[0]:.4g}")
+        if self._best_on_disk < score:
+            training = training | {"best_on_disk": self._best_on_disk}
         if self.cfg.keep:
             step = training["state"]["step"]
             checkpoints.write(self.path / f"step-{step:08}.pt", model | training)
@@ -176,12 +230,25 @@ class RunFolder:
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint to go on from: the newest that any machine has."""
-        saved = self._find() if self.writes else None
+        saved = self._find() if self.writes and not _starts_anew(self.cfg) else None
+        if saved and not self._replaces_a_run:
+            self._keep_frozen_weights()
+            self._best_on_disk = self._score_of_best()
         steps = ranks.gather([saved["state"]["step"] if saved else -1])
         if max(steps) < 0:
             return None
         saved = copy.deepcopy(saved)  # off the mapped file, which is about to be replaced
         return ranks.broadcast(saved, source=steps.index(max(steps)))
+
+    def _score_of_best(self) -> list[float]:
+        """A run that goes back to an earlier step must beat the best.pt of the later ones."""
+        best = _peek(self.path / "best.pt")
+        if not best:
+            return self._best_on_disk
+        if "score" not in best:  # version 0.2 and before
+            last = _peek(self.path / "last.pt") or {}
+            return last.get("best_on_disk") or last.get("state", {}).get("best", self._best_on_disk)
+        return best["score"]
 
     def _find(self) -> Checkpoint | None:
         last = self._read_last()

@@ -60,7 +60,7 @@ class RunConfig:
     device: str = option("auto", "where to compute", "auto", "cuda", "mps", "cpu")
     precision: str = option("auto", "auto is the fastest for this machine and model", "auto", "fp32", "bf16", "fp16")
     cache_precision: str = option("auto", "of a large frozen encoder", "auto", "fp32", "bf16", "fp16", "int8")
-    cache_gb: float = option(4.0, "each rank's memory for the output of a small frozen encoder")
+    cache_gb: float = option(4.0, "each rank's memory for the output of a frozen encoder")
     compile: bool = option(False, "torch.compile the blocks")
     cuda_graphs: bool = option(False, "on one GPU, replay the blocks' kernels from CUDA graphs")
     recompute: bool = option(False, "activation checkpointing: less memory, more time")

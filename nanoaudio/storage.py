@@ -7,9 +7,9 @@ import sys
 import time
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +18,7 @@ import torch
 
 from nanoaudio.console import MEMORY_FIX, InputError, OutOfMemory, is_out_of_memory
 
-LEDGER = ".nanoaudio-outputs"  # in each folder that we write to: a signature a line, only ever appended
+LEDGER = ".nanoaudio-outputs"  # in each folder that we write to: a hash a line, only ever appended
 _PARTIAL = ".nanoaudio.partial"
 _SIGNATURE_CHARACTERS = 40
 _WINDOWS_WAITS_SECONDS = (0.1, 0.2, 0.5, 1, 2)
@@ -42,27 +42,46 @@ def _signature(name: str, content: Path) -> str:
     return digest.hexdigest()
 
 
-def _read_ledger(folder: Path) -> set[str]:
-    ledger = folder / LEDGER
-    lines = ledger.read_text("ascii", "ignore").split() if ledger.is_file() else []
-    return {line[-_SIGNATURE_CHARACTERS:] for line in lines}  # a full disk may have left half of one before it
+def content_id(path: Path) -> str:
+    """The same for a file wherever it lies, and whatever its name."""
+    return _signature("", path)
 
 
-def _note(path: Path, content: Path) -> None:
-    with open(path.parent / LEDGER, "a", encoding="ascii") as ledger:
-        ledger.write(_signature(path.name, content) + "\n")
-        ledger.flush()
-        os.fsync(ledger.fileno())
+class Ledger:
+    """What we have written in one folder, as hashes: of each file as we left it, and of any other fact about it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / LEDGER
+
+    @cached_property
+    def _lines(self) -> dict[str, int]:
+        """Where each hash last stands. A full disk may have left half of another before it."""
+        lines = self.path.read_text("ascii", "ignore").split() if self.path.is_file() else []
+        return {line[-_SIGNATURE_CHARACTERS:]: number for number, line in enumerate(lines, 1)}
+
+    def add_file(self, name: str, content: Path) -> None:
+        with open(self.path, "a", encoding="ascii") as ledger:
+            ledger.write(_signature(name, content) + "\n")
+            ledger.flush()
+            os.fsync(ledger.fileno())
+
+    def is_unedited(self, path: Path) -> bool:
+        return bool(self._lines) and path.is_file() and _signature(path.name, path) in self._lines
+
+    def add(self, *fact: str) -> None:
+        """It is synced with the next file."""
+        with open(self.path, "a", encoding="ascii") as ledger:
+            ledger.write(hashlib.sha1(ascii(fact).encode()).hexdigest() + "\n")
+
+    def when(self, *fact: str) -> int:
+        """Higher for what was added later, and 0 for what never was."""
+        return self._lines.get(hashlib.sha1(ascii(fact).encode()).hexdigest(), 0)
 
 
 def foreign_files(paths: Iterable[Path]) -> list[Path]:
     """Those of `paths` that exist, and that nanoaudio did not write or that have changed since."""
-    ledger_of = cache(_read_ledger)
-
-    def is_ours(path: Path) -> bool:
-        return path.is_file() and _signature(path.name, path) in ledger_of(path.parent)
-
-    return [path for path in paths if os.path.lexists(path) and not is_ours(path)]
+    ledger_of = cache(Ledger)
+    return [path for path in paths if os.path.lexists(path) and not ledger_of(path.parent).is_unedited(path)]
 
 
 def guard_outputs(paths: Iterable[Path], overwrite: bool = False) -> None:
@@ -76,11 +95,20 @@ def guard_outputs(paths: Iterable[Path], overwrite: bool = False) -> None:
         )
 
 
+def guard_named_output(path: Path, begins_with: bytes, overwrite: bool) -> None:
+    """For a file whose name the user gives: of our own files too, it replaces only one of its kind."""
+    guard_outputs([path], overwrite)
+    if path.is_file() and not overwrite:
+        with open(path, "rb") as file:
+            if not file.read(len(begins_with) + 1).lstrip().startswith(begins_with):
+                raise InputError(f"{path} would be overwritten, and it is another kind of file; choose another name")
+
+
 def record_outputs(paths: Iterable[Path]) -> None:
     """Note that these files, as they are now, are ours to replace. Those that do not exist are passed over."""
     for path in paths:
         if path.is_file():
-            _note(path, path)
+            Ledger(path.parent).add_file(path.name, path)
 
 
 # ---- Writing
@@ -109,10 +137,11 @@ def _rename(partial: Path, path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, record: bool = False) -> Iterator[IO[bytes]]:
+def replacing(path: Path, record: bool = False, may_replace: Callable[[], bool] | None = None) -> Iterator[IO[bytes]]:
     """Write beside `path`, sync, then rename: a reader sees the old file or the new one, whole.
 
     `record` does what record_outputs does, but before the rename, so that no crash leaves our file unrecorded.
+    `may_replace` is asked at the last moment, and if it says no, nothing is written.
     """
     partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}{_PARTIAL}")
     try:
@@ -120,14 +149,22 @@ def replacing(path: Path, record: bool = False) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if may_replace and not may_replace():
+            return
         if record:
-            _note(path, partial)
+            Ledger(path.parent).add_file(path.name, partial)
         _rename(partial, path)
     except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
         raise write_error(path, error) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def replacing_named(path: Path, begins_with: bytes, overwrite: bool) -> AbstractContextManager[IO[bytes]]:
+    """As guard_named_output allows at the moment of writing, which may be long after the command began."""
+    guard_named_output(path, begins_with, overwrite)
+    return replacing(path, record=True)
 
 
 @contextmanager

@@ -99,8 +99,9 @@ class Trackers:
         if foreign_files([path]) and not self.settings["overwrite"]:
             say(f"{path} is your own or edited, so it stays as it is; the checkpoints hold this run's settings")
             return
+        repeatable = self.settings | {"overwrite": False}  # given to --config, it must resume the run
         with replacing(path, record=True) as file:
-            file.write(yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True).encode())
+            file.write(yaml.safe_dump(repeatable, sort_keys=False, allow_unicode=True).encode())
 
     def _open_tensorboard(self) -> None:
         with needs("tensorboard", "--tensorboard"):
@@ -111,14 +112,20 @@ class Trackers:
     def _open_wandb(self, run_id: str) -> None:
         import wandb
 
+        # It gets numbers and settings. By itself it would also take what is printed, which holds sentences.
+        private = {"console": "off", "save_code": False, "disable_git": True, "x_disable_meta": True}
+        limits = {"init_timeout", "login_timeout", "finish_timeout"} & wandb.Settings.model_fields.keys()
         self.wandb = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "nanoaudio"),
             name=self.out.name,
             id=run_id,
             resume="allow",
             dir=self.out,
-            config=self.settings,
-            settings=wandb.Settings(init_timeout=_WANDB_TIMEOUT_SECONDS, login_timeout=_WANDB_TIMEOUT_SECONDS),
+            config={
+                name: os.path.basename(value) if isinstance(value, str) else value
+                for name, value in self.settings.items()
+            },
+            settings=wandb.Settings(**private, **dict.fromkeys(limits, _WANDB_TIMEOUT_SECONDS)),
         )
         self.wandb.define_metric("*", step_metric="step")  # its own counter drops steps that a resume redoes
 

@@ -1,20 +1,31 @@
 """Text in any script."""
 
 import unicodedata
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio.alphabet import Changes, Vocab, choose_rules, describe_changes, error_rates, is_unspaced, normalise
+from nanoaudio.alphabet import (
+    Changes,
+    Vocab,
+    choose_rules,
+    describe_changes,
+    error_rates,
+    is_unspaced,
+    normalise,
+    normalise_by,
+)
 from nanoaudio.console import InputError
 
 
 @given(st.text(), st.booleans(), st.booleans())
 def test_normalising_twice_changes_nothing_in_either_unicode_form(text, keep_case, keep_punctuation):
-    once = normalise(text, keep_case, keep_punctuation)
-    assert normalise(once, keep_case, keep_punctuation) == once == unicodedata.normalize("NFC", once) == once.strip()
-    assert normalise(unicodedata.normalize("NFD", text), keep_case, keep_punctuation) == once
+    by_rules = partial(normalise_by, {"keep_case": keep_case, "keep_punctuation": keep_punctuation})  # with no repairs
+    once = by_rules(text)
+    assert by_rules(once) == once == unicodedata.normalize("NFC", once) == once.strip()
+    assert by_rules(unicodedata.normalize("NFD", text)) == once
 
 
 @pytest.mark.parametrize(
@@ -120,4 +131,4 @@ def test_a_turkish_name_leaves_the_english_around_it_alone():
 
 
 def test_rules_without_a_version_work_as_they_did():
-    assert normalise("I met Erdoğan [noise] ｃｄ cafÃ©") == "ı met erdoğan noise ｃｄ cafã"
+    assert normalise_by({}, "I met Erdoğan [noise] ｃｄ cafÃ©") == "ı met erdoğan noise ｃｄ cafã"

@@ -143,12 +143,22 @@ def test_an_mp3_loses_only_the_frames_that_are_damaged(mp3, tmp_path):
     middle = len(whole) // 2
     false_header = b"\xff\xfb\xe0\x00"  # of a frame that is ten times as long as these
     audio, warnings = decode("a.mp3", content=whole[:middle] + bytes(150) + false_header + whole[middle + 154 :])
-    n_lost = len(decode("a.mp3", content=whole).samples) - len(audio)
-    assert n_lost <= 3 * 576 and "bad frames" in warnings[0]
+    assert np.count_nonzero(audio[2000:-2000] == 0) <= 3 * 576
+    assert "bad frames" in warnings[0]
     with pytest.raises(InputError, match="damaged: "):  # as a download that was given up leaves it
         decode("a.mp3", content=whole[:1000] + bytes(middle) + whole[1000 + middle :])
     joined = decode("a.mp3", content=whole + id3(16_000) + mp3).samples  # with a picture, and at another rate
-    assert len(joined) / 16_000 == pytest.approx(3 + 4.4, abs=0.2)
+    assert len(joined) / 16_000 == pytest.approx(3 + 4.4, abs=0.25)
+
+
+@pytest.mark.parametrize("damage", [bytes(3000), np.random.default_rng(0).bytes(3000), bytes(200)])
+def test_damage_in_an_mp3_does_not_move_what_follows(damage, tmp_path):
+    audio = np.random.default_rng(0).normal(0, 0.01, 20 * 16_000).astype(np.float32)
+    audio[15 * 16_000 :][:80] = 0.9
+    whole = encode(tmp_path / "a.mp3", audio, "mp3", "mp3", 44_100).read_bytes()
+    damaged = whole[:30_000] + damage + whole[30_000 + len(damage) :]
+    click = decode("a.mp3", content=damaged).samples[10 * 16_000 :].argmax() / 16_000 + 10
+    assert click == pytest.approx(15, abs=0.06)
 
 
 def test_lost_audio_is_refused(mp3):

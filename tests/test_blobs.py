@@ -114,7 +114,7 @@ def test_channels_of_embedded_audio_are_stored_and_read_alike(tmp_path, monkeypa
 
     reads = []
     monkeypatch.setattr(decoding, "read_audio", lambda *args: reads.append(args) or preprocess.read_audio(*args))
-    blob, read = preprocess.load(tmp_path), machinery.clip_reader()
+    blob, read = preprocess.load(tmp_path), machinery.ClipReader()
     for i, clip in enumerate(corpus.clips):
         assert np.array_equal(read(clip), blob.audio(i))
         np.testing.assert_allclose(blob.audio(i), sides[i % 2][1_600:4_800], atol=1e-4)
@@ -135,10 +135,11 @@ def test_a_folder_that_torch_cannot_open_is_refused_at_once(corpus, tmp_path):
         prepare(corpus / "0.wav", out=tmp_path / "caf\udce9")
 
 
-def test_a_few_transcripts_of_one_recording_are_kept_with_a_warning(tmp_path):
-    lay_out(tmp_path, {"a.wav": None, "t.csv": "audio,text,duration\na,x,2.5 s\na,y,n/a\na,z,-1"})
-    rows, report = prepare(tmp_path / "t.csv", out=tmp_path / "out")
-    assert [row["text"] for row in rows] == ["x", "y", "z"] and "several transcripts" in report["warnings"][0]
+def test_a_duration_alone_is_ignored(tmp_path):
+    lay_out(tmp_path, dict.fromkeys(["a.wav", "b.wav", "c.wav"]))
+    lay_out(tmp_path, {"t.csv": "audio,text,duration\na,x,2.5 s\nb,y,n/a\nc,z,-1"})
+    rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
+    assert [row["text"] for row in rows] == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize("max_samples", [None, 8_000, 10**6])

@@ -10,7 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+import soundfile
+from helpers import ROOT, WORDS, beeps, lay_out
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "configs/paper/README.md"]
 RECIPES = sorted(ROOT.glob("configs/**/*.yaml"))
@@ -63,8 +64,11 @@ def test_commands_name_flags_and_recipes_that_exist(page):
 @pytest.fixture
 def desk(corpus, tmp_path, monkeypatch):
     """A working folder with the inputs that the manual speaks of."""
-    for folder in "my-recordings", "transcribed", "held-out":
-        shutil.copytree(corpus, tmp_path / folder, ignore=shutil.ignore_patterns("captions.csv"))
+    for folder in "my-recordings", "transcribed":
+        for i in range(12):
+            text = " ".join(WORDS[: 1 + i % 4])
+            lay_out(tmp_path, {f"{folder}/{i}.txt": text})
+            soundfile.write(tmp_path / f"{folder}/{i}.wav", beeps(text, seed=100 * len(folder) + i), 16_000)
     for i, name in enumerate(["interview.mp4", "recordings/2020/talk.wav", "recordings/2021/talk.wav"]):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(corpus / f"{i}.wav", tmp_path / name)

@@ -5,9 +5,10 @@ import shutil
 import pytest
 import torch
 from foreign import theirs
-from helpers import assert_same_run, beeps, metrics, train, weights
+from helpers import ROOT, assert_same_run, beeps, metrics, train, weights
 
-from nanoaudio import export, features, infer, machine, models, preprocess
+from nanoaudio import export, features, infer, machine, models, preprocess, train_ctc
+from nanoaudio.feature_store import FeatureStore
 
 
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
@@ -42,13 +43,12 @@ def release(tmp_path_factory):
 
 @pytest.fixture
 def computed(tmp_path, monkeypatch):
-    """Even a tiny encoder's features go to disk. Returns the batches that are computed."""
+    """Even a tiny encoder's features go to disk. Returns the digests of the clips that are computed."""
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(features, "_ON_DISK_FROM_PARAMETERS", 0)
-    monkeypatch.setattr(features, "_CPU_BATCH_SECONDS", 5)
-    rows, batches = features.DiskCache._rows, []
-    monkeypatch.setattr(features.DiskCache, "_rows", lambda *args: batches.append(args[2]) or rows(*args))
-    return batches
+    monkeypatch.setattr(features, "ON_DISK_FROM_PARAMETERS", 0)
+    write, written = FeatureStore.write, []
+    monkeypatch.setattr(FeatureStore, "write", lambda *args: written.append(args[1]) or write(*args))
+    return written
 
 
 def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, tmp_path, capsys):
@@ -56,7 +56,7 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
     flags = f"--init {release} --head-blocks 1 --precision fp32 {unvaried}"
     run = train("train_ctc", blobs, tmp_path / "run", f"{flags} --steps 100")
     assert metrics(run)[-1]["val_cer"] < 0.4  # by seed it is 0.07 to 0.2, and about 1 untrained
-    assert sorted(sum(computed, [])) == list(range(40))
+    assert len(computed) == len(set(computed)) == 40
     assert f"GB in {tmp_path / 'cache'}" in capsys.readouterr().err
     assert not any(".base.blocks." in key for key in torch.load(run / "last.pt")["weights"])
     (frozen,) = run.glob("frozen-*.pt")
@@ -68,7 +68,9 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
     moved = run.rename(tmp_path / "moved")
     shutil.rmtree(tmp_path / "cache")
     assert infer.load(moved).transcribe(beeps("ab cd")) == heard and "ab" in heard
-    assert export.export(moved, "onnx", tmp_path / "m.onnx").exists()  # which checks it against torch
+    exported = export.export(moved, "onnx", tmp_path / "m.onnx")  # which checks it against torch
+    assert str(ROOT).encode() not in exported.read_bytes()
+    assert b"site-packages" not in exported.read_bytes()
     with pytest.raises(preprocess.InputError, match="copy the whole run folder"):
         infer.load(shutil.copy(moved / "best.pt", tmp_path))
 
@@ -95,10 +97,77 @@ def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, com
     with pytest.raises(SystemExit, match="other frozen weights"):
         train("train_ctc", blobs, tmp_path / "whole", f"--init {tmp_path}/other --steps 3")
 
-    files[0].write_bytes(files[0].read_bytes()[:200])
-    with pytest.raises(SystemExit, match="removed or damaged"):
-        train("train_ctc", blobs, tmp_path / "c", f"--init {release} --epochs 1")
-    train("train_ctc", blobs, tmp_path / "c", f"--init {release} --epochs 1")
+
+def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs, tmp_path, monkeypatch):
+    flags = f"--init {release} --steps 4 --val-every 2 --cache-gb 0"
+    whole = train("train_ctc", blobs, tmp_path / "whole", flags)
+    emptied, cut, zeroed, *_ = tmp_path.glob("cache/features/*/*.npy")
+    emptied.write_bytes(b"")
+    cut.write_bytes(cut.read_bytes()[:200])
+    zeroed.write_bytes(zeroed.read_bytes()[:128].ljust(zeroed.stat().st_size, b"\0"))
+    computed.clear()
+    assert_same_run(train("train_ctc", blobs, tmp_path / "damaged", flags), whole)
+    assert len(computed) == 3
+
+    validate = train_ctc.validate
+    monkeypatch.setattr(train_ctc, "validate", lambda *args: shutil.rmtree(tmp_path / "cache") or validate(*args))
+    assert_same_run(train("train_ctc", blobs, tmp_path / "deleted", flags), whole)
+
+
+def test_an_edit_of_the_code_is_noticed(release, computed, blobs, tmp_path, monkeypatch):
+    train("train_ctc", blobs, tmp_path / "before", f"--init {release} --steps 1")
+    tapped = models.Probe.tapped
+    monkeypatch.setattr(models.Probe, "tapped", lambda *args: tapped(*args).relu())
+    train("train_ctc", blobs, tmp_path / "after", f"--init {release} --steps 1")
+    assert len(computed) == 80
+
+
+def test_the_oldest_features_make_room(release, computed, blobs, tmp_path, monkeypatch):
+    def n_bytes():
+        return sum(file.stat().st_size for file in tmp_path.glob("cache/features/*/*"))
+
+    train("train_ctc", blobs, tmp_path / "a", f"--init {release} --steps 1 --layers 1")
+    bound = 1.5 * n_bytes()
+    monkeypatch.setenv("NANOAUDIO_CACHE_GB", str(bound / 1e9))
+    train("train_ctc", blobs, tmp_path / "b", f"--init {release} --steps 1 --layers 2")
+    assert 0.9 * bound < n_bytes() <= bound
+    train("train_ctc", blobs, tmp_path / "c", f"--init {release} --steps 1 --layers 2")
+    assert len(computed) == 80
+
+
+def test_scoring_and_auditing_use_the_cache(release, computed, blobs, corpus, tmp_path):
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 1")
+    model = infer.load(run)
+    heard, features_of = [], model.network.encoder.features
+    model.network.encoder.features = lambda *clips: heard.append(1) or features_of(*clips)
+    cached = model.score(corpus / "speech.csv", "train")
+    assert len(heard) == 1  # the test sound
+    infer.main([str(run), "--audit", str(blobs / "speech")])
+    assert len(computed) == 40
+    shutil.rmtree(tmp_path / "cache")
+    assert model.score(corpus / "speech.csv", "train") == cached
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:999])])
+def test_frozen_weights_are_restored(damage, release, computed, blobs, tmp_path):
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 1")
+    damage(next(run.glob("frozen-*.pt")))
+    with pytest.raises(preprocess.InputError, match="repeat its training command"):
+        infer.load(run)
+    infer.load(train("train_ctc", blobs, run, f"--init {release} --steps 1"))
+
+
+@pytest.mark.parametrize("family, flags", [("Whisper", ""), ("Whisper", "--thaw 1"), ("Wav2Vec2", "--freeze-layers 1")])
+def test_what_is_frozen_has_no_dropout(family, flags, blobs, tmp_path, monkeypatch):
+    def loss(model, batch, *others, ours=train_ctc.ctc_loss):
+        passes.extend(model.encoder.lower(batch.audio, batch.lengths)[0] for _ in range(2))
+        return ours(model, batch, *others)
+
+    passes = []
+    monkeypatch.setattr(train_ctc, "ctc_loss", loss)
+    theirs(family, "Model", tmp_path / "release")
+    train("train_ctc", blobs, tmp_path / "run", f"--init {tmp_path}/release --steps 1 --noise generated {flags}")
+    assert torch.equal(*passes)
 
 
 def test_thawed_layers_learn_slowly_and_the_others_not_at_all(release, computed, blobs, tmp_path):

@@ -187,3 +187,9 @@ def test_a_head_with_no_vocabulary_is_named(tmp_path):
     theirs("Wav2Vec2", "ForCTC", tmp_path)
     with pytest.raises(InputError, match="no vocab.json"):
         infer.load(tmp_path)
+
+
+def test_a_release_is_scored_by_todays_rules(tmp_path):
+    theirs("Wav2Vec2", "ForCTC", tmp_path, TOKENS, vocab_size=len(TOKENS))
+    normalise = infer.load(tmp_path).network.vocab.normalise
+    assert normalise("go [noise] on <unk> I met Erdoğan") == "go on i met erdoğan"

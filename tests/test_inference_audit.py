@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from decoding import emissions_of, random_log_p, seeds
-from helpers import prepare
+from helpers import prepare, train, weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nanoaudio import infer, models
+from nanoaudio import infer, models, preprocess
 from nanoaudio.alphabet import Vocab
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import audit
@@ -19,13 +19,47 @@ from nanoaudio.inference import audit
 def test_the_loss_is_that_of_training(seed, labels):
     log_p = random_log_p(seed, 10)
     expected = models.summed_ctc(torch.tensor(log_p)[None], torch.tensor([10]), [labels])
-    assert audit._loss(emissions_of(log_p), labels) == pytest.approx(float(expected))
+    assert -audit.log_likelihood(emissions_of(log_p), labels) == pytest.approx(float(expected))
 
 
 def test_a_label_that_the_model_hears_is_not_suspect_however_it_spaces_it():
     vocab = Vocab(["", *" ab"])
     emissions = emissions_of(np.log(1e-9 + np.eye(4)[[1, 2, 1, 0, 1, 3, 1]]))
-    assert audit.suspicion(emissions, "A b.", vocab) == 0 < audit.suspicion(emissions, "b b", vocab)
+    assert audit.misfit(emissions, "A b.", vocab) == (0, 0)
+    assert audit.misfit(emissions, "b b", vocab).mismatch > 1
+
+
+def test_a_missing_word_is_an_omission_and_a_wrong_letter_is_not():
+    vocab = Vocab(["", *" abc"])
+    emissions = emissions_of(np.log(1e-4 + np.eye(5)[[2, 3, 1, 4, 2, 4, 1, 3, 2]]))  # ab cac ba
+    assert audit.misfit(emissions, "ab ba", vocab).omission > 20
+    assert audit.misfit(emissions, "ab cac", vocab).omission > 20
+    assert audit.misfit(emissions, "ab cbc ba", vocab).omission < 1
+
+
+def test_each_kind_of_clip_is_ranked_among_its_own():
+    rng = np.random.default_rng(0)
+    is_trained_on = np.arange(100) < 80
+    misfits = rng.uniform(0, 1, (100, 2)) * np.where(is_trained_on[:, None], [3, 0.2], [30, 2])
+    misfits[0], misfits[99] = [12, 0], [120, 0]  # the first fits better than most of the clips that are new
+    assert set(np.argsort(-audit.suspicions(misfits, is_trained_on))[:2]) == {0, 99}
+
+
+def test_an_early_model_hears_what_the_best_has_learnt_by_heart(blobs, tmp_path, capsys):
+    run = train("train_ctc", blobs, tmp_path / "run", "--steps 10 --val-every 2 --keep 9")
+    torch.testing.assert_close(weights(run, "early.pt"), weights(run, "step-00000004.pt"))
+
+    def scores():
+        capsys.readouterr()
+        infer.main([str(run), "--audit", str(blobs / "speech"), "--report", str(tmp_path / "page.html")])
+        rows = map(json.loads, capsys.readouterr().out.splitlines())
+        return {row["source"]: row["score"] for row in rows if row["trained_on"]}
+
+    with_early = scores()
+    assert len(with_early) == len(preprocess.load(blobs / "speech").split("train"))
+    assert "<bdi>trained on</bdi>" in (tmp_path / "page.html").read_text()
+    (run / "early.pt").unlink()
+    assert scores() != with_early
 
 
 def test_wrong_labels_come_first_from_a_table_and_from_its_blob(ctc_run, corpus, tmp_path, capsys):

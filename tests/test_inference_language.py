@@ -21,7 +21,7 @@ def model(ctc_run):
 
 def test_arpa_files(model, tmp_path, capsys):
     (tmp_path / "lm.gz").write_bytes(gzip.compress(LM.arpa().replace("ab", "AB").encode()))
-    lm = language.open_model(tmp_path / "lm.gz", model.network.vocab, 3, Corpus())
+    lm, _ = language.open_model(tmp_path / "lm.gz", model.network.vocab, 3, Corpus())
     assert lm.log_p == pytest.approx(LM.log_p, abs=1e-5) and lm.backoff == pytest.approx(LM.backoff, abs=1e-5)
     assert "AB to ab" in capsys.readouterr().err
     for name, content, message in ("cut.arpa", LM.arpa()[:-30], r"cut.arpa:\d+"), ("ru.txt", "да нет", "alphabet"):
@@ -63,9 +63,9 @@ def test_tuning_beats_the_defaults_and_no_model(said, p_rare, helps):
 def test_hangul_text_and_hotwords_are_spelt_as_the_model_spells(tmp_path):
     vocab = Vocab.build(["한국 항국"], {"version": 2})
     (tmp_path / "lm.txt").write_text("한국\n" * 20, "utf-8")
-    built = language.open_model(tmp_path / "lm.txt", vocab, 2, Corpus())
+    built, _ = language.open_model(tmp_path / "lm.txt", vocab, 2, Corpus())
     (tmp_path / "lm.arpa").write_text(vocab.join(built.arpa()), "utf-8")
-    read = language.open_model(tmp_path / "lm.arpa", vocab, 2, Corpus())
+    read, _ = language.open_model(tmp_path / "lm.arpa", vocab, 2, Corpus())
     emissions = doubtful(vocab, "한국", "항국", 0.6)
     for options in {"lm": built}, {"lm": read}, {"hotwords": language.spell_hotwords("한국", vocab)}:
         assert vocab.decode(BeamSearch(vocab.symbols, **options)(emissions)) == "한국"

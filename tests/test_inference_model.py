@@ -3,13 +3,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import WORDS, beeps
+from helpers import WORDS, beeps, lay_out
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess
 from nanoaudio.beam import Emissions
-from nanoaudio.inference.model import for_each_clip
+from nanoaudio.blobs import decoding
+from nanoaudio.corpora import Clip
 
 
 @pytest.fixture(scope="module")
@@ -43,18 +44,19 @@ def test_long_recordings_silence_and_word_times(model):
 
 
 @pytest.mark.parametrize(("lost", "split", "skipped"), [("train", None, 0), ("test", None, 1), ("train", "all", 1)])
-def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, corpus, tmp_path):
+def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, tmp_path):
     table = tmp_path / "t.csv"
-    table.write_text(f"audio,text,split\n{corpus}/0.wav,ab,train\n{corpus}/1.wav,ab,test\ngone.wav,ab,{lost}")
+    lay_out(tmp_path, dict.fromkeys(["0.wav", "1.wav"]))
+    table.write_text(f"audio,text,split\n0.wav,ab,train\n1.wav,ab,test\ngone.wav,ab,{lost}")
     assert infer.load(ctc_run).score(table, split)["skipped"] == skipped
 
 
 def test_a_blobs_score_does_not_depend_on_its_manifest(model, blobs, tmp_path):
     blob = shutil.copytree(blobs / "speech", tmp_path / "blob")
-    before = model.score(blob, details=3)
+    before = model.score(blob, "train", details=3)
     lines = (blob / "manifest.jsonl").read_text().splitlines()
     (blob / "manifest.jsonl").write_text("\n".join(reversed(lines[1:])))
-    assert model.score(blob, details=3) == before
+    assert model.score(blob, "train", details=3) == before
 
 
 def test_one_path_is_not_taken_for_a_list_of_letters(model, corpus):
@@ -62,10 +64,33 @@ def test_one_path_is_not_taken_for_a_list_of_letters(model, corpus):
         model.apply(str(corpus / "0.wav"))
 
 
-def test_progress_counts_a_pool_when_all_of_it_is_done(monkeypatch):
+def test_progress_counts_a_pool_when_all_of_it_is_done(model, monkeypatch):
     counted = []
     monkeypatch.setattr("tqdm.tqdm.update", lambda _, n=1: counted.append(n))
-    answers = for_each_clip(list(range(10)), lambda _: np.zeros(100 * 16_000, np.float32), lambda pool: pool)
+    answers = model.for_each_clip([Clip("", "")] * 10, lambda _: np.zeros(100 * 16_000, np.float32), lambda pool: pool)
     next(answers)
     assert counted == [4]
     assert len(list(answers)) == 9 and counted == [4, 4, 2]
+
+
+def test_each_recording_is_decoded_once_for_any_order_of_rows_and_two_models(ctc_run, tmp_path, monkeypatch, capsys):
+    decoded = []
+    monkeypatch.setattr(decoding, "read_audio", lambda *named: decoded.append(1) or preprocess.read_audio(*named))
+    rows = [f"{name}.wav,{start},{start + 0.4},ab" for start in (0, 0.4, 0.8) for name in "ab"]
+    lay_out(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": "\n".join(["audio,start,end,text", *rows])})
+    infer.main([str(ctc_run), "--score", str(tmp_path / "t.csv"), "--compare", str(ctc_run)])
+    assert len(decoded) == 2
+    capsys.readouterr()
+    infer.main([str(ctc_run), str(tmp_path / "t.csv")])
+    assert [line.split(".wav")[0][-1] for line in capsys.readouterr().out.splitlines()] == list("ababab")
+    assert len(decoded) == 4
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(model):
+    def compute(audio, lengths):
+        if len(audio) > 2:
+            raise RuntimeError("CUDA out of memory")
+        return lengths.tolist()
+
+    pieces = [beeps("a" * n) for n in range(1, 8)]
+    assert model.in_batches(pieces, compute) == list(map(len, pieces))

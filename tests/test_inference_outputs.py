@@ -10,9 +10,9 @@ import soundfile
 from helpers import beeps, lay_out, prepare
 
 from nanoaudio import infer
-from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.corpora import Corpus
 from nanoaudio.inference import formats, sources
-from nanoaudio.inference.outputs import mirror
+from nanoaudio.inference.places import files_for
 
 SPOKEN = ["ab cd bad", "dac ab"]
 
@@ -22,7 +22,7 @@ def talks(tmp_path):
     """Two recordings of the same name, each with two utterances."""
     for year in "2020", "2021":
         (tmp_path / "in" / year).mkdir(parents=True)
-        audio = np.concatenate([beeps(SPOKEN[0]), np.zeros(40_000), beeps(SPOKEN[1])])
+        audio = np.concatenate([beeps(SPOKEN[0], int(year)), np.zeros(40_000), beeps(SPOKEN[1], int(year))])
         soundfile.write(tmp_path / "in" / year / "talk.wav", audio, 16_000)
     return tmp_path / "in"
 
@@ -32,13 +32,13 @@ def talks(tmp_path):
     [
         ("in", "in/x/a.wav", "x/a.eaf"),
         ("in/x/a.wav in/y/b.1.wav", "in/x/a.wav in/y/b.1.wav", "a.eaf b.1.eaf"),
-        ("in/x in/y", "in/x/a.wav in/y/a.wav", "x/a.eaf y/a.eaf"),
-        ("in", "in/x/a.wav in/x/a.mp3 in/x/b.wav", "x/a.wav.eaf x/a.mp3.eaf x/b.eaf"),
+        ("in/x in/y", "in/x/a.wav in/y/a.wav", "a.eaf y/a.eaf"),
+        ("in", "in/x/a.wav in/x/a.mp3 in/x/b.wav", "x/a.eaf x/a.mp3.eaf x/b.eaf"),
     ],
 )
 def test_outputs_mirror_the_inputs(inputs, audios, expected, tmp_path, monkeypatch):
     monkeypatch.chdir(lay_out(tmp_path, dict.fromkeys(audios.split(), "")))
-    paths = mirror([Clip("", audio) for audio in audios.split()], inputs.split(), Path("out"), ".eaf")
+    paths = files_for(audios.split(), inputs.split(), Path("out"), ".eaf")
     assert paths == [Path("out", name) for name in expected.split()]
 
 
@@ -51,7 +51,7 @@ def test_a_job_goes_on_and_keeps_corrections(form, ctc_run, talks, capsys):
     missing.unlink()
     infer.main(command)
     assert corrected.read_text() == "mine" and "dac" in missing.read_text()
-    assert "kept 1 files that exist (1 edited" in capsys.readouterr().err
+    assert "kept 1 file (1 edited" in capsys.readouterr().err
     infer.main([*command, "--overwrite"])
     assert "dac" in corrected.read_text() and not (talks / "drafts/drafts").exists()
 

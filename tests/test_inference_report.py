@@ -12,7 +12,8 @@ from helpers import ROOT, beeps
 from nanoaudio import infer
 from nanoaudio.corpora import Clip
 from nanoaudio.inference import report
-from nanoaudio.inference.model import Hearing
+from nanoaudio.inference.scoring import Hearing
+from nanoaudio.inference.sources import Labelled
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
 # Runs in a page that frames the report, which allows no script of its own.
@@ -33,8 +34,8 @@ onload = () => {
 def write(path, pairs, audio):
     clips = [Clip(MARKUP, MARKUP, speaker=f"{MARKUP}{i}") for i in range(len(pairs))]
     references, texts = map(list, zip(*pairs, strict=True))
-    hearing = Hearing(clips, texts, lambda clip: audio, 0)
-    report.write(path, MARKUP, hearing, references, [report.Entrant(MARKUP, texts)])
+    hearing = Hearing(Labelled(MARKUP, clips, lambda clip: (audio, None)), clips, is_trained_on=[False] * len(clips))
+    path.write_text(report.page(hearing, references, [report.Entrant(MARKUP, texts)], None), "utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -69,9 +70,8 @@ def test_the_page_is_bounded(tmp_path, monkeypatch):
 
 def test_two_models_side_by_side(ctc_run, corpus, tmp_path, capsys):
     page, table = tmp_path / "r.html", str(corpus / "speech.csv")
-    infer.main(
-        [str(ROOT / "tests/released/v1/ctc.pt"), "--compare", str(ctc_run), "--score", table, "--report", str(page)]
-    )
+    untrained = ROOT / "tests/released/v1/ctc.pt"
+    infer.main(f"{untrained} --compare {ctc_run} --score {table} --split train --report {page}".split())
     scores = json.loads(capsys.readouterr().out)
     gain = scores["compared"]["less_first"]["wer"]
     assert gain["difference"] == pytest.approx(scores["compared"]["wer"] - scores["wer"], abs=1e-3)

@@ -16,7 +16,6 @@ from helpers import lay_out
 
 from nanoaudio import devices, launching, machine, ranks, storage, trackers
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Clip
 from nanoaudio.inference import outputs
 from nanoaudio.settings import RunConfig
 
@@ -114,13 +113,6 @@ def test_audio_is_copied_beside_a_textgrid_on_another_drive(tmp_path, monkeypatc
     monkeypatch.setattr(os.path, "relpath", lambda *_: PureWindowsPath("C:/in").relative_to("D:/out"))
     outputs._link_audio(tmp_path / "in/a.wav", tmp_path / "out/a.TextGrid")
     assert (tmp_path / "out/a.wav").read_bytes() == (tmp_path / "in/a.wav").read_bytes()
-
-
-def test_namesakes_on_two_drives_are_refused(monkeypatch):
-    monkeypatch.setattr(outputs, "Path", PureWindowsPath)
-    monkeypatch.setattr(os.path, "abspath", str)
-    with pytest.raises(InputError, match="different drives"):
-        outputs.mirror([Clip("", "C:/a.wav"), Clip("", "D:/a.wav")], [], PureWindowsPath("out"), ".txt")
 
 
 def test_peak_memory_is_in_megabytes_everywhere(monkeypatch):

@@ -39,16 +39,22 @@ def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, mo
 def test_copies_stay_on_one_side_and_leave_most_for_training(corpus, tmp_path):
     for i in range(100):
         shutil.copy(corpus / f"{i % 10}.wav", tmp_path / f"{i}.wav")
-    splits = [row["split"] for row in prepare(tmp_path, out=tmp_path / "out")[0]]
-    assert splits.count("val") in (10, 20) and "both splits" not in (tmp_path / "out/report.json").read_text()
+    rows, report = prepare(tmp_path, out=tmp_path / "out")
+    assert [row["split"] for row in rows].count("val") in (10, 20)
+    assert not report["left_out"]
 
 
 def test_warnings(tmp_path):
     lay_out(
-        tmp_path, {"a.wav": None, "t.csv": f"audio,text,split\na,room 7,train\na,room 7,train\na,ø{'x' * 9000},val"}
+        tmp_path,
+        {
+            "a.wav": None,
+            "b.wav": None,
+            "t.csv": f"audio,text,split\na,room 7,train\na,room 7,train\nb,ø{'x' * 9000},val",
+        },
     )
     warnings = " ".join(prepare(tmp_path / "t.csv", out=tmp_path / "out")[1]["warnings"])
-    assert all(word in warnings for word in ("digits", "duplicates", "both splits", "too long", "ø"))
+    assert all(word in warnings for word in ("digits", "duplicated", "too long", "ø"))
 
 
 def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
@@ -119,3 +125,17 @@ def test_augmentations_keep_their_bounds():
     torch.testing.assert_close(x[range(90), stretched - 1, 0], lengths - 1.0)  # each still ends at its last frame
     masks = preprocess.random_spans(lengths, 200, 0.1, 10)
     assert not masks[2::3, 100:].any() and masks.sum() / lengths.sum() == pytest.approx(0.1, abs=0.02)
+
+
+def test_signs_that_look_like_letters_stop_for_a_choice(tmp_path):
+    source = lay_out(tmp_path / "in", {"a.wav": None, "a.txt": "'aba ka:t"})
+    with pytest.raises(SystemExit, match='--keep="\':" or --remove'):
+        prepare(source, out=tmp_path / "out")
+    assert prepare(source, "--keep=':", out=tmp_path / "out")[0][0]["text"] == "'aba ka:t"
+    assert prepare(source, "--keep='", "--remove=:", out=tmp_path / "out")[0][0]["text"] == "'aba ka t"
+
+
+@pytest.mark.parametrize("second, n_kept", [("good morning al", 3), ("and then we left", 1)])
+def test_transcripts_of_one_whole_recording_must_be_alike(second, n_kept, tmp_path):
+    lay_out(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": f"audio,text\na,Good morning all\na,{second}\nb,bye"})
+    assert len(prepare(tmp_path / "t.csv", "--min-kept", 0, out=tmp_path / "out")[0]) == n_kept

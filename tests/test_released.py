@@ -13,7 +13,7 @@ from helpers import ROOT
 from released import write
 
 from nanoaudio import models, preprocess, train_ctc, train_diffusion
-from nanoaudio.corpora import Corpus
+from nanoaudio.corpora import Author, Corpus
 
 RELEASED = ROOT / "tests/released"
 VERSIONS = ["v1", "v2"]
@@ -86,6 +86,14 @@ def test_drafts_open_whole(kind, folder):
     shutil.copy("talk.ogg", "drafts-srt")
     (clip,) = Corpus().add(f"drafts-{kind}")
     assert clip.texts == ["four start nine"]
+    assert clip.model_labelled
+
+
+@pytest.mark.parametrize("name", ["drafts-eaf/talk.eaf", "drafts-textgrid/talk.TextGrid"])
+def test_a_corrected_draft_is_known_as_one(name, folder):
+    (folder / name).write_text((folder / name).read_text().replace("four start nine", "four stop nine"))
+    (clip,) = Corpus().add(name)
+    assert (clip.texts, clip.author) == (["four stop nine"], Author.CORRECTED)
 
 
 @pytest.mark.parametrize("folder", ["v1"], indirect=True)

@@ -123,7 +123,7 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     (tmp_path / "a.eaf").write_text(editors.eaf(cut, tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8")
     (tmp_path / "a.TextGrid").write_text(editors.textgrid(cut, seconds), "utf-8")
     elan, grid = pympi.Eaf(str(tmp_path / "a.eaf")), praat.openTextgrid(str(tmp_path / "a.TextGrid"), False)
-    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../in/my%20talk.wav"
+    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../in/my talk.wav"
     for tier, rows, key in ("utterances", cut, "text"), ("words", words, "word"):
         expected = [(round(1000 * row["start"]), round(1000 * row["end"]), row[key]) for row in rows]
         assert [entry[:3] for entry in elan.get_annotation_data_for_tier(tier)] == expected

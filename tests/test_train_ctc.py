@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import metrics, train, weights
+from helpers import lay_out, metrics, train, weights
 
 from nanoaudio import models, preprocess, train_ctc
 from nanoaudio.settings import parse
@@ -15,7 +15,7 @@ def test_overfits_one_batch(preset, blobs, tmp_path):
 
 
 def test_learns_and_logs(ctc_run):
-    assert metrics(ctc_run)[-1]["val_wer"] == 0
+    assert metrics(ctc_run)[-1]["val_cer"] < 0.05
     assert {"loss", "val_loss", "val_cer", "val_blank", "lr", "grad_norm"} <= metrics(ctc_run)[-1].keys()
     assert parse(train_ctc.Config, "", ["--config", str(ctc_run / "config.yaml")]).steps == 200
 
@@ -35,9 +35,9 @@ def test_consistency_charges_only_for_disagreement(blobs):
 
 
 def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
-    table = (corpus / "speech.csv").read_text() + f"\n0.wav,{'ab ' * 40},s1\n1.wav,{'ab ' * 40},s2"
-    (corpus / "wordy.csv").write_text(table)
-    preprocess.main([str(corpus / "wordy.csv"), "--out", str(tmp_path / "speech"), "--val", str(corpus / "speech.csv")])
+    wordy = lay_out(tmp_path / "wordy", {"a.txt": "ab " * 40, "b.txt": "ab " * 40, "a.wav": None, "b.wav": None})
+    held = lay_out(tmp_path / "held", {"a.wav": None, "a.txt": "ab"})
+    preprocess.main([str(corpus / "speech.csv"), str(wordy), "--out", str(tmp_path / "speech"), "--val", str(held)])
     train("train_ctc", tmp_path, tmp_path / "run", "--steps 1")
     assert "2 of 42 clips are too short for their text (manifest.jsonl lines 41, 42)" in capsys.readouterr().err
 

@@ -65,11 +65,17 @@ def _undot(text: str, turkish: bool) -> str:
     return _LETTERS.sub(undot_word, text) if turkish or _TURKISH_LETTER.search(text) else text
 
 
+def normalise_by(rules: Rules, text: str) -> str:
+    """By the rules of a blob or a checkpoint."""
+    oldest: Rules = {"version": 1}
+    return normalise(text, **oldest | rules)
+
+
 def normalise(
     text: str,
     keep_case: bool = False,
     keep_punctuation: bool = False,
-    version: int = 1,
+    version: int = RULES_VERSION,
     keep: str = "",
     drop: Sequence[str] = (),
     turkish: bool = False,

@@ -9,11 +9,13 @@ import regex
 from nanoaudio.alphabet import cleaning
 from nanoaudio.alphabet.normaliser import RULES_VERSION, Changes, Rules, word_pattern
 from nanoaudio.alphabet.vocab import UNSPACED
+from nanoaudio.console import InputError
 
 _SAMPLED_TEXTS = 2000
 _TURKISH_WORD = regex.compile(r"\b(?:(?=\p{Ll})\p{Ll}*ı\p{Ll}*|(?=\p{Lu}*İ)\p{Lu}{2,})\b")  # a name would not count
 _TURKISH_SHARE = 0.05  # of the words; a quarter of Turkish ones match
 _LETTER_CATEGORIES = ("Sk", "Co", "Mn", "Mc")  # tone letters and accents, a font's private letters, loose marks
+_COMMON_SHARE = 0.02  # a sign that is rarer, for each text, is no letter that a model could learn
 _INSIDE_SHARE = 0.25  # a sign that stands between letters this often is part of the spelling
 _N_TAGS_SHOWN = 10
 _PARENTHESES = regex.compile(r"\(\p{L}[^()]{0,80}\)")
@@ -81,8 +83,13 @@ def _quoted(signs: str) -> str:
     return '"' + regex.sub(r'["$`\\]', r"\\\g<0>", signs) + '"'
 
 
-def describe_changes(changes: Sequence[Changes], rules: Rules) -> tuple[Counter[str], list[str]]:
-    """The count of each removed sign, and a warning for each change that the user may not want."""
+def describe_changes(
+    changes: Sequence[Changes], rules: Rules, not_letters: str | None = None
+) -> tuple[Counter[str], list[str]]:
+    """The count of each removed sign, and a warning for each change that the user may not want.
+
+    Unless `not_letters` is None, it must hold every common sign that looks like a letter and was removed.
+    """
     warnings = []
     n_mended = sum(change.mended for change in changes)
     if n_mended:
@@ -99,8 +106,14 @@ def describe_changes(changes: Sequence[Changes], rules: Rules) -> tuple[Counter[
 
     removed, inside = _count_signs(changes, rules["keep"])
     letters = "".join(sign for sign in removed if _looks_like_a_letter(sign, inside[sign] / removed[sign]))
+    letters = "".join(sign for sign in letters if sign not in (not_letters or ""))
+    counts = Counter({sign: removed[sign] for sign in letters})
+    if not_letters is not None and any(count >= _COMMON_SHARE * len(changes) for count in counts.values()):
+        raise InputError(
+            f"these signs look like letters: {list_counts(counts)}; give those that are part of your spelling to "
+            f"--keep, and the others to --remove, as in --keep={_quoted(letters)} or --remove={_quoted(letters)}"
+        )
     if letters:
-        counts = Counter({sign: removed[sign] for sign in letters})
         warnings.append(
             f"removed signs that look like letters: {list_counts(counts)}; to keep them, give --keep={_quoted(letters)}"
         )

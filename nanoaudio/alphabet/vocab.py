@@ -10,7 +10,7 @@ from typing import Any
 
 import regex
 
-from nanoaudio.alphabet.normaliser import Rules, normalise
+from nanoaudio.alphabet.normaliser import Rules, normalise_by
 from nanoaudio.console import InputError
 
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]")
@@ -112,7 +112,7 @@ class Vocab:
         return len(self.symbols)
 
     def normalise(self, text: str) -> str:
-        return normalise(text, **self.rules)
+        return normalise_by(self.rules, text)
 
     def spell(self, text: str) -> str:
         """Normalised text in the characters that the model's symbols are made of."""

@@ -152,6 +152,8 @@ def _play(container: Any, source: Source) -> Blocks:
             gap = 0
         check_limits(frame.sample_rate, frame.layout.nb_channels, max(declared, position + gap))
         frame_seconds = frame.samples / frame.sample_rate
+        if container.format.name == "mp3" and position:  # it has no clock, but its frames are equally long
+            gap = n_bad * frame_seconds
         is_hole = gap > _JITTER_SECONDS
         if n_bad or (is_hole and position and container.format.name in ("flac", "ogg")):  # these two drop bad data
             damaged_at.append(position)

@@ -36,16 +36,16 @@ def _kind(packet: Any) -> bytes:
 
 
 def _frames_within(strays: bytes, kind: bytes, frame_bytes: float) -> Iterator[Any]:
-    """The frames of this kind, with a None for each that the bytes before them could have held."""
+    """The frames of this kind, after a None for each further one that these bytes could have held."""
     import av
 
-    if _TAG.search(strays):  # it holds no audio, however long it is
-        frame_bytes = len(strays)
     third_bytes = bytes(byte for byte in range(256) if byte & _RATE_BITS == kind[2])
     header = re.compile(re.escape(kind[:2]) + b"[" + re.escape(third_bytes) + b"]")
     starts = [found.start() for found in header.finditer(strays)] + [len(strays)]
-    if starts[0]:
-        yield from [None] * max(1, int(starts[0] / frame_bytes))
+    n_lost = round(len(strays) / frame_bytes) - (len(starts) - 1)
+    if _TAG.search(strays):  # it holds no audio, however long it is
+        n_lost = 0
+    yield from [None] * max(n_lost, bool(starts[0]))
     for start, end in pairwise(starts):
         yield av.Packet(strays[start:end])
 
@@ -57,6 +57,7 @@ def resynchronised(packets: Iterable[Any]) -> Iterator[Any]:
     """
     trusted = b""
     strays = bytearray()
+    n_frames = n_bytes = 0  # of the sound ones
     for kind, run in groupby(packets, _kind):
         first = list(islice(run, _FRAMES_TO_TRUST))
         members = chain(first, run)  # noqa: B031
@@ -65,9 +66,12 @@ def resynchronised(packets: Iterable[Any]) -> Iterator[Any]:
             strays += b"".join(map(bytes, members))
             continue
         if strays:
-            yield from _frames_within(bytes(strays), kind, first[0].size)
+            yield from _frames_within(bytes(strays), kind, n_bytes / n_frames if kind == trusted else first[0].size)
             strays.clear()
         trusted = kind
-        yield from members
+        for packet in members:
+            n_frames += 1
+            n_bytes += packet.size
+            yield packet
     if strays:  # as a rule padding or a tag
         yield from _frames_within(bytes(strays), trusted, len(strays)) if trusted else [None]

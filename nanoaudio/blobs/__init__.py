@@ -2,11 +2,11 @@
 
 from nanoaudio.blobs.batches import Batch, Plan, fetch, group, in_halves_if_need_be, pad, pad_samples, send
 from nanoaudio.blobs.blob import INDEX, Blob, open_blob
-from nanoaudio.blobs.decoding import MIN_SECONDS, SILENCE, clip_reader, cut, store_audio
+from nanoaudio.blobs.decoding import MIN_SECONDS, SILENCE, ClipReader, cut, store_audio
 from nanoaudio.blobs.labels import merge_captions, normalise_labels
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.report import check_losses
-from nanoaudio.blobs.splits import drop_leaked_tracks, hold_out
+from nanoaudio.blobs.splits import prefer_people, settle_splits
 from nanoaudio.blobs.writing import publish, writing
 
 __all__ = [
@@ -15,23 +15,23 @@ __all__ = [
     "SILENCE",
     "Batch",
     "Blob",
+    "ClipReader",
     "Notes",
     "Plan",
     "check_losses",
-    "clip_reader",
     "cut",
-    "drop_leaked_tracks",
     "fetch",
     "group",
     "in_halves_if_need_be",
-    "hold_out",
     "merge_captions",
     "normalise_labels",
     "open_blob",
     "pad",
     "pad_samples",
+    "prefer_people",
     "publish",
     "send",
+    "settle_splits",
     "store_audio",
     "writing",
 ]

@@ -1,11 +1,11 @@
 """Read a blob: a folder of audio shards, and the index that says where each clip lies and what it says."""
 
 import copy
-import hashlib
 import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,21 @@ from torch import Tensor
 
 from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.blobs import format1
+from nanoaudio.blobs import format1, identity
 from nanoaudio.blobs.batches import Batch, pad, send
+from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples
 from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Clip
+from nanoaudio.corpora import Author, Clip
 from nanoaudio.storage import load_tensors
 
 VERSION = 2
 INDEX = "index.pt"
 MANIFEST = "manifest.jsonl"
-FULL_SCALE = 32768  # of 16-bit samples
+_HOW_TO_GET = {
+    "train": "if its sources are held-out sets and you want to train on them, give preprocess.py --ignore-splits",
+    "val": "preprocess more audio that was transcribed without a draft, or give preprocess.py --val",
+}
 
 
 def _looks_like_a_source(path: Path) -> bool:
@@ -46,10 +50,6 @@ def read_index(folder: Path) -> dict[str, Any]:
 
 def open_blob(folder: Path) -> "Blob":
     return Blob(folder, read_index(folder))
-
-
-def hash_samples(samples: np.ndarray) -> bytes:
-    return hashlib.sha1(samples.data).digest()
 
 
 def _crop(clip: Tensor, max_samples: int) -> Tensor:
@@ -73,6 +73,7 @@ class Blob:
         self.lengths: np.ndarray = self._places[:, 2]  # in samples
         self._index = index
         self._paths = [folder / name for name in index["shards"]]
+        self.has_sounds = "sounds" in index  # if so, no audio is in two of its splits
         self._is_format1 = "digests" not in index
         self._checked = np.zeros(len(self), bool)
         self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
@@ -108,6 +109,18 @@ class Blob:
             return hash_samples(self._samples(i).numpy()).hex()
         return self._index["digests"][i].numpy().tobytes().hex()
 
+    @cached_property
+    def _sounds(self) -> list[Sound]:
+        return identity.unpack(self._index["sounds"])
+
+    def sound(self, i: int) -> Sound:
+        """A clip's identity. Blobs of version 0.2 and before do not hold it, and do not know their recordings."""
+        if self.has_sounds:
+            return self._sounds[i]
+        samples = self._samples(i).numpy()
+        digest = identity.shorten(bytes.fromhex(self.digest(i)))
+        return Sound(digest, identity.UNKNOWN_RECORDING, 0, len(samples), identity.find_pulses(samples))
+
     def clips(self) -> list[Clip]:
         """What is known of each clip, in order: clips()[i] goes with audio(i). No edit of the manifest changes it."""
         if self._is_format1:
@@ -115,6 +128,10 @@ class Blob:
             origins = format1.origins(self.folder / MANIFEST, texts, self.splits, self.lengths.tolist())
         else:
             origins = json.loads(self._index["origins"].numpy().tobytes())
+        corrected = set(self._index.get("corrected", torch.zeros(0)).tolist())
+        for i, origin in enumerate(origins):
+            by_a_person = Author.CORRECTED if i in corrected else Author.PERSON
+            origin["author"] = Author.MODEL if origin.pop("model_labelled", False) else by_a_person
         rows = zip(origins, self.texts, self.splits, strict=True)
         return [Clip(**origin, texts=list(texts), split=split) for origin, texts, split in rows]
 
@@ -136,7 +153,9 @@ class Blob:
         if kind:
             ids = [i for i in ids if self.texts[i]]
         if not ids:
-            raise InputError(f"{self.folder} has no {name} clips; preprocess more audio, or give preprocess.py --val")
+            raise InputError(
+                f"{self.folder} has no {name} clips; {_HOW_TO_GET.get(name, 'preprocess a source with some')}"
+            )
         return ids
 
     def batch(self, ids: Sequence[int], device: torch.device | str = "cpu", max_samples: int | None = None) -> Batch:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
-from nanoaudio.blobs.blob import FULL_SCALE, hash_samples
+from nanoaudio.blobs.identity import FULL_SCALE, Sound, find_pulses, hash_samples, shorten, to_int16
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
@@ -34,6 +34,7 @@ class Stored:
     order: int  # of its row in the sources
     place: Place
     digest: bytes
+    sound: Sound
 
     @property
     def seconds(self) -> float:
@@ -67,23 +68,47 @@ def _content(clip: Clip) -> bytes | None:
     return clip.embedded() if clip.embedded else None
 
 
-def clip_reader() -> Callable[[Clip], np.ndarray]:
-    """A function from a clip to its float32 samples. Clips of one recording, read in a row, decode it once."""
-    latest = ""
-    channels: dict[int | None, np.ndarray] = {}  # of the latest recording: the turns of a call alternate
+@dataclass
+class _Recording:
+    samples: np.ndarray
 
-    def read(clip: Clip) -> np.ndarray:
-        nonlocal latest
-        if clip.audio != latest:
-            channels.clear()
-            latest = clip.audio
-        if clip.channel not in channels:
-            channels[clip.channel] = read_audio(clip.audio, clip.channel, _content(clip))
-        recording = channels[clip.channel]
-        audio = cut(clip, recording)
-        return audio if len(audio) == len(recording) else audio.copy()  # a view would keep all the rest in memory
+    @cached_property
+    def digest(self) -> bytes:
+        return hash_samples(self.samples)
 
-    return read
+    def identify(self, clip: Clip, part: np.ndarray) -> tuple[bytes, Sound]:
+        """The digest and the identity of a clip, whose samples in 16 bits are `part`."""
+        digest = self.digest if len(part) == len(self.samples) else hash_samples(part)
+        start = round(clip.start * SAMPLE_RATE)
+        return digest, Sound(shorten(digest), shorten(self.digest), start, len(part), find_pulses(part))
+
+
+class ClipReader:
+    """Clips of one recording, read in a row, decode it once."""
+
+    def __init__(self) -> None:
+        self._latest = ""
+        self._channels: dict[int | None, _Recording] = {}  # of the latest recording: the turns of a call alternate
+
+    def _recording(self, clip: Clip) -> _Recording:
+        if clip.audio != self._latest:
+            self._channels.clear()
+            self._latest = clip.audio
+        if clip.channel not in self._channels:
+            self._channels[clip.channel] = _Recording(read_audio(clip.audio, clip.channel, _content(clip)))
+        return self._channels[clip.channel]
+
+    def __call__(self, clip: Clip) -> np.ndarray:
+        """Its float32 samples."""
+        whole = self._recording(clip).samples
+        audio = cut(clip, whole)
+        return audio if len(audio) == len(whole) else audio.copy()  # a view would keep all the rest in memory
+
+    def identified(self, clip: Clip) -> tuple[np.ndarray, Sound]:
+        """Its samples, rounded as a blob would hold them, and its identity."""
+        recording = self._recording(clip)
+        part = to_int16(cut(clip, recording.samples))
+        return part / np.float32(FULL_SCALE), recording.identify(clip, part)[1]
 
 
 def _pieces(clip: Clip, audio: np.ndarray, max_seconds: float) -> Iterator[tuple[Clip, np.ndarray]]:
@@ -97,12 +122,6 @@ def _pieces(clip: Clip, audio: np.ndarray, max_seconds: float) -> Iterator[tuple
         end = start + len(piece) / SAMPLE_RATE
         yield replace(clip, start=start, end=end), piece
         start = end
-
-
-def _to_int16(audio: np.ndarray) -> np.ndarray:
-    if audio.dtype == np.int16:
-        return audio
-    return (audio * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
 
 
 def _wrong_length(audio: np.ndarray, max_seconds: float) -> str | None:
@@ -122,25 +141,27 @@ def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: f
     """Decode one recording, once, and store each of its clips or say why not."""
     first = next(iter(clips.values()))
     try:
-        recording, warnings = decode(first.audio, first.channel, _content(first), allow_int16=True)
+        samples, warnings = decode(first.audio, first.channel, _content(first), allow_int16=True)
     except InputError as error:
         return _Outcome(skipped=[(clip, str(error)) for clip in clips.values()])
+    recording = _Recording(samples)
     outcome = _Outcome(warnings=warnings)
     for order, clip in clips.items():
         try:
-            audio = cut(clip, recording)
+            audio = cut(clip, recording.samples)
         except InputError as error:
             outcome.skipped.append((clip, str(error)))
             continue
         for part, piece in _pieces(clip, audio, max_seconds):
             fault = _wrong_length(piece, max_seconds)  # first, so that hours of audio are not converted in vain
             if not fault:
-                piece = _to_int16(piece)
+                piece = to_int16(piece)
                 fault = "silent; check the recording" if _is_silent(piece) else None
             if fault:
                 outcome.skipped.append((clip, fault))
             else:
-                outcome.stored.append(Stored(part, order, shards.append(piece), hash_samples(piece)))
+                digest, sound = recording.identify(part, piece)
+                outcome.stored.append(Stored(part, order, shards.append(piece), digest, sound))
     return outcome
 
 

@@ -1,12 +1,14 @@
 """Tell the user what was left out of a blob, and what looks wrong in it."""
 
+import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.console import InputError, say_some
-from nanoaudio.corpora import MISSING, Clip, Corpus
+from nanoaudio.blobs.notes import Notes
+from nanoaudio.console import InputError, counted, say_some, some
+from nanoaudio.corpora import MISSING, Author, Clip, Corpus
 
 _FAST_TEXT = 25  # characters a second: the default model's frame rate, and faster than people speak
 _RARE_COUNT = 5  # a symbol is rare if it occurs less often than this,
@@ -33,11 +35,8 @@ def _copies(stored: list[Stored]) -> Findings:
     originals: dict[bytes, Clip] = {}
     for item in stored:
         original = originals.setdefault(item.digest, item.clip)
-        if original is item.clip:
-            continue
-        same_split = original.split == item.clip.split
-        fault = "are duplicates" if same_split else "are in both splits, which flatters the scores"
-        yield f"{fault}; remove the copies", f"{item.clip.source} = {original.source}"
+        if original is not item.clip:
+            yield "duplicated; remove the copies", f"{item.clip.source} = {original.source}"
 
 
 def _odd_transcripts(stored: list[Stored]) -> Findings:
@@ -49,33 +48,57 @@ def _odd_transcripts(stored: list[Stored]) -> Findings:
     for item in stored:
         for text in item.clip.texts:
             if len(text) > _FAST_TEXT * item.seconds:
-                yield "have text too long for their audio; check that the two match", item.clip.source
+                yield "with text too long for the audio; check that the two match", item.clip.source
             if not digits.isdisjoint(text):
-                yield "hold digits, which a model learns badly; spell numbers out", item.clip.source
+                yield "with digits, which a model learns badly; spell numbers out", item.clip.source
             if not rare.isdisjoint(text):
-                yield f"hold rare symbols ({shown}); check for typing errors", item.clip.source
+                yield f"with rare symbols ({shown}); check for typing errors", item.clip.source
 
 
 def _unlabelled(stored: list[Stored]) -> Findings:
     if any(item.clip.texts for item in stored):
         for item in stored:
             if not item.clip.texts:
-                yield "have no text; only pretraining will use them", item.clip.source
+                yield "with no text, so only pretrained on", item.clip.source
 
 
-def _model_labelled(stored: list[Stored]) -> Findings:
+def _drafted(stored: list[Stored]) -> Findings:
     for item in stored:
         if item.clip.model_labelled:
-            yield "are model-labelled; they are trained on, and never validated on", item.clip.source
+            yield "model-labelled, so only trained on", item.clip.source
+        elif item.clip.author == Author.CORRECTED and item.clip.split == "train":
+            yield "corrected from a draft, so only trained on", item.clip.source
 
 
-def find_warnings(stored: list[Stored], captions: bool) -> list[str]:
+def find_warnings(stored: list[Stored], captions: bool, notes: Notes) -> list[str]:
     """A line for each kind of fault, with its count and its first places."""
-    checks = [_copies, _unlabelled, _model_labelled]
+    checks = [_copies, _unlabelled, _drafted]
     if not captions:
         checks.append(_odd_transcripts)
-    found = defaultdict(list)
+    found = defaultdict(list, {f"left out, since {reason}": places for reason, places in notes.left_out.items()})
     for check in checks:
         for fault, place in check(stored):
             found[fault].append(place)
-    return [f"{len(places)} clips {fault}: {', '.join(places[:_N_EXAMPLES])}" for fault, places in found.items()]
+    return [f"{counted(len(places), 'clip')} {fault}: {some(places, _N_EXAMPLES)}" for fault, places in found.items()]
+
+
+def describe_validation(stored: list[Stored], captions: bool, notes: Notes) -> str:
+    """Who or what is held out, and whether training has the same voices."""
+    train, val = ([item.clip for item in stored if item.clip.split == split] for split in ("train", "val"))
+    if not val:
+        return "none"
+    speakers = sorted({clip.speaker for clip in val} - {""})
+    recordings = sorted({os.path.basename(clip.audio) for clip in val})
+    what = {
+        "speaker": f"all of the speech of {some(speakers)}",
+        "recording": f"the whole of {some(recordings)}",
+        "clip": f"drawn at random from {some(recordings)}",
+        "": f"as the sources give them, of {some(speakers or recordings)}",
+    }[notes.held_out_by]
+    summary = f"{counted(len(val), 'clip')}, {what}"
+    shared = sorted({clip.speaker for clip in train}.intersection(speakers))
+    if shared:
+        return f"{summary}. It shares speakers with training ({some(shared)}), so new voices will have more errors"
+    if train and not captions and not all(clip.speaker for clip in train + val):
+        return f"{summary}. Not every clip names its speaker, so it may share speakers with training"
+    return summary

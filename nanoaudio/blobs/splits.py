@@ -1,4 +1,4 @@
-"""Keep validation apart from training."""
+"""Keep validation and test apart from training, and a model's labels apart from people's."""
 
 import hashlib
 import os
@@ -7,28 +7,52 @@ from collections.abc import Callable
 
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.corpora import Corpus
+from nanoaudio.blobs.identity import Sounds
+from nanoaudio.blobs.notes import Notes
+from nanoaudio.corpora import Author
 
 _MAX_VAL_SAMPLES = 3600 * SAMPLE_RATE
 _OVERSHOOT = 2.5  # no group is added that would make validation this many times the wanted size
 _TOLERANCE = 3  # a size further off than this factor sends us to the next, finer unit
-_UNITS: dict[str, Callable[[Stored], str]] = {  # the group that a clip belongs to, from coarse to fine
-    "speaker": lambda item: item.clip.speaker or item.clip.audio,
-    "recording": lambda item: item.clip.audio,
-    "clip": lambda item: item.digest.hex(),
-}
+
+GroupOf = Callable[[Stored], str]  # a clip's group; empty if it is in none
 
 
-def drop_leaked_tracks(corpus: Corpus, stored: list[Stored]) -> list[Stored]:
-    """A captioned track that the source put on both sides stays on the held-out one."""
-    held = {item.clip.audio for item in stored if item.clip.split in ("val", "test")}
+def _without(stored: list[Stored], is_unwanted: Callable[[Stored], bool], reason: str, notes: Notes) -> list[Stored]:
     kept = []
     for item in stored:
-        if item.clip.split in ("", "train") and item.clip.audio in held:
-            corpus.skip(item.clip.source, "its track is also held out; keep each track in one split")
+        if is_unwanted(item):
+            notes.left_out[reason].append(item.clip.source)
         else:
             kept.append(item)
     return kept
+
+
+def prefer_people(stored: list[Stored], notes: Notes) -> list[Stored]:
+    """A model's label gives way to a person's of the same audio, and a whole draft to one of the same recording."""
+    by_people = Sounds(item.sound for item in stored if item.clip.texts and not item.clip.model_labelled)
+    recordings = {sound.recording for sound in by_people}
+
+    def is_outranked(item: Stored) -> bool:
+        if item.clip.author == Author.DRAFT and item.sound.recording in recordings:
+            return True
+        return item.clip.model_labelled and item.sound in by_people
+
+    return _without(stored, is_outranked, "a model labelled it, and a person has transcribed it too", notes)
+
+
+def _apart_from(
+    split: str, others: tuple[str, ...], stored: list[Stored], captions: bool, notes: Notes
+) -> list[Stored]:
+    held = Sounds(item.sound for item in stored if item.clip.split == split)
+    tracks = {sound.recording for sound in held} if captions else set()
+
+    def is_copy(item: Stored) -> bool:
+        if item.clip.split == "train" and item.sound.recording in tracks:
+            return True
+        return item.clip.split in others and item.sound in held
+
+    return _without(stored, is_copy, f"the same audio is in the {split} split", notes)
 
 
 def _n_samples(items: list[Stored]) -> int:
@@ -37,7 +61,7 @@ def _n_samples(items: list[Stored]) -> int:
 
 def _shuffled(name: str) -> bytes:
     """A sort key that looks random, and is the same wherever the corpus lies."""
-    return hashlib.sha1(os.fsencode(os.path.basename(name))).digest()
+    return hashlib.sha1(os.path.basename(name).encode(errors="backslashreplace")).digest()
 
 
 def _choose_groups(sizes: Counter[str], wanted: float) -> set[str]:
@@ -53,34 +77,49 @@ def _choose_groups(sizes: Counter[str], wanted: float) -> set[str]:
     return held
 
 
-def hold_out(stored: list[Stored], fraction: float, captions: bool) -> None:
-    """Split off validation by speaker, else by recording, else by clip.
+def _units(candidates: list[Stored], captions: bool) -> dict[str, GroupOf]:
+    """Ways to group clips, from coarse to fine. Copies of a recording go by the name of the first."""
+    names = {item.sound.recording: item.clip.audio for item in reversed(candidates)}
+    units: dict[str, GroupOf] = {
+        "speaker": lambda item: item.clip.speaker,
+        "recording": lambda item: names.get(item.sound.recording, ""),
+        "clip": lambda item: item.digest.hex(),
+    }
+    return {"recording": units["recording"]} if captions else units
 
-    A captioned track is never divided, and a model's labels are only ever trained on.
-    """
-    for item in stored:
-        item.clip.split = item.clip.split or "train"
-    train = [item for item in stored if item.clip.split == "train" and not item.clip.model_labelled]
-    candidates = [item for item in train if item.clip.texts] or train
+
+def _hold_out(stored: list[Stored], fraction: float, captions: bool, notes: Notes) -> None:
+    """Split off validation by speaker, else by recording, else by clip. Drafts have no part in the choice."""
+    own_work = [item for item in stored if item.clip.split == "train" and item.clip.author == Author.PERSON]
+    candidates = [item for item in own_work if item.clip.texts] or own_work
     wanted = min(fraction * _n_samples(candidates), _MAX_VAL_SAMPLES)
-    if not wanted or any(item.clip.split == "val" for item in stored):
+    if not wanted:
         return
-
-    units = ["recording"] if captions else list(_UNITS)
-    for unit in units:
-        group_of = _UNITS[unit]
-        is_last_resort = unit == units[-1]
+    units = _units(candidates, captions)
+    for unit, group_of in units.items():
+        is_last_resort = unit == list(units)[-1]
         sizes: Counter[str] = Counter()
         for item in candidates:
             sizes[group_of(item)] += item.place.length
+        del sizes[""]
         held = _choose_groups(sizes, wanted)
         if is_last_resort and not held and len(sizes) > 1:
             held = {min(sizes, key=sizes.__getitem__)}
-        chosen = [item for item in train if group_of(item) in held]
-        if not captions:  # copies go along
-            digests = {item.digest for item in chosen}
-            chosen = [item for item in train if item.digest in digests]
-        if is_last_resort or wanted / _TOLERANCE <= _n_samples(chosen) <= wanted * _TOLERANCE:
+        if is_last_resort or wanted / _TOLERANCE <= sum(sizes[name] for name in held) <= wanted * _TOLERANCE:
             break
-    for item in chosen:
-        item.clip.split = "val"
+    for item in own_work:
+        if group_of(item) in held:
+            item.clip.split = "val"
+    notes.held_out_by = unit
+
+
+def settle_splits(stored: list[Stored], fraction: float, captions: bool, notes: Notes) -> list[Stored]:
+    """Give every clip its split. Audio that would be on two sides stays only on the one that is held out."""
+    for item in stored:
+        leans_to_a_model = item.clip.split == "val" and item.clip.author == Author.CORRECTED
+        if leans_to_a_model or not item.clip.split:
+            item.clip.split = "train"
+    stored = _apart_from("test", ("train", "val"), stored, captions, notes)
+    if not any(item.clip.split == "val" for item in stored):
+        _hold_out(stored, fraction, captions, notes)
+    return _apart_from("val", ("train",), stored, captions, notes)

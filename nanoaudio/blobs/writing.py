@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,13 +16,14 @@ from torch import Tensor
 from nanoaudio import plots
 from nanoaudio.alphabet import Rules, list_counts
 from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.blobs import identity
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.notes import Notes
-from nanoaudio.blobs.report import find_warnings
+from nanoaudio.blobs.report import describe_validation, find_warnings
 from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
-from nanoaudio.console import InputError, OutOfMemory, say, say_some
-from nanoaudio.corpora import Corpus
+from nanoaudio.console import InputError, OutOfMemory, counted, printable, say, say_some
+from nanoaudio.corpora import Author, Corpus
 from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
 
 REPORT = "report.json"
@@ -41,7 +42,7 @@ def _is_unrecorded_blob(folder: Path) -> bool:
         return False
 
 
-def _guard(folder: Path, tables: list[Path], overwrite: bool) -> None:
+def _guard(folder: Path, tables: Collection[Path], overwrite: bool) -> None:
     try:
         str(folder).encode()
     except UnicodeEncodeError:
@@ -71,7 +72,7 @@ def _remove_stale_shards(shards: ShardWriter) -> None:
 
 
 @contextmanager
-def writing(folder: Path, tables: list[Path], overwrite: bool, wait: bool) -> Iterator[ShardWriter]:
+def writing(folder: Path, tables: Collection[Path], overwrite: bool, wait: bool) -> Iterator[ShardWriter]:
     """Take a folder for a new blob, made from `tables`. However that ends, only one blob's shards remain."""
     _guard(folder, tables, overwrite)
     with locked(folder, wait):
@@ -110,6 +111,8 @@ def _index(stored: list[Stored], shards: ShardWriter, kind: str, rules: Rules) -
         "labels": _as_tensor(labels),
         "digests": _as_tensor(digests).view(len(stored), -1),
         "origins": _as_tensor(json.dumps(origins).encode()),
+        "corrected": torch.tensor([i for i, item in enumerate(stored) if item.clip.author == Author.CORRECTED]).long(),
+        "sounds": identity.pack(item.sound for item in stored),
         "fingerprint": hashlib.sha1(labels + digests.hex().encode()).hexdigest()[:12],
     }
 
@@ -131,6 +134,8 @@ def _manifest_line(item: Stored, captions: bool) -> bytes:
         row["channel"] = clip.channel
     if clip.model_labelled:
         row["model_labelled"] = True
+    if clip.author == Author.CORRECTED:
+        row["corrected_draft"] = True
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
@@ -146,8 +151,9 @@ def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
         say(f"removed signs: {list_counts(Counter(report['removed_signs']))}")
     say_some(f"warning: {warning}" for warning in report["warnings"])
     splits = ", ".join(f"{name} {count}" for name, count in Counter(blob.splits).items())
-    kept = f"kept {len(blob)} clips, {report['hours']:.2f} hours ({splits})"
+    kept = f"kept {counted(len(blob), 'clip')}, {report['hours']:.2f} hours ({splits})"
     print(f"{blob.folder}: {kept}; skipped {len(report['skipped'])}")
+    print(f"validation: {printable(report['validation'])}")
     alphabet = report["alphabet"]
     more = " ..." if len(alphabet) > _N_SYMBOLS_PRINTED else ""
     print(f"alphabet ({len(alphabet)}): {alphabet[:_N_SYMBOLS_PRINTED]!r}{more}")
@@ -164,8 +170,10 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
         "hours": blob.hours(range(len(blob))),
         "alphabet": "".join(sorted(symbols)),
         "removed_signs": dict(notes.removed_signs.most_common()),
-        "warnings": notes.warnings + find_warnings(stored, corpus.captions),
+        "validation": describe_validation(stored, corpus.captions, notes),
+        "warnings": notes.warnings + find_warnings(stored, corpus.captions, notes),
         "skipped": corpus.skipped,
+        "left_out": notes.left_out,
     }
     with (
         replacing(folder / MANIFEST, record=True) as manifest,

@@ -1,20 +1,22 @@
 """Recognise a table, a folder or a known corpus, and list its clips. `layouts.py` says what is tried."""
 
 import argparse
+import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import layouts
-from nanoaudio.corpora.clips import Clip, clips_of, skips_of
+from nanoaudio.corpora.clips import Author, Clip, clips_of, skips_of
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.layouts import lists_clips
 from nanoaudio.corpora.paths import MISSING
-from nanoaudio.corpora.table_files import TABLES
 
-__all__ = ["MISSING", "TABLES", "Clip", "Corpus", "add_source_flags", "lists_clips", "open_corpus"]
+__all__ = ["MISSING", "Author", "Clip", "Corpus", "add_source_flags", "lists_clips", "open_corpus"]
 
+_NOBODY = {"?", "??", "???", "n/a", "nan", "none", "null", "unknown", "unspecified", "unnamed", "not specified"}
 _NAMEABLE_COLUMNS = ("audio", "text", "speaker", "start", "end", "split")
 
 
@@ -39,7 +41,6 @@ class Corpus(Context):
         try:
             found = layouts.read_source(path, self)
             clips = clips_of(found)
-            self._check_speakers(clips)
         finally:
             self.print_warnings()
         if not found:
@@ -53,16 +54,26 @@ class Corpus(Context):
         self.skipped.append({"source": source, "reason": reason})
         self.skipped_splits.append(split)
 
-    def _check_speakers(self, clips: list[Clip]) -> None:
-        """One person under two spellings could be on both sides of the validation split."""
+    def merge_speakers(self) -> None:
+        """Give each speaker one name, or one voice could be on both sides of a split. Call it after the last add()."""
         spellings: dict[str, str] = {}
-        for clip in clips:
-            clip.speaker = " ".join(unicodedata.normalize("NFC", clip.speaker).split())
-            plain = unicodedata.normalize("NFKC", clip.speaker).casefold().strip(". ")
-            first = spellings.setdefault(plain, clip.speaker)
-            if first != clip.speaker:
-                pair = f"{first!r} and {clip.speaker!r}"
-                self.warn(f"{clip.source} ({pair})", "speakers' names differ only in form; spell each one way")
+        for clip in sorted(self.clips, key=lambda clip: clip.author):  # no draft renames anyone
+            written = " ".join(unicodedata.normalize("NFC", clip.speaker).split())
+            plain = _plain_name(written)
+            clip.speaker = spellings.setdefault(plain, written) if plain else ""
+            if plain and clip.speaker != written:
+                self.warn(f"{clip.source} ({written!r})", f"taken for the speaker {clip.speaker!r}")
+        self.print_warnings()
+
+
+@lru_cache(maxsize=4096)
+def _plain_name(name: str) -> str:
+    """The same for Ann Lee, ann_lee and ANN LEE., and for 7, 007 and 7.0. Empty for a word that names nobody."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    if number := re.fullmatch(r"0*(\d+?)(\.0+)?", folded):
+        return number[1]
+    plain = " ".join(re.split(r"[\s._\-\u200b-\u200f\ufeff]+", folded)).strip()
+    return "" if plain in _NOBODY else plain
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from nanoaudio.console import InputError
+
+
+class Author(IntEnum):
+    """Who wrote a text, from the most trusted to the least."""
+
+    PERSON = 0
+    CORRECTED = 1  # a person, from a model's draft. It leans towards that model, so it is not validated on
+    MODEL = 2  # in a table of model-labelled clips
+    DRAFT = 3  # in a draft of a whole recording, which nobody has touched
 
 
 @dataclass(slots=True)
@@ -17,8 +27,12 @@ class Clip:
     split: str = ""
     maybe_cut: bool = False  # start and end count in a video, of which the file may hold just that part
     channel: int | None = None  # the one to decode, counted from 0; None mixes them all
-    model_labelled: bool = False  # its text is a model's guess, so it must not be validated on
+    author: Author = Author.PERSON
     embedded: Callable[[], bytes] | None = None  # fetches audio held inside a table; `audio` is then only a unique name
+
+    @property
+    def model_labelled(self) -> bool:
+        return self.author >= Author.MODEL
 
 
 @dataclass(slots=True)
@@ -26,6 +40,7 @@ class Skipped:
     source: str
     reason: str
     split: str = ""
+    author: Author = Author.PERSON
 
 
 Found = Clip | Skipped
@@ -37,6 +52,11 @@ class Undecided(InputError):
 
 def clips_of(found: Iterable[Found]) -> list[Clip]:
     return [item for item in found if isinstance(item, Clip)]
+
+
+def author_of(found: Iterable[Found]) -> Author:
+    """The most trusted of their authors."""
+    return min((item.author for item in found), default=Author.PERSON)
 
 
 def skips_of(found: Iterable[Found]) -> list[Skipped]:

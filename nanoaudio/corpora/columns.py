@@ -24,6 +24,7 @@ COLUMNS = {  # the usual names for each role, in order of preference
     "channel": ["channel_index", "channel", "channel_id"],
     "tier": ["tier"],
     "model_labelled": ["model_labelled", "model_labeled"],
+    "corrected_draft": ["corrected_draft"],
 }
 CAPTION = re.compile(r"captions?_?\d*")
 _NO_COLUMN = "none"

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from nanoaudio.console import InputError, say
 from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.paths import Finder
+from nanoaudio.storage import Ledger
 from nanoaudio.textfiles.lines import read_lines
 
 ONLY_RECORDING = "no recording has its name, so it was taken for the text of the only one beside it"
@@ -26,7 +28,9 @@ class Context:
         self.wants_text = wants_text  # if not, no tier has to be chosen
         self.finder = Finder()
         self.captions = False  # whether a table had caption columns
-        self.tables: list[Path] = []
+        self.tables: dict[Path, None] = {}  # those that were read, in order
+        self.ledger_of = cache(Ledger)
+        self._remarks: list[str] = []
         self._warnings: dict[str, list[str]] = defaultdict(list)
 
     def read_lines(self, path: Path) -> list[str]:
@@ -52,7 +56,17 @@ class Context:
         """Note a doubt. Each message is printed once for a source, with a count."""
         self._warnings[message].append(str(where))
 
+    def remark(self, message: str) -> None:
+        self._remarks.append(message)
+
+    def fresh(self) -> "Context":
+        """One with the same choices of tiers and encoding, for a look whose messages nobody sees."""
+        return Context(None, self.encoding, self.tiers, self.wants_text)
+
     def print_warnings(self) -> None:
+        for message in self._remarks:
+            say(message)
+        self._remarks.clear()
         for message, places in self._warnings.items():
             first, *others = dict.fromkeys(places)
             more = f" and {len(others)} more" if others else ""

@@ -8,10 +8,11 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from nanoaudio.console import InputError
+from nanoaudio.corpora import drafts
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import audio_stem, fold, is_audio
-from nanoaudio.corpora.tiers import Tier, transcription
+from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
 from nanoaudio.corpora.times import seconds
 from nanoaudio.textfiles.lines import MAX_LINE, read_text
 
@@ -136,4 +137,8 @@ def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
         tier.kind = element.get("LINGUISTIC_TYPE_REF", "")
         tier.parent = element.get("PARENT_REF", "")
         tiers.append(tier)
-    yield from transcription(path, tiers, context)
+    mark = document.findtext(f"HEADER/PROPERTY[@NAME='{drafts.EAF_PROPERTY}']", "").strip()
+    if mark or document.get("AUTHOR") == "nanoaudio":
+        yield from draft_transcription(path, tiers, mark, context)
+    else:
+        yield from transcription(path, tiers, context)

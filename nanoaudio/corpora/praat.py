@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanoaudio.console import InputError
+from nanoaudio.corpora import drafts
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.tiers import Tier, transcription
+from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
 from nanoaudio.corpora.times import span
 
 # Both forms are the same strings and numbers in the same order. The long one has labels between them.
@@ -51,7 +52,7 @@ def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     values.take("string")
     if values.take("string") != "TextGrid":
         raise InputError(f"not a TextGrid in the long or the short form; {_FIX}")
-    values.times()
+    _, end = values.times()
 
     tiers = []
     for _ in range(values.count()):
@@ -70,4 +71,10 @@ def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
                     yield Skipped(source, str(error))
     if next(values.tokens, None):
         raise InputError(f"it holds more intervals or tiers than it declares; {_FIX}")
-    yield from transcription(path, tiers, context)
+    mark = drafts.mark_in_time(end)
+    has_our_tiers = [tier.name for tier in tiers] == [drafts.UTTERANCES, drafts.WORDS]
+    is_of_version_02 = has_our_tiers and len(end.partition(".")[2]) <= 3  # it ended on a whole millisecond
+    if mark or is_of_version_02:
+        yield from draft_transcription(path, tiers, mark, context)
+    else:
+        yield from transcription(path, tiers, context)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import elan, tables, transcripts
-from nanoaudio.corpora.clips import Clip, Found, Skipped, Undecided
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided, author_of
 from nanoaudio.corpora.context import ONLY_RECORDING, Context
 from nanoaudio.corpora.paths import Finder, entries, fold, is_audio
 from nanoaudio.corpora.subtitles import SUBTITLES
@@ -30,6 +30,7 @@ class _Folder:
         files = [entry for entry in entries(folder) if not os.path.isdir(entry)]
         self.recordings = [file for file in files if is_audio(file.name) and file.suffix != ".npy"]
         self.texts = [file for file in files if suffix_of(file) in _PREFERENCE + _UNREAD and os.path.isfile(file)]
+        self.texts = [file for file in self.texts if file not in context.tables]
         if not context.wants_text:
             self.texts = [file for file in self.texts if suffix_of(file) not in TIERED]
         self.by_stem = defaultdict(list)
@@ -81,22 +82,33 @@ def _read(text: Path, audio: str, context: Context) -> list[Found]:
 
 
 def _transcribed(audio: Path, texts: list[Path], context: Context) -> list[Found]:
-    """The clips from the best of a recording's transcripts, or else the bare recording."""
+    """The clips from the best of a recording's transcripts, or else the bare recording. A person's beats any draft."""
     readable = [text for text in texts if suffix_of(text) in _PREFERENCE]
     readable.sort(key=lambda text: _PREFERENCE.index(suffix_of(text)))
-    for number, text in enumerate(readable, 1):
-        others = [other for other in readable[number:] if suffix_of(other) != ".json"]
+    readings: dict[Path, list[Found]] = {}
+    undecided = []
+    for text in readable:
         try:
-            found = _read(text, os.path.abspath(audio), context)
-        except Undecided:
-            if context.tiers or not any(suffix_of(other) in SUBTITLES + PLAIN for other in others):
+            readings[text] = _read(text, os.path.abspath(audio), context)
+        except Undecided as refusal:
+            if context.tiers:
                 raise
+            undecided.append((text, refusal))
+        if readings.get(text) and author_of(readings[text]) == Author.PERSON:
+            break
+    best = min(filter(readings.get, readings), key=lambda text: author_of(readings[text]), default=None)
+    if undecided and not (best and suffix_of(best) in SUBTITLES + PLAIN and author_of(readings[best]) == Author.PERSON):
+        raise undecided[0][1]
+    if best:
+        for text, _ in undecided:
             context.warn(text, "not read, since it needs a choice such as --tier and another transcript lies beside it")
-            continue
-        if found:
-            for other in others:
-                context.warn(other, f"not read, since its recording also has a {suffix_of(text)} file")
-            return found
+            readable.remove(text)
+        for other in readable:
+            if other != best and readings.get(other) and author_of(readings[other]) >= Author.MODEL:
+                context.warn(other, "not read, since it is an untouched draft and its recording has another transcript")
+            elif other != best and suffix_of(other) != ".json" and readings.get(other) != []:
+                context.warn(other, f"not read, since its recording also has a {suffix_of(best)} file")
+        return readings[best]
     for text in texts:
         if suffix_of(text) != ".json":  # downloads often come with one
             context.warn(text, "not read; save it as subtitles, a TextGrid, or a table with start, end and text")

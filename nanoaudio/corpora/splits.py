@@ -8,6 +8,8 @@ from pathlib import Path
 
 from nanoaudio.corpora.clips import Found, clips_of
 from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.paths import entries
+from nanoaudio.textfiles.lines import unpacked
 from nanoaudio.textfiles.rows import column_name
 
 DEVELOPMENT = "development"  # Clotho's and DCASE's training set, and everyone else's validation set
@@ -18,6 +20,7 @@ _WORDS = {  # a name with several of these stands for the first: train_dev is fo
     DEVELOPMENT: DEVELOPMENT,
 }
 _PATTERNS = {split: re.compile(rf"(?<![a-z])({words})(set|data|split)?(?![a-z])") for split, words in _WORDS.items()}
+_PERSON = re.compile(r"(?<![a-z])(dev|val)(?![a-z]|[_ -]?(set|data|split))", re.IGNORECASE)
 _DENIED = re.compile(r"(?<![a-z])(no|not|non|without)_[a-z]+")  # train_no_dev
 _VALIDATED = re.compile(r"valid_(?=train)")  # Common Voice's cv-valid-train
 
@@ -30,32 +33,60 @@ def split_of(name: str) -> str:
     return next((split for split, pattern in _PATTERNS.items() if pattern.search(name)), "")
 
 
-def split_of_folder(name: str) -> str:
-    """Only the first word counts: `reading test` is no test set."""
-    return split_of(name.split(" ")[0])
+def _name_of(path: Path) -> str:
+    """Of a folder, only the first word counts: `reading test` is no test set."""
+    return path.name.split(" ")[0] if path.is_dir() else unpacked(path).stem
+
+
+def _siblings(path: Path) -> list[str]:
+    """The splits that the folders beside a folder name, or the files of its kind beside a file."""
+    with suppress(OSError):
+        others = [other for other in entries(path.parent) if other.name != path.name]
+        alike = [other for other in others if (other.is_dir() if path.is_dir() else other.suffix == path.suffix)]
+        return [split_of(_name_of(other)) for other in alike]
+    return []
+
+
+def _is_a_person(path: Path) -> bool:
+    """Dev and Val are names too. What lies beside them tells which is meant."""
+    word = _PERSON.search(_name_of(path))
+    if not word:
+        return False
+    siblings = _siblings(path)
+    n_other_names = siblings.count("")
+    if "train" in siblings:
+        return False
+    if word[0].istitle():
+        return n_other_names > 0 or "test" not in siblings
+    return path.is_dir() and n_other_names > 1 and "test" not in siblings
+
+
+def split_of_path(path: Path, context: Context) -> str:
+    """The split that the name of a folder or a table stands for."""
+    split = split_of(_name_of(path))
+    if split == "val" and _is_a_person(path):
+        context.warn(path, "taken for a person's name, since no training set lies beside it; if not, give it to --val")
+        return ""
+    return split
 
 
 def split_among_siblings(folder: Path) -> str:
-    """A folder that is given by name is held out if it says so and lies beside a training set."""
+    """A folder that is given by name is held out if that is all its name says, or if it lies beside a training set."""
     folder = Path(os.path.abspath(folder))
-    split = split_of_folder(folder.name)
-    if split in ("val", "test"):
-        with suppress(OSError):
-            if any(
-                split_of_folder(name) == "train" and (folder.parent / name).is_dir()
-                for name in os.listdir(folder.parent)
-            ):
-                return split
-    return ""
+    if _PATTERNS["test"].fullmatch(column_name(folder.name).replace("_", "")):
+        return "test"
+    split = split_of(_name_of(folder))
+    return split if split in ("val", "test") and "train" in _siblings(folder) else ""
 
 
-def _split_below(folder: str, top: str) -> str:
+def _split_below(folder: str, top: str, context: Context) -> str:
     """The split that the innermost of the folders between `top` and `folder` names."""
-    names = folder.removeprefix(top).split(os.sep)
-    return next(filter(None, map(split_of_folder, reversed(names))), "")
+    n_between = len(Path(folder).parts) - len(Path(top).parts)
+    between = [Path(folder), *Path(folder).parents][:n_between]
+    return next(filter(None, (split_of_path(path, context) for path in between)), "")
 
 
-def fill_splits(found: list[Found], home: Path, split: str) -> None:
+def fill_splits(found: list[Found], home: Path, split: str, context: Context) -> None:
     """Give a split to clips that have none: that of their audio's folder below `home`, or else `split`."""
     clips = [clip for clip in clips_of(found) if not clip.split and not clip.embedded]
     folders = {os.path.dirname(clip.audio) + os.sep for clip in clips}
@@ -63,9 +94,9 @@ def fill_splits(found: list[Found], home: Path, split: str) -> None:
     elsewhere = [folder for folder in folders if not folder.startswith(top)]
     shared = os.path.dirname(os.path.commonprefix(elsewhere))
 
-    splits = {folder: _split_below(folder, top) for folder in folders}
+    splits = {folder: _split_below(folder, top, context) for folder in folders.difference(elsewhere)}
     for folder in elsewhere:  # only the names that tell them apart count, not /home/dev
-        splits[folder] = split or _split_below(folder, shared)
+        splits[folder] = split or _split_below(folder, shared, context)
     for clip in clips:
         clip.split = splits[os.path.dirname(clip.audio) + os.sep]
     for item in found:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import cue_text
+from nanoaudio.corpora import cue_text, drafts
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.tiers import warn_of_overlaps
@@ -114,7 +114,9 @@ def _end_at_the_next(clips: list[Clip], path: Path, context: Context) -> None:
 
 
 def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
-    lines = [line.strip() for line in context.read_lines(path)]
+    as_saved = context.read_lines(path)
+    author = drafts.author_of_subtitles(as_saved)
+    lines = [line.strip() for line in as_saved]
     cues = list(_block_cues(lines)) or list(_substation_cues(lines))
     if not cues:
         raise InputError("it has no cues; export the subtitles again")
@@ -123,7 +125,7 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
         source = f"{path}:{cue.line}"
         text = "\n".join(filter(None, map(cue_text.without_markup, cue.body)))
         try:
-            clips.append(Clip(source, audio, [text], *span(cue.start, cue.end), speaker=cue.speaker))
+            clips.append(Clip(source, audio, [text], *span(cue.start, cue.end), speaker=cue.speaker, author=author))
         except InputError as error:
             yield Skipped(source, str(error))
     clips.sort(key=lambda clip: clip.start)

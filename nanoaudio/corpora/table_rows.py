@@ -9,7 +9,7 @@ from typing import Any
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import fitting, transcripts
-from nanoaudio.corpora.clips import Clip, Found, Skipped, Undecided, clips_of, skips_of
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided, clips_of, skips_of
 from nanoaudio.corpora.columns import CAPTION
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import is_audio
@@ -26,6 +26,10 @@ _VIDEO_COLUMNS = ("ytid", "youtube_id")
 _AUDIOSET_SECONDS = 10  # the length of a clip whose row has only a start
 _LOOSE_SPLIT_COLUMNS = ("subset", "set")  # these often hold something else
 _USUAL_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test", DEVELOPMENT)
+
+# As people, data frames and the spreadsheets of some languages write them.
+_TRUE = set("true t 1 1.0 1,0 yes y x ja oui sí si wahr vrai verdadero verdadeiro vero waar pravda истина".split())
+_FALSE = set("false f 0 0.0 0,0 no n nein non falsch faux falso onwaar nepravda ложь nan na none null -".split()) | {""}
 
 Cells = dict[str, Any]
 
@@ -107,8 +111,18 @@ def _clip(source: str, cells: Cells, table: Table, context: Context) -> Clip:
         _set_audio(clip, cells, column["audio"], table, context)
     check_order(clip.start, clip.end)
     clip.speaker = _cell(cells, column["speaker"])
-    clip.model_labelled = _cell(cells, column["model_labelled"]).lower() in ("true", "1", "yes")
+    if _is_true(source, cells, column["model_labelled"]):
+        clip.author = Author.MODEL
+    elif _is_true(source, cells, column["corrected_draft"]):
+        clip.author = Author.CORRECTED
     return clip
+
+
+def _is_true(source: str, cells: Cells, name: str) -> bool:
+    value = _cell(cells, name).casefold()
+    if value not in _TRUE and value not in _FALSE:
+        raise Undecided(f"{source}: its {name} is {value[:40]!r}; write true or false")
+    return value in _TRUE
 
 
 def _cell(cells: Cells, name: str) -> str:
@@ -139,6 +153,8 @@ def _found(row: Row, split_column: str, table: Table, context: Context) -> Found
         return Skipped(source, row.fault, split)
     try:
         clip = _clip(source, row.cells, table, context)
+    except Undecided:
+        raise
     except InputError as error:
         return Skipped(source, str(error), split)
     clip.split = split
@@ -165,13 +181,13 @@ def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iter
         for item in found:
             if isinstance(item, Skipped):
                 yield replace(item, split=clip.split)
-            elif item.end is None:
-                yield replace(clip, texts=item.texts)
+                continue
+            whole = replace(clip, texts=item.texts, author=max(clip.author, item.author))
+            if item.end is None:
+                yield whole
             else:
                 speaker = item.speaker or clip.speaker
-                yield replace(
-                    clip, source=item.source, texts=item.texts, start=item.start, end=item.end, speaker=speaker
-                )
+                yield replace(whole, source=item.source, start=item.start, end=item.end, speaker=speaker)
 
 
 def row_clips(table: Table, context: Context) -> list[Found]:
@@ -179,7 +195,7 @@ def row_clips(table: Table, context: Context) -> list[Found]:
     roles = context.columns.roles(table.names)
     if any(CAPTION.fullmatch(name) for name in context.columns.texts(table.names)):
         context.captions = True
-    context.tables.append(table.path)
+    context.tables[table.path] = None
 
     if roles["start"]:
         _remove_thousands(table, [roles[role] for role in ("start", "end", "duration") if roles[role]])

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from nanoaudio.console import InputError, say
-from nanoaudio.corpora.clips import Found, Undecided
+from nanoaudio.console import InputError, some
+from nanoaudio.corpora.clips import Author, Found, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import entries
-from nanoaudio.corpora.splits import DEVELOPMENT, split_of
+from nanoaudio.corpora.splits import DEVELOPMENT, split_of, split_of_path
 from nanoaudio.corpora.table_files import Table, is_table, open_table
 from nanoaudio.corpora.table_rows import row_clips
 from nanoaudio.textfiles.lines import suffix_of, unpacked
 
 _MANIFEST_NAMES = ("metadata", "manifest", "validated")
+_AUDIT_COLUMNS = {"source", "text", "heard", "score"}
 _MAX_LOOSE_TEXTS = 4  # more .txt files than this are not tables
 _NAMES_SHOWN = 10
 
@@ -24,9 +25,13 @@ def _stem(path: Path) -> str:
 def _clips(table: Table, context: Context) -> list[Found]:
     """A table's name gives its split to the rows that state none."""
     found = row_clips(table, context)
-    if not table.recording:
-        for item in found:
-            item.split = item.split or split_of(_stem(table.path))
+    split = "" if table.recording else split_of_path(table.path, context)
+    is_result = "words" in table.names and "seconds" in table.names  # of infer.py, which version 0.2 did not mark
+    is_unmarked_result = is_result and context.ledger_of(table.path.parent).is_unedited(table.path)
+    for item in found:
+        item.split = item.split or split
+        if is_unmarked_result:
+            item.author = Author.MODEL
     return found
 
 
@@ -76,14 +81,22 @@ def _labelled_clips(path: Path, context: Context) -> list[Found]:
     """Nothing, if the table turns out to be about something else."""
     table = open_table(path, context)
     columns = context.columns
+    if _AUDIT_COLUMNS.issubset(table.names):
+        context.warn(path, "not read, since it is an audit; to train on it, give it as a source of its own")
+        context.tables[path] = None
+        return []
     if columns.find("audio", table.names) and columns.texts(table.names):
         return _clips(table, context)
     return []
 
 
-def _listed(paths: list[Path]) -> str:
-    more = f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else ""
-    return ", ".join(path.name for path in paths[:_NAMES_SHOWN]) + more
+def listed(paths: list[Path]) -> str:
+    return some([path.name for path in paths], _NAMES_SHOWN)
+
+
+def is_index(table: Path) -> bool:
+    """Whether its name says that it lists a corpus, so that what it leaves out is meant to be left out."""
+    return _stem(table).lower() in _MANIFEST_NAMES or split_of(_stem(table)) in ("train", DEVELOPMENT)
 
 
 def has_tables(folder: Path) -> bool:
@@ -105,14 +118,14 @@ def folder_clips(folder: Path, context: Context) -> list[Found]:
                 if isinstance(error, Undecided):
                     undecided.append(error)
                 elif not context.finder.audio_named(table):
-                    say(f"warning: not read: {error}")
+                    context.remark(f"warning: not read: {error}")
         read = [table for table in choice if found[table]]
         if read:
             for refusal in undecided:
-                say(f"warning: not read: {refusal}")
-            unread = [table for table in tables if table not in read]
-            remark = f"; not {_listed(unread)}" if unread else ""
-            say(f"{folder}: read {_listed(read)}{remark}")
+                context.remark(f"warning: not read: {refusal}")
+            unread = sorted(set(tables) - set(read))
+            remark = f"; not {listed(unread)}" if unread else ""
+            context.remark(f"{folder}: read {listed(read)}{remark}")
             return [item for table in read for item in found[table]]
     if undecided and context.wants_text:
         raise undecided[0]

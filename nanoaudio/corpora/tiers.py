@@ -1,5 +1,6 @@
 """Which of a recording's tiers hold its transcription. Tiers that hold different things are never mixed."""
 
+import copy
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, replace
@@ -9,13 +10,13 @@ from pathlib import Path
 from statistics import median
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora.clips import Clip, Undecided
+from nanoaudio.corpora import drafts
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import fold
 from nanoaudio.textfiles.rows import column_name
 
 MAX_TIERS = 200
-_DRAFT_TIERS = ("words", "utterances")  # as infer.py writes them; the second is the one to correct
 _WORD_TIER = re.compile(r"(^|_)words?(_|$)")
 _NOT_SPEECH = re.compile(
     r"(^|_)(translat\w*|tradu\w*|\w*bersetzung|ft[a-z]?|gloss\w*|notes?|comment\w*|kommentar\w*|remarks?|noises?"
@@ -70,7 +71,7 @@ def _times_words_of(words: Tier, tier: Tier) -> bool:
     """Whether a tier only gives the times of another's words."""
     if words is tier or _WORD_TIER.search(column_name(tier.name)) or _NOT_SPEECH.search(column_name(tier.name)):
         return False
-    if (words.name, tier.name) == _DRAFT_TIERS:
+    if (words.name, tier.name) == (drafts.WORDS, drafts.UTTERANCES):
         return True
     if _WORD_TIER.search(column_name(words.name)):  # a correction may have left some of them behind
         pairs = zip(words.clips, _hosts(words, tier), strict=True)
@@ -185,6 +186,39 @@ def transcription(path: Path, tiers: list[Tier], context: Context) -> list[Clip]
     clips.sort(key=lambda clip: clip.start)
     warn_of_overlaps(clips, context)
     return clips
+
+
+def _texts(tiers: list[Tier]) -> list[str]:
+    return [clip.texts[0] for tier in tiers for clip in tier.clips]
+
+
+def draft_transcription(path: Path, tiers: list[Tier], mark: str, context: Context) -> list[Found]:
+    """The clips of a draft of ours. Its tier of words is the model's, and is read only if it alone was corrected.
+
+    Drafts of version 0.2 have no `mark`, and count as corrected if the two tiers differ.
+    """
+    words = [tier for tier in tiers if tier.name == drafts.WORDS and tier.clips]
+    others = [tier for tier in tiers if tier.name != drafts.WORDS and tier.clips]
+    agree = "".join("".join(_texts(words)).split()) == "".join("".join(_texts(others)).split())
+    if mark:
+        author = drafts.author_by(mark, _texts(others))
+    else:
+        author = Author.DRAFT if agree else Author.CORRECTED
+    if author == Author.DRAFT and words and not agree:
+        context.warn(path, "only its words were corrected, so those were read in place of its utterances")
+        others, author = words, Author.CORRECTED
+    if not others:
+        return [
+            Skipped(str(path), "no utterance of this draft has any text; fill some in, or move it away", "", author)
+        ]
+
+    if not any(_named(name, others) for name in context.tiers):  # --tier is for the other files
+        context = copy.copy(context)
+        context.tiers = []
+    clips = transcription(path, others, context)
+    for clip in clips:
+        clip.author = author
+    return list(clips)
 
 
 def warn_of_overlaps(clips: list[Clip], context: Context) -> None:

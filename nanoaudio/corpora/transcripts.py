@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from nanoaudio.corpora.clips import Found
+from nanoaudio.corpora import drafts
+from nanoaudio.corpora.clips import Author, Found
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.elan import eaf_clips
 from nanoaudio.corpora.plain_text import text_clips
@@ -27,4 +28,9 @@ def is_transcript(path: Path) -> bool:
 
 
 def read(path: Path, audio: str, context: Context) -> list[Found]:
-    return list(READERS.get(path.suffix.lower(), text_clips)(path, audio, context))
+    found = list(READERS.get(path.suffix.lower(), text_clips)(path, audio, context))
+    if all(item.author == Author.PERSON for item in found):  # it holds no mark
+        author = drafts.author_by_ledger(path, context.ledger_of(path.parent))
+        for item in found:
+            item.author = author
+    return found

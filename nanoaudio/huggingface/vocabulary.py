@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from nanoaudio.alphabet import normalise
+from nanoaudio.alphabet import RULES_VERSION, normalise
 from nanoaudio.console import InputError
 from nanoaudio.huggingface.releases import Release, Weights
 
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
+_ONE_ALPHABET = 100  # symbols; a model with more writes many languages
 _BLANK = re.compile(r"[<\[](ctc[_-])?(blank|blk)[>\]]", re.IGNORECASE)
 
 
@@ -91,5 +92,10 @@ def adopt(release: Release, weights: Weights) -> dict[str, Any]:
     has_both_cases = letters != letters.lower() and not letters.isupper()
     if not has_both_cases:
         symbols = [symbol.replace("İ", "i").lower() for symbol in symbols]
-    rules = {"keep_case": has_both_cases, "keep_punctuation": any(map(_is_punctuation, symbols))}
+    rules = {
+        "version": RULES_VERSION,
+        "keep_case": has_both_cases,
+        "keep_punctuation": any(map(_is_punctuation, symbols)),
+        "turkish": "ı" in letters and "ğ" in letters.lower() and len(symbols) < _ONE_ALPHABET,
+    }
     return {"symbols": symbols, "rules": rules}

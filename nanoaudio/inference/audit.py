@@ -1,72 +1,149 @@
-"""Find wrong transcripts: rank clips by how badly their labels fit what a CTC model hears."""
+"""Find wrong transcripts: rank clips by how badly their labels fit what a CTC model hears.
 
-import math
+A model learns its training labels by heart, the wrong ones too, and makes far more mistakes on other clips. So a clip
+that was trained on is also heard by the model as it was early in its run, and each clip is ranked among its own kind.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from nanoaudio import models
 from nanoaudio.alphabet import Vocab
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import BLANK, Emissions
+from nanoaudio.blobs.identity import Sound
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Clip, Corpus
-from nanoaudio.inference import sources
+from nanoaudio.corpora import Author, Clip, Corpus
+from nanoaudio.inference import scoring, sources
 from nanoaudio.inference.ctc import IMPOSSIBLE, CtcModel
-from nanoaudio.inference.model import Hearing, Result
+from nanoaudio.inference.model import Model, Result
+from nanoaudio.inference.scoring import Hearing
 from nanoaudio.timing import viterbi
 
-MAX_SECONDS = 180  # the loss takes memory for every frame times every letter: 200 MB at this length
+MAX_SECONDS = 180  # time and memory grow with the frames times the words
+_SHORT_LABEL = 5  # symbols that are added to every label's length, or slips in one-word clips would come first
+_FEWEST_OF_A_KIND = 10  # fewer clips are ranked among all
+_USUAL, _HIGH = 0.5, 0.9  # quantiles, between which a score rises from 0 to 1
 
 
-def _loss(emissions: Emissions, labels: list[int]) -> float:
-    """-log P(labels | audio). A symbol that a frame does not list is as likely as the last that it does."""
-    if models.frames_needed(labels) > len(emissions.ids):
-        return -IMPOSSIBLE * len(labels)
-    column_of = {label: column for column, label in enumerate(sorted({BLANK, *labels}))}
-    unlisted = emissions.log_p[:, -1:]
-    columns = [np.where(emissions.ids == label, emissions.log_p, unlisted).max(1) for label in column_of]
-    log_probs = torch.tensor(np.stack(columns, 1))[None]  # (1, T, the symbols in use)
-    n_frames = torch.tensor([len(emissions.ids)])
-    return float(models.summed_ctc(log_probs, n_frames, [[column_of[label] for label in labels]]))
+class Misfit(NamedTuple):
+    """Two ways in which a label can be wrong, in nats. Audio that is merely hard raises neither much."""
+
+    omission: float  # what the label gains if one stretch of speech, between two of its words, is passed over
+    mismatch: float  # how much less likely it is than the model's own reading, for each of its symbols
 
 
-def suspicion(emissions: Emissions, text: str, vocab: Vocab) -> float:
-    """How much less likely a text is than the model's own reading. Audio that is merely hard lowers both.
+_LEAST_SPREAD = Misfit(omission=2, mismatch=0.15)  # where a model agrees with nearly every label
+_WEIGHTS = Misfit(omission=1, mismatch=2 / 3)
 
-    Divided by the length, a model's slips in one-word clips come first; undivided, its slips in long ones do.
+
+def _prefix_likelihoods(emissions: Emissions, labels: Sequence[int], ends: Sequence[int]) -> np.ndarray:
+    """(T + 1, ends): log P(the first t frames spell labels[:end]), by CTC's forward algorithm.
+
+    A symbol that a frame does not list is as likely as the last that it does.
     """
+    states = np.full(2 * len(labels) + 1, BLANK)  # a blank before each label and after the last
+    states[1::2] = labels
+    hop_bonus = np.where((states != BLANK) & (states != np.roll(states, 2)), 0, -np.inf)
+    frame = np.empty(1 + max(states.max(), emissions.ids.max(initial=0)))
+    alpha = np.full(2 + len(states), -np.inf)  # after two of padding
+    alpha[2] = 0
+    blanks = 2 + 2 * np.array(ends)
+    rows = [alpha[blanks]]
+    for log_p, ids in zip(emissions.log_p, emissions.ids, strict=True):
+        frame[:] = log_p[-1]
+        frame[ids] = log_p
+        arriving = np.logaddexp(np.logaddexp(alpha[2:], alpha[1:-1]), alpha[:-2] + hop_bonus)
+        alpha[2:] = arriving + frame[states]
+        rows.append(np.logaddexp(alpha[blanks - 1], alpha[blanks]))
+    return np.array(rows)
+
+
+def log_likelihood(emissions: Emissions, labels: Sequence[int]) -> float:
+    return float(_prefix_likelihoods(emissions, labels, [len(labels)])[-1, 0])
+
+
+def _word_edges(labels: Sequence[int], vocab: Vocab) -> list[int]:
+    """The places among the labels where a word could be missing."""
+    if not any(symbol.startswith(" ") for symbol in vocab.symbols):
+        return list(range(len(labels) + 1))
+    before_spaces = [i for i, label in enumerate(labels) if vocab.symbols[label].startswith(" ")]
+    after_spaces = [i + 1 for i in before_spaces if vocab.symbols[labels[i]] == " "]
+    return sorted({0, *before_spaces, *after_spaces, len(labels)})
+
+
+def misfit(emissions: Emissions, text: str, vocab: Vocab) -> Misfit:
+    labels = vocab.encode(vocab.normalise(text))
+    edges = _word_edges(labels, vocab)
+    before = _prefix_likelihoods(emissions, labels, edges)
+    as_labelled = before[-1, -1]
+    if as_labelled == -np.inf:  # it has more letters than frames
+        return Misfit(omission=0, mismatch=-IMPOSSIBLE)
+    backwards = Emissions(emissions.log_p[::-1], emissions.ids[::-1])
+    after = _prefix_likelihoods(backwards, labels[::-1], [len(labels) - edge for edge in edges])[::-1]
+    freely = np.cumsum([0, *emissions.log_p[:, 0]])[:, None]  # the likeliest symbol of each frame, whatever it is
+    with_a_gap = (np.maximum.accumulate(before - freely) + freely + after).max()
+
     heard = vocab.decode(token.label for token in viterbi.greedy(emissions))
     own = vocab.encode(vocab.normalise(heard))  # not the tokens: a model may double spaces, or choose other pieces
-    labels = vocab.encode(vocab.normalise(text))
-    excess = _loss(emissions, labels) - _loss(emissions, own)
-    return max(0.0, excess) / math.sqrt(max(1, len(labels)))
+    excess = max(0, log_likelihood(emissions, own) - as_labelled)
+    return Misfit(omission=np.clip(with_a_gap - as_labelled, 0, excess), mismatch=excess / (len(labels) + _SHORT_LABEL))
 
 
-def audit(model: CtcModel, source: str | Path, split: str | None, corpus: Corpus) -> tuple[list[Result], Hearing]:
-    """A row for each clip, and what the model heard in each, both with the most suspect first."""
+def suspicions(misfits: np.ndarray, is_trained_on: np.ndarray) -> np.ndarray:
+    """From (clips, 2) misfits: about 0 for a usual clip, and 1 for one that fits worse than nine in ten of its kind."""
+    scores = np.zeros(len(misfits))
+    for kind in is_trained_on, ~is_trained_on:
+        peers = misfits[kind] if kind.sum() >= _FEWEST_OF_A_KIND else misfits
+        usual, high = np.quantile(peers, [_USUAL, _HIGH], axis=0, method="lower")
+        standard = (misfits[kind] - usual) / np.maximum(high - usual, _LEAST_SPREAD)
+        scores[kind] = (standard * _WEIGHTS).max(1, initial=0)
+    return scores
+
+
+def _short_enough(read: sources.Read, clip: Clip) -> tuple[np.ndarray, Sound]:
+    audio, sound = read(clip)
+    if len(audio) > MAX_SECONDS * SAMPLE_RATE:
+        raise InputError(f"{clip.source}: over {MAX_SECONDS} s, too long to audit; --align scores its sentences")
+    return audio, sound
+
+
+def _row(clip: Clip, heard: str, is_trained_on: bool | None, score: float) -> Result:
+    row = sources.place_of(clip) | {"source": clip.source, "split": clip.split, "trained_on": is_trained_on}
+    if clip.author == Author.CORRECTED:
+        row["corrected_draft"] = True
+    return row | {"text": clip.texts[0], "heard": heard, "score": round(score, 3)}
+
+
+def audit(
+    model: CtcModel, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence[Model] = ()
+) -> tuple[list[Result], Hearing]:
+    """A row for each clip, and what each model heard in each, both with the most suspect first."""
     vocab = model.network.vocab
     labelled = sources.labelled(source, split or "all", corpus, or_all=False)
+    labelled.read = partial(_short_enough, labelled.read)
+    judges = [model]
+    if model.early and model.early.network.spec == model.network.spec:
+        judges.append(model.early)
+    works: list[scoring.Work] = [*(judge.emissions for judge in judges), *(rival.texts for rival in rivals)]
+    hearing = scoring.hear([*judges, *rivals], works, labelled, trained_too=True)
 
-    def read_short(clip: Clip) -> np.ndarray:
-        audio = labelled.read(clip)
-        if len(audio) > MAX_SECONDS * SAMPLE_RATE:
-            raise InputError(f"{clip.source}: over {MAX_SECONDS} s, too long to audit; --align scores its sentences")
-        return audio
+    is_trained_on = np.array([sound in model.experience.trained for sound in hearing.sounds])
+    misfits = []
+    for clip, outputs, is_known in zip(hearing.clips, hearing.outputs, is_trained_on, strict=True):
+        opinions = outputs[: len(judges) if is_known else 1]
+        misfits.append(np.mean([misfit(emissions, clip.texts[0], vocab) for emissions in opinions], 0))
+        outputs[: len(judges)] = [model.decode(outputs[0], len(outputs[0].ids) * model.frame_seconds)["text"]]
+    scores = suspicions(np.array(misfits), is_trained_on)
 
-    rows: list[tuple[Clip, Result]] = []
-    for clip, emissions in model.for_each_clip(labelled.clips, read_short, model.emissions):
-        if emissions is None:
-            continue
-        heard = model.decode(emissions, len(emissions.ids) * model.frame_seconds)["text"]
-        row = sources.place_of(clip) | {"source": clip.source, "split": clip.split, "text": clip.texts[0]}
-        score = suspicion(emissions, clip.texts[0], vocab)
-        rows.append((clip, row | {"heard": heard, "score": round(score, 3)}))
-    if not rows:
-        raise InputError(f"{source}: none of its clips could be audited; mend the faults above")
-    rows.sort(key=lambda pair: pair[1]["score"], reverse=True)
-    clips = [clip for clip, _ in rows]
-    ranked = [row for _, row in rows]
-    n_skipped = len(labelled.clips) - len(clips) + labelled.n_unlisted
-    return ranked, Hearing(clips, [row["heard"] for row in ranked], labelled.read, n_skipped)
+    order = np.argsort(-scores, kind="stable").tolist()
+    rows = []
+    for i in order:
+        can_tell = is_trained_on[i] or model.experience.is_complete
+        trained_on = bool(is_trained_on[i]) if can_tell else None
+        rows.append(_row(hearing.clips[i], hearing.outputs[i][0], trained_on, float(scores[i])))
+    hearing.reorder(order)
+    return rows, hearing

@@ -39,7 +39,7 @@ class CaptionModel(Model):
         rules = self.network.options["rules"]
         references = []
         for clip in clips:
-            captions = [alphabet.normalise(text, **rules) for text in clip.texts]
+            captions = [alphabet.normalise_by(rules, text) for text in clip.texts]
             with_words = [caption for caption in captions if caption]
             references.append(with_words or captions)
         return train_caption.score([train_caption.split(text) for text in texts], references)

@@ -10,9 +10,10 @@ from torch import Tensor
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import BLANK, BeamSearch, Emissions
 from nanoaudio.blobs import fetch
-from nanoaudio.console import InputError
-from nanoaudio.corpora import Corpus
-from nanoaudio.inference import language, silence, sources, windows
+from nanoaudio.blobs.identity import Sound, Sounds
+from nanoaudio.console import InputError, say
+from nanoaudio.corpora import Author, Clip, Corpus
+from nanoaudio.inference import language, scoring, silence, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.timing import viterbi
 from nanoaudio.timing.sentences import find_sentences
@@ -24,6 +25,9 @@ IMPOSSIBLE = -30  # the log-probability of a letter in silence
 
 class CtcModel(Model):
     search: BeamSearch | None = None
+    lm_clips: language.SourceClips | None = None  # those whose text the language model was built from
+    tuned_on = Sounds()
+    early: "CtcModel | None" = None  # the same run before it knew its labels by heart, for an audit
 
     @property
     def frame_seconds(self) -> float:
@@ -40,7 +44,10 @@ class CtcModel(Model):
         """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus."""
         vocab = self.network.vocab
         phrases = language.spell_hotwords(hotwords, vocab)
-        language_model = language.open_model(Path(lm), vocab, order, corpus or Corpus()) if lm else None
+        language_model, self.lm_clips = None, None
+        if lm:
+            language_model, self.lm_clips = language.open_model(Path(lm), vocab, order, corpus or Corpus())
+        self.tuned_on = Sounds()
         self.search = BeamSearch(vocab.symbols, language_model, hotwords=phrases, **weights)
 
     def tune(self, source: str | Path, corpus: Corpus | None = None) -> dict[str, float]:
@@ -49,13 +56,25 @@ class CtcModel(Model):
             raise InputError("--tune sets the weights of a language model; give one with --lm")
         vocab = self.network.vocab
         labelled = sources.labelled(source, "val", corpus or Corpus())
-        heard = []
-        for clip, emissions in self.for_each_clip(labelled.clips, labelled.read, self.emissions):
-            if emissions and not clip.model_labelled:
-                heard.append(language.Example(emissions, vocab.normalise(clip.texts[0])))
-        if not heard:
-            raise InputError(f"{source}: it has no readable clips that people labelled; give a source that has some")
-        return language.tune(self.search, vocab, heard)
+        labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
+        if not labelled.clips:
+            raise InputError(f"{source}: corrected drafts lean towards a model; tune on clips transcribed without one")
+        hearing = scoring.hear([self], [self.emissions], labelled, trained_too=False)
+        pairs = list(zip(hearing.clips, hearing.sounds, strict=True))
+        n_in_lm = sum("language_model" in self.familiarity(*pair) for pair in pairs)
+        if n_in_lm:
+            say(f"warning: the language model holds the text of {n_in_lm} of these clips, so it will be overrated")
+        references = [vocab.normalise(clip.texts[0]) for clip in hearing.clips]
+        self.tuned_on = Sounds(hearing.sounds)
+        return language.tune(self.search, vocab, list(map(language.Example, hearing.of_model(0), references)))
+
+    def familiarity(self, clip: Clip, sound: Sound) -> list[str]:
+        ways = super().familiarity(clip, sound)
+        if sound in self.tuned_on:
+            ways.append("tuning")
+        if self.lm_clips and self.lm_clips.include(clip, sound):
+            ways.append("language_model")
+        return ways
 
     def align(
         self, audio: Audio, transcript: str, max_seconds: float = 30, sample_rate: int = SAMPLE_RATE

@@ -3,12 +3,12 @@
 import argparse
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-import regex
-
-from nanoaudio.corpora import Clip
+from nanoaudio.console import UNPRINTABLE, printable
+from nanoaudio.corpora import Clip, drafts
 from nanoaudio.inference.model import Result
 from nanoaudio.inference.sources import place_of
 from nanoaudio.timing import editors
@@ -28,23 +28,15 @@ DOCUMENTS = ("srt", "vtt", "eaf", "textgrid")  # each is a whole file about one 
 WITH_TIMES = (*DOCUMENTS, "clips")
 MIN_CLIP_SCORE = 0.7
 
-# Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
-_UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}]")
-
-
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0]).strip("'"), text)
-
 
 def to_json(value: Any, indent: int | None = None) -> str:
     """JSON that is valid UTF-8, with every script readable and nothing lost."""
 
-    def escape(found: regex.Match[str]) -> str:
+    def escape(found: re.Match[str]) -> str:
         return json.dumps(found[0]).strip('"')
 
     lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")
-    return "\n".join(_UNPRINTABLE.sub(escape, line) for line in lines)
+    return "\n".join(UNPRINTABLE.sub(escape, line) for line in lines)
 
 
 def _from_recording_start(row: dict[str, Any], clip: Clip) -> dict[str, Any]:
@@ -52,7 +44,7 @@ def _from_recording_start(row: dict[str, Any], clip: Clip) -> dict[str, Any]:
 
 
 def _json_line(clip: Clip, result: Result) -> str:
-    row = place_of(clip) | result
+    row: Result = place_of(clip) | result | {"model_labelled": True}
     if "words" in row:
         row["words"] = [_from_recording_start(word, clip) for word in row["words"]]
     return to_json(row) + "\n"
@@ -81,7 +73,7 @@ def render(clip: Clip, result: Result, args: argparse.Namespace, folder: Path) -
         case "jsonl":
             return _json_line(clip, result)
         case "srt" | "vtt":
-            return subtitles(result["words"], seconds, vtt=args.format == "vtt")
+            return drafts.marked_subtitles(subtitles(result["words"], seconds, vtt=args.format == "vtt"))
         case "eaf":
             return editors.eaf(utterances(result["words"], seconds, max_seconds), Path(clip.audio), folder)
         case "textgrid":

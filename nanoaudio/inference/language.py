@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +12,9 @@ from typing import NamedTuple
 from nanoaudio import audiofiles, ngram, textfiles
 from nanoaudio.alphabet import Vocab, error_rates, is_unspaced, space_out
 from nanoaudio.beam import BeamSearch, Emissions
-from nanoaudio.console import InputError, progress, say
-from nanoaudio.corpora import Corpus, lists_clips
+from nanoaudio.blobs.identity import Sound, Sounds
+from nanoaudio.console import InputError, counted, progress, say
+from nanoaudio.corpora import Clip, Corpus, lists_clips
 from nanoaudio.inference import sources
 from nanoaudio.ngram import MAX_ORDER, NGram
 
@@ -64,15 +67,41 @@ def _names_audio(line: str) -> bool:
     return not audiofiles.SUFFIXES.isdisjoint(suffixes)
 
 
-def _read_text(path: Path, corpus: Corpus) -> list[str]:
+class SourceClips:
+    """The clips whose transcripts a language model was built from."""
+
+    def __init__(self, labelled: sources.Labelled, vocab: Vocab) -> None:
+        self.read = labelled.read
+        self.normalise = vocab.normalise
+        self.by_text = defaultdict(list)
+        for clip in labelled.clips:
+            self.by_text[vocab.normalise(clip.texts[0])].append(clip)
+        self.sounds_of = cache(self._sounds_of)
+
+    def _sounds_of(self, text: str) -> Sounds:
+        sounds = []
+        for clip in self.by_text.get(text, ()):
+            with suppress(InputError):  # a language model needs no audio
+                sounds.append(self.read(clip)[1])
+        return Sounds(sounds)
+
+    def include(self, clip: Clip, sound: Sound) -> bool:
+        """The same sentence from another mouth is no leak. Only clips of the same text are decoded to tell."""
+        text = self.normalise(clip.texts[0])
+        is_listed = any((own.audio, own.start) == (clip.audio, clip.start) for own in self.by_text.get(text, ()))
+        return is_listed or sound in self.sounds_of(text)
+
+
+def _read_text(path: Path, corpus: Corpus, vocab: Vocab) -> tuple[list[str], SourceClips | None]:
     """The lines of a text file, or a source's training transcripts."""
     if not path.is_dir() and not lists_clips(path):
         lines = textfiles.read_lines(path, corpus.encoding)
         sample = lines[:_SAMPLE_LINES]
         rows = [line for line in sample if _names_audio(line)]
         if len(rows) <= len(sample) / 2:
-            return lines
-    return [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
+            return lines, None
+    labelled = sources.labelled(path, "train", corpus)
+    return [clip.texts[0] for clip in labelled.clips], SourceClips(labelled, vocab)
 
 
 def _check_alphabet(lm: NGram, vocab: Vocab, path: Path) -> None:
@@ -87,20 +116,21 @@ def _check_alphabet(lm: NGram, vocab: Vocab, path: Path) -> None:
     say(f"warning: {fault}")
 
 
-def open_model(path: Path, vocab: Vocab, order: int, corpus: Corpus) -> NGram:
+def open_model(path: Path, vocab: Vocab, order: int, corpus: Corpus) -> tuple[NGram, SourceClips | None]:
     """Read an ARPA file, or build from a text file or from a source's training transcripts, in the model's spelling."""
     if not 1 <= order <= MAX_ORDER:
         raise InputError(f"a language model's order must be 1 to {MAX_ORDER}; 3 suits most text")
     if path.is_file() and ngram.is_arpa(path):
-        lm = _read_arpa(path, vocab)
+        lm, clips = _read_arpa(path, vocab), None
     else:
-        sentences = [words_of(line, vocab) for line in _read_text(path, corpus)]
+        lines, clips = _read_text(path, corpus, vocab)
+        sentences = [words_of(line, vocab) for line in lines]
         sentences = [words for words in sentences if words]
         if not sentences:
             raise InputError(f"{path}: it has no words; give an ARPA file, or text with a sentence on each line")
         lm = NGram.build(sentences, order)
     _check_alphabet(lm, vocab, path)
-    return lm
+    return lm, clips
 
 
 class _Weights(NamedTuple):
@@ -136,5 +166,6 @@ def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> dict[str,
     tuned, usual, without = (f"{on_all(weights)[0]:.2%}" for weights in (best, defaults, no_model))
     search.weight, search.word_bonus = best
     flags = f"--lm-weight {best.weight} --word-bonus {best.word_bonus}"
-    say(f"tuned on {len(examples)} clips: {flags} ({tuned} wrong; {usual} with the defaults, {without} with no --lm)")
+    errors = f"{tuned} wrong; {usual} with the defaults, {without} with no --lm"
+    say(f"tuned on {counted(len(examples), 'clip')}: {flags} ({errors})")
     return best._asdict()

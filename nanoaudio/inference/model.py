@@ -1,7 +1,7 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,30 +13,24 @@ from torch import Tensor
 
 from nanoaudio import analysis, blobs, devices
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
+from nanoaudio.blobs.identity import Sound
+from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, progress, progress_bar, say_or_count
 from nanoaudio.corpora import Clip, Corpus
-from nanoaudio.inference import sources
+from nanoaudio.experience import Experience
+from nanoaudio.inference import scoring, sources
+from nanoaudio.inference.cached import CachedEncoder
+from nanoaudio.inference.scoring import Hearing, Work
 from nanoaudio.inference.silence import is_silent
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
-Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each recording
 
 _POOL_SECONDS = 300  # files are read this far ahead, to be batched by length, ...
 _POOL_BATCHES = 8  # ... or far enough for this many batches
 _WINDOW_SECONDS = (4, 20)  # the least and the most
 _FEW_BATCHES = 30  # no more than these need no progress bar
 _FEW_CLIPS = 3
-
-
-@dataclass
-class Hearing:
-    """Labelled clips, and the text that a model gave for each."""
-
-    clips: list[Clip]
-    texts: list[str]
-    read: sources.Reader
-    n_skipped: int
 
 
 def window_samples(clip_seconds: float) -> int:
@@ -81,14 +75,24 @@ class Model:
     writes_captions = False
 
     def __init__(
-        self, network: Any, device: torch.device, precision: str, clip_seconds: float, batch_seconds: float | None
+        self,
+        name: str,
+        network: Any,
+        saved: Checkpoint,
+        device: torch.device,
+        precision: str,
+        batch_seconds: float | None,
     ) -> None:
+        """`saved` is the rest of the checkpoint that `network` came from."""
+        self.name = name
+        self.experience = Experience.of(saved)
+        self.feature_cache = CachedEncoder.for_model(network, saved, device, precision)
         self.network = network
         self.device = device
         self.precision = precision
         self.batch_samples = (batch_seconds or devices.batch_seconds(device)) * SAMPLE_RATE
         self.pool_samples = max(_POOL_SECONDS * SAMPLE_RATE, _POOL_BATCHES * self.batch_samples)
-        self.window_samples = window_samples(clip_seconds)
+        self.window_samples = window_samples(saved["clip_seconds"])
 
     def transcribe(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> str:
         """The transcript, or the caption, of one recording."""
@@ -101,8 +105,13 @@ class Model:
             raise InputError(f"{recordings}: apply takes several recordings; put this one in a list, or use transcribe")
         return pooled(map(partial(to_samples, sample_rate=sample_rate), recordings), self.results, self.pool_samples)
 
-    def for_each_clip(self, clips: list[Clip], read: sources.Reader, work: Work) -> Iterator[tuple[Clip, Any]]:
-        """Each clip with the result of `work`. One that cannot be read is named, gets None, and stops nothing."""
+    def for_each_clip(
+        self, clips: list[Clip], read: Callable[[Clip], np.ndarray], work: Work
+    ) -> Iterator[tuple[Clip, Any]]:
+        """Each clip, in order, with the result of `work`. One that cannot be read is named, and gets None.
+
+        They are read recording by recording, so that each is decoded once.
+        """
         failed = set()
 
         def read_or_nothing(i: int) -> np.ndarray:
@@ -118,33 +127,47 @@ class Model:
             bar.update(len(pool))  # all at once: the first alone would seem to have taken the whole pool's time
             return results
 
+        order = sources.by_recording(clips)
+        ready = {}
+        n_given = 0
         with progress_bar("clips", len(clips), hidden=len(clips) <= _FEW_CLIPS) as bar:
-            recordings = map(read_or_nothing, range(len(clips)))
-            for i, result in enumerate(pooled(recordings, counted_work, self.pool_samples)):
-                yield clips[i], None if i in failed else result
+            results = pooled(map(read_or_nothing, order), counted_work, self.pool_samples)
+            for i, result in zip(order, results, strict=True):
+                ready[i] = None if i in failed else result
+                while n_given in ready:
+                    yield clips[n_given], ready.pop(n_given)
+                    n_given += 1
 
     def score(
         self, source: str | Path, split: str | None = None, details: int = 0, corpus: Corpus | None = None
     ) -> Result:
-        """Score a labelled source: its test split if it has one, else its validation split, else all of it."""
+        """Score a labelled source: its test split if it has one, else its validation split, else all of it.
+
+        Clips that the model was trained on are left out, unless `split` is "train".
+        """
         return self.scores(self.hear(source, split, corpus or Corpus()), details)
 
-    def hear(self, source: str | Path, split: str | None, corpus: Corpus) -> Hearing:
+    def hear(self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()) -> Hearing:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
-        clips = []
-        texts = []
-        for clip, result in self.for_each_clip(labelled.clips, labelled.read, self.results):
-            if result:
-                clips.append(clip)
-                texts.append(result["text"])
-        if not clips:
-            raise InputError(f"{source}: none of its audio could be read; mend the faults above")
-        n_unread = len(labelled.clips) - len(clips)
-        return Hearing(clips, texts, labelled.read, n_unread + labelled.n_unlisted)
+        models = [self, *rivals]
+        return scoring.hear(models, [model.texts for model in models], labelled, trained_too=split == "train")
 
-    def scores(self, hearing: Hearing, details: int) -> Result:
+    def scores(self, hearing: Hearing, details: int, rivals: Sequence["Model"] = ()) -> Result:
         counts = {"clips": len(hearing.clips), "skipped": hearing.n_skipped}
-        return self.compare(hearing.clips, hearing.texts, details) | counts
+        rates = self.compare(hearing.clips, hearing.of_model(0), details)
+        return rates | counts | scoring.provenance([self, *rivals], hearing) | {"precision": self.precision}
+
+    def familiarity(self, clip: Clip, sound: Sound) -> list[str]:
+        """The ways, short of training, in which this model has met a clip."""
+        met = {"pretraining": self.experience.pretrained, "validation": self.experience.validated}
+        return [way for way, sounds in met.items() if sound in sounds]
+
+    def texts(self, recordings: list[np.ndarray]) -> list[str]:
+        return [result["text"] for result in self.results(recordings)]
+
+    def cached_features(self) -> AbstractContextManager[None]:
+        """For clips that are likely to be heard again: within it, a large frozen encoder's output is kept on disk."""
+        return self.feature_cache.in_use() if self.feature_cache else nullcontext()
 
     def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         """The scores of `texts` against the clips' own."""

@@ -4,50 +4,18 @@ import argparse
 import os
 import shutil
 import sys
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from nanoaudio import blobs, storage, textfiles
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, say
-from nanoaudio.corpora import Clip
-from nanoaudio.inference import formats, live, sources
+from nanoaudio.console import InputError, counted, printable, say
+from nanoaudio.corpora import Clip, drafts
+from nanoaudio.inference import formats, live, places, sources
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.model import Model
 
-
-def _collide(paths: list[Path]) -> bool:
-    return len({str(path).casefold() for path in paths}) < len(paths)  # some disks ignore case
-
-
-def _place_in_tree(audio: Path, folders: list[Path]) -> Path:
-    """A recording's path below the folder that was given for it, or its bare name."""
-    for folder in folders:
-        if audio.is_relative_to(folder):
-            return audio.relative_to(folder)
-    return Path(audio.name)
-
-
-def mirror(clips: list[Clip], inputs: list[str], out: Path, suffix: str) -> list[Path]:
-    """The file under `out` for each recording. Where names would clash, more of each path is kept."""
-    audios = [Path(os.path.abspath(clip.audio)) for clip in clips]
-    folders = [Path(os.path.abspath(name)) for name in inputs if Path(name).is_dir()]
-    places = [_place_in_tree(audio, folders) for audio in audios]
-    if _collide([place.with_suffix("") for place in places]):
-        if len({audio.anchor for audio in audios}) > 1:
-            raise InputError(f"{out}: recordings on different drives have one name; give each drive its own --out")
-        shared = Path(os.path.commonpath(folders + [audio.parent for audio in audios]))
-        places = [audio.relative_to(shared) for audio in audios]
-    n_namesakes = Counter(str(place.with_suffix("")).casefold() for place in places)
-    paths = []
-    for place in places:
-        alone = n_namesakes[str(place.with_suffix("")).casefold()] == 1
-        name = place.stem if alone else place.name  # talk.wav beside talk.mp3
-        paths.append(out / place.parent / (name + suffix))
-    if _collide(paths):
-        raise InputError(f"{out}: a recording is given twice, or two differ only in case; give each once")
-    return paths
+FIRST_BYTES = {"save_lm": b"\\data\\", "attention": b"\x89PNG", "report": b"<!doctype html>"}  # by the flag
 
 
 def check(clips: list[Clip], args: argparse.Namespace) -> None:
@@ -61,40 +29,63 @@ def check(clips: list[Clip], args: argparse.Namespace) -> None:
         raise InputError("that output is for whole recordings; give the audio files, not a table of parts")
     if args.format == "clips" and any(clip.embedded for clip in clips):
         raise InputError("--format clips names audio files, and this table holds its audio; save that as files")
-    named = [Path(name) for name in (args.save_lm, args.attention, args.report) if name]
-    storage.guard_outputs(named, args.overwrite)
-    for folder in [path.parent for path in named] + [Path(args.out or ".")]:
-        folder.mkdir(parents=True, exist_ok=True)
+    for flag, first_bytes in FIRST_BYTES.items():
+        if name := getattr(args, flag):
+            storage.guard_named_output(Path(name), first_bytes, args.overwrite)
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(args.out or ".").mkdir(parents=True, exist_ok=True)
 
 
 def _link_audio(audio: Path, textgrid: Path) -> None:
     """A TextGrid names no recording: Praat's users, and preprocess.py, look for one of the same name beside it."""
     beside = textgrid.with_suffix(audio.suffix)
-    if os.path.lexists(beside):
-        if not (beside.exists() and beside.samefile(audio)):
-            say(f"warning: {beside} is there already, and may not be {audio}; check it")
+    if beside.exists():
         return
+    beside.unlink(missing_ok=True)  # a link to where the recording used to be
     with suppress(OSError, ValueError):  # Windows lets few users make links, and has no path from drive to drive
         return beside.symlink_to(os.path.relpath(audio.resolve(), beside.parent.resolve()))
     with open(audio, "rb") as original, storage.replacing(beside, record=True) as copy:
         shutil.copyfileobj(original, copy)
 
 
+def _state(path: Path) -> tuple[int, int] | None:
+    """It changes whenever the file is saved."""
+    with suppress(FileNotFoundError):
+        status = path.lstat()
+        return status.st_mtime_ns, status.st_size
+    return None
+
+
 def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[Path, Clip]:
     """Each file to write. One that exists is finished, or has been corrected: either way it stays."""
-    paths = mirror(clips, args.audio, Path(args.out), formats.SUFFIXES[args.format])
+    recordings = [clip.audio for clip in clips]
+    paths = places.files_for(recordings, args.audio, Path(args.out), formats.SUFFIXES[args.format])
     kept = set() if args.overwrite else {path for path in paths if os.path.lexists(path)}
     if kept:
         n_edited = len(storage.foreign_files(kept))
-        say(f"{args.out}: kept {len(kept)} files that exist ({n_edited} edited or your own); --overwrite replaces all")
+        say(f"{args.out}: kept {counted(len(kept), 'file')} ({n_edited} edited or your own); --overwrite replaces all")
     return {path: clip for path, clip in zip(paths, clips, strict=True) if path not in kept}
+
+
+def _write_file(path: Path, clip: Clip, text: str, state_at_start: tuple[int, int] | None) -> None:
+    def is_untouched() -> bool:
+        if _state(path) != state_at_start:
+            say(f"{path} was saved while this job ran, so it stays as it is")
+            return False
+        places.claim(path, Path(clip.audio))
+        drafts.record(path)
+        return True
+
+    with storage.replacing(path, record=True, may_replace=is_untouched) as file:
+        file.write(text.encode())
 
 
 def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
     to_do = _still_to_do(clips, args)
+    states = {path: _state(path) if args.overwrite else None for path in to_do}
     complete = True
-    answers = model.for_each_clip(list(to_do.values()), blobs.clip_reader(), model.results)
+    answers = model.for_each_clip(list(to_do.values()), blobs.ClipReader(), model.results)
     for path, (clip, result) in zip(to_do, answers, strict=True):
         if result is None:
             complete = False
@@ -102,20 +93,19 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
         path.parent.mkdir(parents=True, exist_ok=True)
         if args.format == "textgrid":
             _link_audio(Path(clip.audio), path)
-        with storage.replacing(path, record=True) as file:
-            file.write(formats.render(clip, result, args, path.parent).encode())
+        _write_file(path, clip, formats.render(clip, result, args, path.parent), states[path])
     return complete
 
 
 def print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
     complete = True
-    for clip, result in model.for_each_clip(clips, blobs.clip_reader(), model.results):
+    for clip, result in model.for_each_clip(clips, blobs.ClipReader(), model.results):
         if result is None:
             complete = False
             continue
         if args.format == "text" and len(clips) > 1:
-            print(formats.printable(clip.audio), end="\t")
+            print(printable(clip.audio), end="\t")
         print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
     return complete
 
@@ -136,7 +126,7 @@ def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> No
     transcript = "\n".join(textfiles.read_lines(Path(args.align), args.encoding))
     n_kept = 0
     for row in model.align(audio, transcript, args.max_seconds or 30):
-        shown = formats.printable(row["text"][:80])
+        shown = printable(row["text"][:80])
         if "score" not in row:
             say(f"left out (not found): {shown}")
         elif row["score"] < (args.min_score or 0):

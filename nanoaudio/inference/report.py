@@ -13,11 +13,13 @@ import regex
 import soundfile
 from rapidfuzz.distance import Levenshtein
 
-from nanoaudio import analysis, storage
+from nanoaudio import analysis
 from nanoaudio.alphabet import error_rates, is_unspaced
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.inference.formats import printable
-from nanoaudio.inference.model import Hearing
+from nanoaudio.console import counted, printable
+from nanoaudio.corpora import Clip
+from nanoaudio.inference.scoring import Hearing
+from nanoaudio.inference.sources import by_recording
 from nanoaudio.timing.words import UNSPACED_BREAK
 
 # Together these keep a page under 10 MB.
@@ -139,9 +141,9 @@ def _totals(references: list[str], entrants: list[Entrant]) -> str:
     return totals
 
 
-def _speakers(hearing: Hearing, references: list[str], entrants: list[Entrant]) -> str:
+def _speakers(clips: list[Clip], references: list[str], entrants: list[Entrant]) -> str:
     clips_of = defaultdict(list)
-    for i, clip in enumerate(hearing.clips):
+    for i, clip in enumerate(clips):
         if clip.speaker:
             clips_of[clip.speaker].append(i)
 
@@ -173,38 +175,47 @@ def _confusions(letter: str, references: list[str], entrant: Entrant) -> str:
 def _clip(hearing: Hearing, i: int, reference: str, entrants: list[Entrant], measure: str) -> str:
     clip = hearing.clips[i]
     span = f" at {clip.start:.1f} s" if clip.start else ""
-    facts = [measure, Path(clip.audio).name + span, clip.speaker, Path(clip.source).name]
+    trained_on = "trained on" if hearing.is_trained_on[i] else ""
+    facts = [measure, trained_on, Path(clip.audio).name + span, clip.speaker, Path(clip.source).name]
     about = " · ".join(_text(fact) for fact in facts if fact)
     rows = [f'<tr><th>label<td dir="auto">{_marked(reference, entrants[0].texts[i])}']
     for letter, entrant in zip("AB", entrants, strict=False):
         rows.append(f'<tr><th>{letter} heard<td dir="auto">{_marked(entrant.texts[i], reference)}')
-    header = f"<header>{_player(hearing.read(clip))}<small>{about}</small></header>"
+    header = f"<header>{_player(hearing.labelled.read(clip)[0])}<small>{about}</small></header>"
     return f"<article>{header}<table>{''.join(rows)}</table></article>"
 
 
-def write(
-    path: Path,
-    source: str,
-    hearing: Hearing,
-    references: list[str],
-    entrants: list[Entrant],
-    suspicions: list[float] | None = None,
-) -> None:
+def _statistics(hearing: Hearing, references: list[str], entrants: list[Entrant], ids: list[int]) -> list[str]:
+    clips = [hearing.clips[i] for i in ids]
+    references = [references[i] for i in ids]
+    entrants = [Entrant(entrant.name, [entrant.texts[i] for i in ids]) for entrant in entrants]
+    confusions = [_confusions(letter, references, entrant) for letter, entrant in zip("AB", entrants, strict=False)]
+    speakers = _speakers(clips, references, entrants)
+    return [_totals(references, entrants), '<div class="tables">', speakers, *confusions, "</div>"]
+
+
+def page(hearing: Hearing, references: list[str], entrants: list[Entrant], suspicions: list[float] | None) -> str:
     """The clips shown are those with the highest `suspicions`, or else with the first model's most wrong characters."""
+    counted_ids = list(range(len(references)))
+    notes = list(hearing.caveats)
     if suspicions:
         heading, name, badness = "The most suspect labels", "score", suspicions
+        counted_ids = [i for i in counted_ids if not hearing.is_trained_on[i]]
+        n_trained = len(references) - len(counted_ids)
+        notes += [f"{n_trained} of them were trained on. Those are marked, and are in no total"] if n_trained else []
     else:
         heading, name = "The worst clips", "wrong characters"
         badness = list(map(Levenshtein.distance, references, entrants[0].texts))
+    if hearing.n_skipped:
+        notes.append(f"{hearing.n_skipped} more could not be read")
     worst_first = sorted(range(len(badness)), key=badness.__getitem__, reverse=True)
     shown = [i for i in worst_first[:MAX_CLIPS] if badness[i]]
 
-    parts = [_HEAD, f"<h1>{_text(source)}: {len(references)} clips</h1>"]
-    if hearing.n_skipped:
-        parts.append(f"<p>{hearing.n_skipped} more could not be read.</p>")
-    parts += [_totals(references, entrants), '<div class="tables">', _speakers(hearing, references, entrants)]
-    parts += [_confusions(letter, references, entrant) for letter, entrant in zip("AB", entrants, strict=False)]
-    parts += ["</div>", f"<h2>{heading} ({len(shown)})</h2>"]
-    parts += [_clip(hearing, i, references[i], entrants, f"{name}: {badness[i]}") for i in shown]
-    with storage.replacing(path, record=True) as file:
-        file.write("\n".join(parts).encode())
+    parts = [_HEAD, f"<h1>{_text(hearing.labelled.source)}: {counted(len(references), 'clip')}</h1>"]
+    parts += [f"<p>{_text(note)}.</p>" for note in notes]
+    if counted_ids:
+        parts += _statistics(hearing, references, entrants, counted_ids)
+    parts.append(f"<h2>{heading} ({len(shown)})</h2>")
+    reading_order = [shown[k] for k in by_recording([hearing.clips[i] for i in shown])]
+    articles = {i: _clip(hearing, i, references[i], entrants, f"{name}: {badness[i]}") for i in reading_order}
+    return "\n".join(parts + [articles[i] for i in shown])

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nanoaudio import audiofiles, blobs
-from nanoaudio.console import InputError, say, say_or_count
+from nanoaudio.blobs.identity import Sound
+from nanoaudio.console import InputError, counted, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus, lists_clips
 
-Reader = Callable[[Clip], np.ndarray]
+Read = Callable[[Clip], tuple[np.ndarray, Sound]]
 
 _FAULTS_SHOWN = 20
 _LISTS = (".txt", ".lst", ".list")
@@ -20,10 +21,11 @@ _LISTS = (".txt", ".lst", ".list")
 
 @dataclass
 class Labelled:
-    """Clips that have text, and a way to read each."""
+    """Clips whose text is a person's, and a way to read each with its identity."""
 
+    source: str | Path
     clips: list[Clip]
-    read: Reader
+    read: Read
     n_unlisted: int = 0  # rows of the same split that were too faulty to become clips
 
 
@@ -34,6 +36,12 @@ def is_part(clip: Clip) -> bool:
 
 def is_whole_file(clip: Clip) -> bool:
     return not is_part(clip) and clip.channel is None and not clip.embedded
+
+
+def by_recording(clips: list[Clip]) -> list[int]:
+    """The clips' numbers, with those of each recording together."""
+    first_of = {clip.audio: i for i, clip in reversed(list(enumerate(clips)))}
+    return sorted(range(len(clips)), key=lambda i: first_of[clips[i].audio])
 
 
 def place_of(clip: Clip) -> dict[str, Any]:
@@ -57,13 +65,19 @@ def _open_blob(folder: str | Path) -> Labelled:
     blob = blobs.open_blob(Path(folder).expanduser())
     clips = blob.clips()
     number_of = {id(clip): i for i, clip in enumerate(clips)}
-    return Labelled(clips, lambda clip: blob.audio(number_of[id(clip)]).numpy())
+
+    def read(clip: Clip) -> tuple[np.ndarray, Sound]:
+        i = number_of[id(clip)]
+        return blob.audio(i).numpy(), blob.sound(i)
+
+    return Labelled(folder, clips, read)
 
 
 def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled:
     clips = corpus.add(source)
+    corpus.merge_speakers()
     _say_faults(corpus, "skipped")
-    return Labelled(blobs.merge_captions(clips) if captions else clips, blobs.clip_reader())
+    return Labelled(source, blobs.merge_captions(clips) if captions else clips, blobs.ClipReader().identified)
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
@@ -72,23 +86,35 @@ def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
     return sum(1 for split in corpus.skipped_splits if split in own_or_unknown)
 
 
+def _by_people(found: Labelled) -> list[Clip]:
+    with_text = [clip for clip in found.clips if clip.texts]
+    clips = [clip for clip in with_text if not clip.model_labelled]
+    if not with_text:
+        raise InputError(f"{found.source}: found no labelled clips; give a source that has some")
+    if not clips:
+        raise InputError(
+            f"{found.source}: all its text is model-labelled or an untouched draft, and a model's label cannot judge "
+            "a model; give clips that a person has transcribed or corrected"
+        )
+    if len(clips) < len(with_text):
+        say(f"{found.source}: left out {counted(len(with_text) - len(clips), 'model-labelled clip')}")
+    return clips
+
+
 def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = False, or_all: bool = True) -> Labelled:
     """The labelled clips in the first of `splits` that a source or blob has. `or_all` accepts one with no splits."""
     is_blob = Path(source, blobs.INDEX).expanduser().exists()
     found = _open_blob(source) if is_blob else _open_source(source, corpus, captions)
-    clips = [clip for clip in found.clips if clip.texts]
-    if not clips:
-        raise InputError(f"{source}: found no labelled clips; give a source that has some")
-    for name in splits.split():
-        chosen = [clip for clip in clips if clip.split == name]
-        if chosen:
-            say(f"{source}: using its {name} split, {len(chosen)} clips")
-            return Labelled(chosen, found.read, _n_unlisted(chosen, corpus))
-    undivided = len({clip.split for clip in clips}) == 1
+    clips = _by_people(found)
     if splits == "all":
-        return Labelled(clips, found.read, len(corpus.skipped_splits))
-    if or_all and undivided:
-        return Labelled(clips, found.read, _n_unlisted(clips, corpus))
+        return replace(found, clips=clips, n_unlisted=len(corpus.skipped_splits))
+    for name in splits.split():
+        chosen = [clip for clip in clips if (clip.split or "train") == name]
+        if chosen:
+            say(f"{source}: using its {name} split, {counted(len(chosen), 'clip')}")
+            return replace(found, clips=chosen, n_unlisted=_n_unlisted(chosen, corpus))
+    if or_all and len({clip.split for clip in clips}) == 1:
+        return replace(found, clips=clips, n_unlisted=_n_unlisted(clips, corpus))
     raise InputError(f"{source}: found no {splits} clips; give a source that has some")
 
 

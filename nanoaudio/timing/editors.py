@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import regex
 
+from nanoaudio.corpora import drafts
 from nanoaudio.timing.utterances import Utterance
+from nanoaudio.timing.words import text_of
 
 _EAF_SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
@@ -43,18 +44,30 @@ def _tiers(utterances: Sequence[Utterance]) -> dict[str, list[_Interval]]:
     return tiers
 
 
+def _checksum(utterances: Sequence[Utterance]) -> str:
+    return drafts.checksum(text_of(utterance["words"]) for utterance in utterances)
+
+
 # ---- ELAN
 
 
+def _as_xml(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)
+
+
 def _link_media(header: Element, audio: Path, folder: Path) -> None:
-    """ELAN tries the absolute link and then the relative one, which survives moving both files."""
+    """ELAN tries the absolute link and then the relative one, which survives moving both files.
+
+    They look like URLs, but ELAN takes them as plain paths: with %20 for a space, it finds nothing.
+    """
     audio = Path(os.path.abspath(audio))
     guess, _ = mimetypes.guess_type(audio.name)
-    media = SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=audio.as_uri(), MIME_TYPE=guess or "audio/*")
+    absolute = "file:///" + _as_xml(audio.as_posix().lstrip("/"))
+    media = SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=absolute, MIME_TYPE=guess or "audio/*")
     if audio.anchor == folder.absolute().anchor:  # Windows has no relative path between drives
         relative = Path(os.path.relpath(audio, folder)).as_posix()
         start = "" if relative.startswith("../") else "./"
-        media.set("RELATIVE_MEDIA_URL", start + quote(os.fsencode(relative)))
+        media.set("RELATIVE_MEDIA_URL", start + _as_xml(relative))
 
 
 def eaf(utterances: Sequence[Utterance], audio: Path, folder: Path) -> str:
@@ -80,8 +93,9 @@ def eaf(utterances: Sequence[Utterance], audio: Path, folder: Path) -> str:
             annotation.set("ANNOTATION_ID", f"a{next(numbers)}")
             annotation.set("TIME_SLOT_REF1", add_slot(start))
             annotation.set("TIME_SLOT_REF2", add_slot(end))
-            SubElement(annotation, "ANNOTATION_VALUE").text = _NOT_XML.sub("\ufffd", text)
+            SubElement(annotation, "ANNOTATION_VALUE").text = _as_xml(text)
     time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
+    SubElement(header, "PROPERTY", NAME=drafts.EAF_PROPERTY).text = _checksum(utterances)
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
 
     timed = {"TIME_ALIGNABLE": "true", "GRAPHIC_REFERENCES": "false"}
@@ -113,8 +127,9 @@ def textgrid(utterances: Sequence[Utterance], seconds: float) -> str:
     """A TextGrid in Praat's long form."""
     tiers = _tiers(utterances)
     end = max(1, round(1000 * seconds), *(interval.end for interval in tiers["utterances"]))
+    marked_end = drafts.marked_time(end, _checksum(utterances))
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
-    lines += ["xmin = 0", f"xmax = {end / 1000}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    lines += ["xmin = 0", f"xmax = {marked_end}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
     for tier_number, (name, intervals) in enumerate(tiers.items(), 1):
         filled = _without_gaps(intervals, end)
         lines += [
@@ -122,7 +137,7 @@ def textgrid(utterances: Sequence[Utterance], seconds: float) -> str:
             '        class = "IntervalTier"',
             f'        name = "{name}"',
             "        xmin = 0",
-            f"        xmax = {end / 1000}",
+            f"        xmax = {marked_end}",
             f"        intervals: size = {len(filled)}",
         ]
         for number, interval in enumerate(filled, 1):
@@ -130,7 +145,7 @@ def textgrid(utterances: Sequence[Utterance], seconds: float) -> str:
             lines += [
                 f"        intervals [{number}]:",
                 f"            xmin = {interval.start / 1000}",
-                f"            xmax = {interval.end / 1000}",
+                f"            xmax = {marked_end if interval.end == end else interval.end / 1000}",
                 f'            text = "{quoted}"',
             ]
     return "\n".join(lines) + "\n"

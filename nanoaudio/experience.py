@@ -1,0 +1,37 @@
+"""What a model has heard: the identities of clips, with no path, text or sound of them."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from nanoaudio.blobs import identity
+from nanoaudio.blobs.identity import Sounds
+
+
+@dataclass(frozen=True)
+class Experience:
+    """It includes that of any model of ours which this one was started from."""
+
+    trained: Sounds = field(default_factory=Sounds)  # with their text
+    pretrained: Sounds = field(default_factory=Sounds)  # as bare audio
+    validated: Sounds = field(default_factory=Sounds)  # they chose its best checkpoint
+    is_complete: bool = True  # not if it, or a model that it was started from, is of version 0.2 or before
+
+    def __or__(self, other: "Experience") -> "Experience":
+        sets = {name: getattr(self, name) | getattr(other, name) for name in _SETS}
+        return Experience(**sets, is_complete=self.is_complete and other.is_complete)
+
+    def packed(self) -> dict[str, Any]:
+        """As a checkpoint holds it."""
+        sets = {name: identity.pack(getattr(self, name), bounded=True) for name in _SETS}
+        return sets | {"is_complete": self.is_complete}
+
+    @classmethod
+    def of(cls, checkpoint: dict[str, Any]) -> "Experience":
+        packed = checkpoint.get("experience")
+        if packed is None:
+            return cls(is_complete=False)
+        sets = {name: Sounds(identity.unpack(packed[name])) for name in _SETS}
+        return cls(**sets, is_complete=packed["is_complete"])
+
+
+_SETS = [part.name for part in fields(Experience) if part.type is Sounds]

@@ -1,0 +1,122 @@
+"""A frozen encoder's features on disk: a file for each clip, which any run, rank, blob or score finds again.
+
+A file is named after the clip's samples, and its folder after the encoder's weights and what its code makes of a test
+sound. Each ends with a checksum. One that is missing or damaged is simply computed again.
+"""
+
+import hashlib
+import io
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nanoaudio import storage
+from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.console import InputError
+
+_USUAL_GIGABYTES = 10  # 25 to 50 hours of w2v-BERT's
+_TRIM_EVERY_BYTES = 1e8
+_CHECKSUM_BYTES = 4
+_TEST_SECONDS = 2
+
+
+def root() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "nanoaudio")
+    return Path(os.environ.get("NANOAUDIO_CACHE", usual)).expanduser() / "features"
+
+
+def _most_bytes() -> float:
+    given = os.environ.get("NANOAUDIO_CACHE_GB", str(_USUAL_GIGABYTES))
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return 1e9 * float(given)
+    raise InputError(f"NANOAUDIO_CACHE_GB is {given!r}; give a number of gigabytes, such as 10")
+
+
+def test_sound() -> Tensor:
+    """(1, samples): a rising buzz in bursts, over faint noise."""
+    t = torch.arange(_TEST_SECONDS * SAMPLE_RATE) / SAMPLE_RATE
+    buzz = (100 * t + 40 * t**2).frac() - 0.5
+    noise = torch.rand(len(t), generator=torch.Generator().manual_seed(0)) - 0.5
+    return (0.5 * buzz * torch.sin(3 * math.pi * t) ** 2 + 0.01 * noise)[None]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(n_threads)
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+
+
+class FeatureStore:
+    def __init__(self, weights_digest: str, features_of: Callable[[Tensor], Tensor]) -> None:
+        """`features_of` takes one clip, (1, samples). An edit that changes its result changes the folder."""
+        with _one_thread():  # threads may round differently
+            answer = features_of(test_sound()).half().cpu().numpy()
+        identity = f"{weights_digest} {answer.shape}".encode() + answer.tobytes()
+        self.folder = root() / hashlib.sha1(identity).hexdigest()[:16]
+        self.most_bytes = _most_bytes()
+        self.in_use: set[Path] = set()  # by this job
+        self.n_unchecked_bytes = math.inf  # written since the last trim
+
+    def path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.npy"
+
+    def read(self, digest: str) -> Tensor | None:
+        path = self.path(digest)
+        try:
+            saved = path.read_bytes()
+        except OSError:
+            return None
+        content, checksum = saved[:-_CHECKSUM_BYTES], saved[-_CHECKSUM_BYTES:]
+        if not content or _checksum(content) != checksum:
+            return None
+        if path not in self.in_use:
+            self.in_use.add(path)
+            with suppress(OSError):  # it may be another user's
+                path.touch()
+        return torch.from_numpy(np.load(io.BytesIO(content), allow_pickle=False))
+
+    def write(self, digest: str, frames: Tensor) -> None:
+        """A cache that cannot be written only costs time, so that is no error."""
+        content = io.BytesIO()
+        np.save(content, frames.numpy())
+        path = self.path(digest)
+        self.in_use.add(path)
+        self.n_unchecked_bytes += frames.nbytes
+        if self.n_unchecked_bytes > _TRIM_EVERY_BYTES:
+            self.trim()
+        with suppress(OSError, InputError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with storage.replacing(path) as file:
+                file.write(content.getvalue() + _checksum(content.getvalue()))
+
+    def trim(self, room_bytes: float = 0) -> None:
+        """Delete what was used longest ago, until the whole cache is within its bound. This job's own files stay."""
+        self.n_unchecked_bytes = 0
+        files = {}
+        for path in root().glob("*/*.npy"):
+            with suppress(OSError):
+                files[path] = path.stat()
+        excess = room_bytes + sum(file.st_size for file in files.values()) - self.most_bytes
+        for path in sorted(files.keys() - self.in_use, key=lambda path: files[path].st_mtime):
+            if excess <= 0:
+                break
+            excess -= files[path].st_size
+            with suppress(OSError):
+                path.unlink()
+                path.parent.rmdir()  # if that was its last

@@ -1,0 +1,61 @@
+"""Let scoring and auditing use the features that training has cached, and keep those that they compute."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from nanoaudio import blobs, devices, features, models
+from nanoaudio.blobs.identity import hash_samples
+from nanoaudio.checkpoints import Checkpoint
+from nanoaudio.feature_store import FeatureStore
+from nanoaudio.layers import Frames
+
+
+class CachedEncoder:
+    def __init__(self, encoder: models.Encoder, weights_digest: str, device: torch.device, precision: str) -> None:
+        self.encoder = encoder
+        self.compute = encoder.lower
+        self.weights_digest = weights_digest
+        self.device = device
+        self.precision = precision
+
+    @classmethod
+    def for_model(cls, network: Any, saved: Checkpoint, device: torch.device, precision: str) -> Self | None:
+        """None unless the model is a head on a large frozen encoder."""
+        encoder = network.encoder
+        is_large = saved.get("n_frozen", 0) >= features.ON_DISK_FROM_PARAMETERS
+        if not (encoder.has_frozen_bottom and is_large):
+            return None
+        return cls(encoder, saved["frozen"].removeprefix("frozen-").removesuffix(".pt"), device, precision)
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.weights_digest, lambda audio: self._rows([audio[0].to(self.device)])[0])
+
+    def _rows(self, clips: list[Tensor]) -> list[Tensor]:
+        with torch.inference_mode(), devices.autocast(self.device, self.precision):
+            frames, lengths = self.compute(*blobs.pad(clips, self.device))
+        return [row[:length] for row, length in zip(frames.half().cpu(), lengths, strict=True)]
+
+    def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
+        clips = [clip[:length] for clip, length in zip(audio, lengths, strict=True)]
+        digests = [hash_samples(clip.cpu().numpy()).hex() for clip in clips]
+        rows: list[Any] = list(map(self.store.read, digests))
+        for batch in features.batches_of([i for i, row in enumerate(rows) if row is None], self.device):
+            for i, row in zip(batch, self._rows([clips[i] for i in batch]), strict=True):
+                self.store.write(digests[i], row)
+                rows[i] = row
+        x, lengths = blobs.pad(rows, self.device)
+        return x.float(), lengths
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.encoder.lower = self.lower  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            del self.encoder.lower

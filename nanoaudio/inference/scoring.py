@@ -1,0 +1,114 @@
+"""Which clips may judge a model, and what else a score must own up to."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nanoaudio.blobs.identity import Sound
+from nanoaudio.console import InputError, counted, say
+from nanoaudio.corpora import Author, Clip
+from nanoaudio.inference.sources import Labelled
+
+Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each recording
+
+_FLATTERY = {  # by their names in the result
+    "training": "the model was trained on {}",
+    "pretraining": "the model was pretrained on the audio of {}",
+    "validation": "{} also chose the model's best checkpoint",
+    "tuning": "{} also tuned the language model's weights",
+    "language_model": "the language model holds the text of {}",
+    "drafts": "the text of {} is a corrected draft, which leans towards the model that wrote it",
+}
+
+
+@dataclass
+class Hearing:
+    """Labelled clips, and what each of some models made of them."""
+
+    labelled: Labelled
+    clips: list[Clip] = field(default_factory=list)
+    sounds: list[Sound] = field(default_factory=list)
+    outputs: list[list[Any]] = field(default_factory=list)  # for each clip, one for each model
+    is_trained_on: list[bool] = field(default_factory=list)  # by any of the models
+    n_left_out: int = 0  # for having been trained on
+    n_skipped: int = 0  # that could not be read
+    caveats: list[str] = field(default_factory=list)  # for a report
+
+    def warn(self, caveat: str) -> None:
+        say(f"warning: {caveat}")
+        self.caveats.append(caveat)
+
+    def reorder(self, order: list[int]) -> None:
+        columns: list[list[Any]] = [self.clips, self.sounds, self.outputs, self.is_trained_on]
+        for column in columns:
+            column[:] = [column[i] for i in order]
+
+    def of_model(self, number: int) -> list[Any]:
+        return [row[number] for row in self.outputs]
+
+
+def hear(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, trained_too: bool) -> Hearing:
+    """Do each model's work on each clip. A clip that any of them was trained on is left out, unless it is asked for."""
+    found: dict[int, tuple[Sound, bool]] = {}
+
+    def read(clip: Clip) -> np.ndarray:
+        audio, sound = labelled.read(clip)
+        is_trained_on = any(sound in model.experience.trained for model in models)
+        found[id(clip)] = sound, is_trained_on
+        return audio[:0] if is_trained_on and not trained_too else audio
+
+    def with_each_model(pool: list[np.ndarray]) -> list[Any]:
+        columns = []
+        for model, work in zip(models, works, strict=True):
+            with model.cached_features():
+                columns.append(work(pool))
+        return list(map(list, zip(*columns, strict=True)))
+
+    hearing = Hearing(labelled, n_skipped=labelled.n_unlisted)
+    for clip, outputs in models[0].for_each_clip(labelled.clips, read, with_each_model):
+        if outputs is None:
+            hearing.n_skipped += 1
+            continue
+        sound, is_trained_on = found[id(clip)]
+        if is_trained_on and not trained_too:
+            hearing.n_left_out += 1
+            continue
+        hearing.clips.append(clip)
+        hearing.sounds.append(sound)
+        hearing.outputs.append(outputs)
+        hearing.is_trained_on.append(is_trained_on)
+    _check(hearing, labelled.source, models)
+    return hearing
+
+
+def _check(hearing: Hearing, source: str | Path, models: Sequence[Any]) -> None:
+    who = " or ".join(dict.fromkeys(model.name for model in models))
+    trained_on = f"{who} was trained on {counted(hearing.n_left_out, 'clip')}"
+    if hearing.n_left_out and not hearing.clips:
+        raise InputError(f"{source}: {trained_on}, and no other is left; give other clips, or --split train for these")
+    if not hearing.clips:
+        raise InputError(f"{source}: none of its audio could be read; mend the faults above")
+    if hearing.n_left_out:
+        hearing.warn(f"{source}: {trained_on}, so only the other {len(hearing.clips)} count")
+    for model in models:
+        if not model.experience.is_complete:
+            hearing.warn(f"{model.name} cannot tell what it was trained on; make sure that these clips are new to it")
+
+
+def provenance(models: Sequence[Any], hearing: Hearing) -> dict[str, Any]:
+    """For a result: how many clips were left out, if that can be told, and how many flatter it in each way."""
+    counts: Counter[str] = Counter()
+    for clip, sound, is_trained_on in zip(hearing.clips, hearing.sounds, hearing.is_trained_on, strict=True):
+        counts.update({way for model in models for way in model.familiarity(clip, sound)})
+        counts["training"] += is_trained_on
+        counts["drafts"] += clip.author == Author.CORRECTED
+    flattered_by = {way: counts[way] for way in _FLATTERY if counts[way]}
+    for way, n in flattered_by.items():
+        share = f"{n} of the {counted(len(hearing.clips), 'clip')}"
+        hearing.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
+    can_tell = hearing.n_left_out or all(model.experience.is_complete for model in models)
+    return {"trained_on": hearing.n_left_out if can_tell else None, "flattered_by": flattered_by}
