@@ -535,6 +535,8 @@ class WaveformConvs(nn.Module):
     which standardises each channel over the clip.
     """
 
+    tolerates_bf16 = True  # but not int8: the later filters take small differences of the earlier
+
     def __init__(self, dims: Sequence[int], sizes: Sequence[int], strides: Sequence[int], bias: bool, norm: str):
         super().__init__()
         self.norm = norm
@@ -567,7 +569,7 @@ class WaveformConvs(nn.Module):
             valid = valid_mask(first.windows(audio), conv_lengths([first], lengths))
             shift, scale = kernels.channel_norm_terms(first, self.norms[0], audio, valid)
             stack = partial(self.with_group_norm, shift=shift, scale=scale)
-        return kernels.in_pieces(stack, audio, self.hop, self.field, first.out_channels)
+        return kernels.in_pieces(stack, audio, self.hop, self.field, first.out_channels).to(audio.dtype)
 
 
 class Wav2Vec2(Encoder):
@@ -713,9 +715,9 @@ class W2vBertBlock(Block):
         x = F.silu(self.depthwise_norm(convolve(self.depthwise, x)))
         return self.project(x)
 
-    def forward(self, x: Tensor, distance_rows: Tensor) -> Tensor:
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
         x = x.add(self.before(self.before_norm(x)), alpha=0.5)  # (B, T, D)
-        x = x + self.attention(self.attention_norm(x), distance_rows)
+        x = x + self.attention(self.attention_norm(x), valid)
         x = x + self.convolution(self.convolution_norm(x))
         x = x.add(self.after(self.after_norm(x)), alpha=0.5)
         return self.final_norm(x)
@@ -765,8 +767,6 @@ class W2vBert(Encoder):
     ) -> None:
         super().__init__()
         self.dim = dim
-        self.left = left
-        self.right = right
         self.log_mel = spectra.KaldiLogMel(self.N_MELS)
         self.feature_norm = nn.LayerNorm(2 * self.N_MELS)
         self.project = nn.Linear(2 * self.N_MELS, dim)
@@ -794,9 +794,6 @@ class W2vBert(Encoder):
         if masked is not None:
             x = x * ~masked[..., None]
         return self.project(self.feature_norm(x)), lengths
-
-    def context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
-        return (RelativeKeyAttention.rows(valid_mask(x, lengths), self.left, self.right),)
 
     def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         states, lengths = super().upper(x, lengths, masked)

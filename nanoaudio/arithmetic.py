@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nanoaudio import int8, kernels, machine
+from nanoaudio import int8, int8_product, kernels, machine
 
 # In narrower networks, converting the numbers costs about what the faster products save.
 _BF16_FROM_WIDTH = 132  # conformer-tiny gains nothing, and conformer-small 40%
@@ -36,7 +36,7 @@ def for_applying(device: torch.device, width: float) -> str:
     """Small networks stay exact: they are fast anyway."""
     if width < _INT8_FROM_WIDTH:
         return "fp32"
-    if device.type == "cpu" and machine.cpu_has("avx2") and int8.is_available():
+    if device.type == "cpu" and machine.cpu_has("avx2") and int8_product.is_available():
         return "int8"
     return for_training(device, width)
 
@@ -48,10 +48,12 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
     n_threads = torch.get_num_threads()
     threads = "1 thread" if n_threads == 1 else f"{n_threads} threads"
     where = f"on {threads} of {machine.cpu_name()}"
-    if precision == "int8":
-        int8.quantise(network.encoder.heavy_part())
     # torch's default library leaves AMD's AVX-512 unused.
-    if precision == "fp32" and "AMD" in machine.cpu_name() and machine.cpu_has("avx512_f"):
-        kernels.multiply_through_onednn(network)
-        return f"fp32 through oneDNN {where}"
-    return f"{precision} {where}"
+    is_native = precision in ("fp32", "int8") or (precision == "bf16" and machine.cpu_has_bf16())
+    through_onednn = is_native and "AMD" in machine.cpu_name() and machine.cpu_has("avx512_f")
+    through_onednn = through_onednn and kernels.multiply_through_onednn(network)
+    if precision == "int8":
+        n_changed, n_large = int8.quantise(network.encoder.heavy_part())
+        left = f", but for {n_large - n_changed} of {n_large} layers that it would spoil," * (n_changed < n_large)
+        return f"int8{left} {where}"
+    return f"{precision} through oneDNN {where}" if through_onednn else f"{precision} {where}"

@@ -11,6 +11,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -111,7 +112,11 @@ def frozen_weights(model: Any) -> dict[str, Tensor]:
 
 
 def digest(weights: dict[str, Tensor]) -> str:
-    checksums = {key: zlib.crc32(weight.cpu().contiguous().numpy().data) for key, weight in weights.items()}
+    def checksum(weight: Tensor) -> int:
+        return zlib.crc32(weight.cpu().contiguous().numpy().data)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        checksums = dict(zip(weights, threads.map(checksum, weights.values()), strict=True))
     return hashlib.sha1(repr(checksums).encode()).hexdigest()[:12]
 
 

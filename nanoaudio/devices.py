@@ -5,6 +5,9 @@ import os
 import platform
 import re
 import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,6 +17,7 @@ from nanoaudio import crowding, machine
 from nanoaudio.console import InputError, say
 
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_MOST_WORKERS = 4  # each takes memory of its own
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
 
@@ -78,18 +82,47 @@ def wait_for(device: torch.device) -> None:
         torch.mps.empty_cache()
 
 
+@contextmanager
+def using_threads(n_threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def n_workers(device: torch.device) -> int:
+    return min(torch.get_num_threads(), _MOST_WORKERS) if device.type == "cpu" else 1
+
+
+def side_by_side(work: Callable[[Any], Any], items: Iterable[Any], device: torch.device) -> Iterator[Any]:
+    """map(), with a CPU's cores shared out among the items, which is faster than sharing each operation among them.
+
+    An item gets as many threads when it is alone, so that its rounding never depends on the others.
+    """
+    n_at_once = n_workers(device)
+    if n_at_once == 1:
+        yield from map(work, items)
+        return
+    with using_threads(torch.get_num_threads() // n_at_once):
+        pool = ThreadPoolExecutor(n_at_once)
+        try:
+            yield from pool.map(work, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def autocast(device: torch.device, precision: str) -> Any:
-    if precision == "int8" and machine.cpu_has_bf16():  # for the products that int8 leaves
-        precision = "bf16"
     return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
 
 
 def tune_process() -> None:
     """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
-    # oneDNN and torch keep a kernel for each of the last 1,024 shapes. Ours seldom recur, and would fill a gigabyte.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
+    # oneDNN takes two milliseconds to make a kernel, and a run has a few dozen for each of its shapes.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "16")  # torch's own cache of them only takes memory
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > machine.usable_cores():
         torch.set_num_threads(machine.usable_cores())
     if torch.get_num_threads() > 1:

@@ -7,37 +7,22 @@ sound. Each ends with a checksum. One that is missing or damaged is simply compu
 import hashlib
 import io
 import math
-import os
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nanoaudio import storage
+from nanoaudio import cache_folder, devices, storage
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError
 
-_USUAL_GIGABYTES = 10  # 25 to 50 hours of w2v-BERT's
 _TRIM_EVERY_BYTES = 1e8
 _CHECKSUM_BYTES = 4
 _TEST_SECONDS = 2
-
-
-def root() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "nanoaudio")
-    return Path(os.environ.get("NANOAUDIO_CACHE", usual)).expanduser() / "features"
-
-
-def _most_bytes() -> float:
-    given = os.environ.get("NANOAUDIO_CACHE_GB", str(_USUAL_GIGABYTES))
-    with suppress(ValueError):
-        if float(given) >= 0:
-            return 1e9 * float(given)
-    raise InputError(f"NANOAUDIO_CACHE_GB is {given!r}; give a number of gigabytes, such as 10")
 
 
 def test_sound() -> Tensor:
@@ -48,16 +33,6 @@ def test_sound() -> Tensor:
     return (0.5 * buzz * torch.sin(3 * math.pi * t) ** 2 + 0.01 * noise)[None]
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(n_threads)
-
-
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
 
@@ -65,11 +40,10 @@ def _checksum(content: bytes) -> bytes:
 class FeatureStore:
     def __init__(self, weights_digest: str, features_of: Callable[[Tensor], Tensor]) -> None:
         """`features_of` takes one clip, (1, samples). An edit that changes its result changes the folder."""
-        with _one_thread():  # threads may round differently
+        with devices.using_threads(1):  # threads may round differently
             answer = features_of(test_sound()).half().cpu().numpy()
         identity = f"{weights_digest} {answer.shape}".encode() + answer.tobytes()
-        self.folder = root() / hashlib.sha1(identity).hexdigest()[:16]
-        self.most_bytes = _most_bytes()
+        self.folder = cache_folder.root() / "features" / hashlib.sha1(identity).hexdigest()[:16]
         self.in_use: set[Path] = set()  # by this job
         self.n_unchecked_bytes = math.inf  # written since the last trim
 
@@ -87,8 +61,7 @@ class FeatureStore:
             return None
         if path not in self.in_use:
             self.in_use.add(path)
-            with suppress(OSError):  # it may be another user's
-                path.touch()
+            cache_folder.note_use(path)
         return torch.from_numpy(np.load(io.BytesIO(content), allow_pickle=False))
 
     def write(self, digest: str, frames: Tensor) -> None:
@@ -106,17 +79,5 @@ class FeatureStore:
                 file.write(content.getvalue() + _checksum(content.getvalue()))
 
     def trim(self, room_bytes: float = 0) -> None:
-        """Delete what was used longest ago, until the whole cache is within its bound. This job's own files stay."""
         self.n_unchecked_bytes = 0
-        files = {}
-        for path in root().glob("*/*.npy"):
-            with suppress(OSError):
-                files[path] = path.stat()
-        excess = room_bytes + sum(file.st_size for file in files.values()) - self.most_bytes
-        for path in sorted(files.keys() - self.in_use, key=lambda path: files[path].st_mtime):
-            if excess <= 0:
-                break
-            excess -= files[path].st_size
-            with suppress(OSError):
-                path.unlink()
-                path.parent.rmdir()  # if that was its last
+        cache_folder.trim(self.in_use, room_bytes)

@@ -3,8 +3,8 @@
 import copy
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -113,8 +113,10 @@ class DiskCache:
 
     @cached_property
     def store(self) -> FeatureStore:
+        twin = self.twin
+
         def features_of(audio: Tensor) -> Tensor:
-            return self._rows(audio.to(self.run.device), torch.tensor([audio.shape[1]]))[0]
+            return self._rows(twin, audio.to(self.run.device), torch.tensor([audio.shape[1]]))[0]
 
         return FeatureStore(checkpoints.digest(checkpoints.frozen_weights(self.network)) + self.settings, features_of)
 
@@ -122,7 +124,9 @@ class DiskCache:
         rows = []
         for i in batch.ids:
             row = self._read(i)
-            rows.append(self._compute([i])[0] if row is None else row)  # the cache was deleted or damaged meanwhile
+            if row is None:  # the cache has been deleted or damaged meanwhile
+                ((row,),) = self._computed([[i]])
+            rows.append(row)
         x, lengths = blobs.pad(rows, self.run.device)
         return x.float(), lengths
 
@@ -162,24 +166,33 @@ class DiskCache:
 
         budget = _GPU_BATCH_SHARE * devices.batch_seconds(run.device) * SAMPLE_RATE * _computes_batches(run.device)
         batches = [[missing[k] for k in members] for members in blobs.group(run.data.lengths[missing], budget)]
-        for batch in progress(batches, "features", len(batches)) if run.rank == 0 else batches:
-            started = time.monotonic()
-            rows = blobs.in_halves_if_need_be(self._compute, batch)
-            if batch is batches[0]:
-                times_over = n_samples / run.data.lengths[batch].sum()
-                self._forecast(times_over * sum(row.nbytes for row in rows), times_over * (time.monotonic() - started))
+        n_at_once = min(len(batches), devices.n_workers(run.device))
+        started = time.monotonic()
+        computed = self._computed(batches)
+        for number, rows in enumerate(progress(computed, "features", len(batches)) if run.rank == 0 else computed):
+            if number == 0:
+                share = run.data.lengths[batches[0]].sum() / n_samples
+                seconds = (time.monotonic() - started) / n_at_once
+                self._forecast(sum(row.nbytes for row in rows) / share, seconds / share)
 
-    def _compute(self, ids: list[int]) -> list[Tensor]:
-        batch = self.run.data.batch(ids, self.run.device)
-        rows = self._rows(batch.audio, batch.lengths)
-        for i, row in zip(ids, rows, strict=True):
-            self.store.write(self.run.data.digest(i), row)
-            self._keep(i, row)
-        return rows
+    def _computed(self, batches: list[list[int]]) -> Iterator[list[Tensor]]:
+        """The features of each batch, which are stored on the way."""
+        twin, store, data = self.twin, self.store, self.run.data
 
-    def _rows(self, audio: Tensor, lengths: Tensor) -> list[Tensor]:
-        with evaluating(self.twin), devices.autocast(self.run.device, self.precision):
-            frames, lengths = self.compute(self.twin, audio, lengths)
+        def compute(ids: list[int]) -> list[Tensor]:
+            batch = data.batch(ids, self.run.device)
+            return self._rows(twin, batch.audio, batch.lengths)
+
+        answers = devices.side_by_side(partial(blobs.in_halves_if_need_be, compute), batches, self.run.device)
+        for ids, rows in zip(batches, answers, strict=True):
+            for i, row in zip(ids, rows, strict=True):
+                store.write(data.digest(i), row)
+                self._keep(i, row)
+            yield rows
+
+    def _rows(self, twin: nn.Module, audio: Tensor, lengths: Tensor) -> list[Tensor]:
+        with torch.no_grad(), devices.autocast(self.run.device, self.precision):
+            frames, lengths = self.compute(twin, audio, lengths)
         rows = [row[:length].clone() for row, length in zip(frames.half().cpu(), lengths, strict=True)]
         if not all(row.isfinite().all() for row in rows):
             raise InputError(f"{self.run.cfg.init}: its features are not finite; try --cache-precision fp32")

@@ -1,77 +1,132 @@
-"""Run a network's large matrix products in 8-bit integers, on a CPU.
+"""Run an encoder's large linear layers in 8-bit integers, on a CPU, as far as that gives what floats give.
 
-Each frame is scaled by its own range as it arrives, so there is nothing to calibrate, and a clip's result does not
-depend on its batch.
+Each layer's input is measured on some seconds of the demo's speech. On other seconds, each layer and then the whole
+encoder are checked against floats, and whatever fails stays in floats. The result is kept in the cache.
 """
 
-from collections.abc import Callable
-from functools import cache
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from nanoaudio import cache_folder, checkpoints, devices, int8_product, machine, storage
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.console import InputError
-from nanoaudio.kernels import StridedConv
+from nanoaudio.int8_product import Channels, Product, Quantised, is_available
 
-_NARROWEST = 128  # smaller matrices stay as they are
-_RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
+LAYER_TOLERANCE = 0.05  # errors are shares of the spread of what they spoil
+ENCODER_TOLERANCE = 0.15
+CACHED_FROM_WEIGHTS = 2e7  # fewer are quicker to quantise again
+_NARROWEST = 256  # smaller matrices gain little, and the first of an encoder is the most easily harmed
+_MEASURED = ("left-music-zero-up-open.ogg", "six-five-up-yellow.ogg")
+_CHECKED = "four-start-nine.ogg"
 
-
-class Product:
-    """x @ weight.T + bias. With x = step * levels + low, that is step * (levels @ weight.T) + low * sums + bias."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, top_level: int) -> None:
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / top_level
-        levels = (weight / self.scales[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
-        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self.sums = levels.sum(1) * self.scales
-        self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
-
-    def __call__(self, x: Tensor) -> Tensor:
-        frames = x.to(torch.float32, memory_format=torch.contiguous_format).flatten(0, -2).contiguous()
-        rows = torch.ops.quantized.embedding_bag_byte_prepack(frames)  # finds the ranges and rounds in one pass
-        levels = rows[:, :-_RANGE_BYTES].contiguous()
-        ranges = rows[:, -_RANGE_BYTES:].flatten().clone().view(torch.float32)
-        step, low = ranges.view(-1, 2).split(1, 1)
-        y = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        torch.addcmul(self.bias, y, step, out=y)
-        y.addcmul_(low, self.sums)
-        return y.unflatten(0, x.shape[:-1])
+Layers = dict[str, nn.Linear]
 
 
-@cache
-def _top_level() -> int:
-    """Weights get 8 bits, or 7 where the largest products overflow when added, as on CPUs that lack VNNI."""
-    x = torch.ones(_NARROWEST, _NARROWEST).fill_diagonal_(0)
-    y = Product(torch.ones_like(x), None, top_level=127)(x)
-    return 127 if torch.allclose(y, x.sum(1), rtol=0.01) else 63
+def _hear(encoder: nn.Module, *names: str) -> Tensor:
+    """The encoder's frames for some of the demo's clips, end to end."""
+    script = find_spec("nanoaudio.preprocess")  # the demo lies beside it, in a checkout and in a wheel
+    assert script and script.origin
+    folder = Path(script.origin).parent / "data/embedded/speech"
+    audio = torch.cat([torch.tensor(read_audio(folder / name)) for name in names])
+    frames, _ = encoder(audio[None], torch.tensor([len(audio)]))
+    return frames[0]
 
 
-@cache
-def is_available() -> bool:
-    try:
-        _top_level()
-    except (AttributeError, RuntimeError):
-        return False
-    return True
+@contextmanager
+def _watching(layers: Layers, watch: Callable[[str, Tensor, Tensor], None]) -> Iterator[None]:
+    """`watch` is shown the name, the input and the output of each layer that runs."""
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_hook(lambda _, x, y, name=name: watch(name, x[0], y)))
+        yield
 
 
-def _forward(layer: nn.Linear | StridedConv) -> Callable[[Tensor], Tensor]:
-    if isinstance(layer, nn.Linear):
-        return Product(layer.weight, layer.bias, _top_level())
-    product = Product(layer.matrix(), layer.bias, _top_level())
-    return lambda x: product(layer.windows(x))
+def _error(rough: Tensor, exact: Tensor) -> float:
+    exact = exact.flatten(0, -2)
+    return float((rough.flatten(0, -2) - exact).norm() / ((exact - exact.mean(0)).norm() + 1e-9))
+
+
+def _prepare(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
+    """The layers that pass the checks. The encoder is left as it was."""
+    quantised: dict[str, Quantised] = {}
+    products: dict[str, Product] = {}
+    errors: dict[str, float] = {}
+
+    def measure(name: str, x: Tensor, _: Tensor) -> None:
+        layer, channels = layers[name], Channels.of(x.flatten(0, -2))
+        quantised[name] = Quantised.of(layer.weight, layer.bias, channels, int8_product.top_level())
+
+    def check(name: str, x: Tensor, y: Tensor) -> None:
+        products[name] = Product(quantised[name])
+        errors[name] = _error(products[name](x), y)
+
+    with _watching(layers, measure):
+        _hear(encoder, *_MEASURED)
+    with _watching(layers, check):
+        exact = _hear(encoder, _CHECKED)
+
+    sound = sorted((name for name in errors if errors[name] < LAYER_TOLERANCE), key=errors.__getitem__)
+    while sound:
+        for name in sound:
+            layers[name].forward = products[name]  # type: ignore[method-assign, assignment]
+        error = _error(_hear(encoder, _CHECKED), exact)
+        for name in sound:
+            del layers[name].forward
+        if error < ENCODER_TOLERANCE:
+            break
+        sound = sound[: len(sound) * 3 // 4]
+    return {name: quantised[name] for name in sound}
+
+
+def _prepare_once(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
+    if sum(layer.weight.numel() for layer in layers.values()) < CACHED_FROM_WEIGHTS:
+        return _prepare(encoder, layers)
+    code = Path(__file__).read_bytes() + Path(int8_product.__file__).read_bytes()
+    weights = checkpoints.digest(encoder.state_dict())
+    name = hashlib.sha1(f"{weights} {int8_product.top_level()}".encode() + code).hexdigest()[:16]
+    path = cache_folder.root() / "int8" / f"{name}.pt"
+    with suppress(InputError, OSError):  # it is missing or damaged
+        saved = storage.load_tensors(path, "int8 encoder", 1, "", permanent=True)["layers"]
+        cache_folder.note_use(path)
+        return {name: Quantised(*parts) for name, parts in saved.items()}
+    quantised = _prepare(encoder, layers)
+    with suppress(InputError, OSError):  # that only costs time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        plain = {name: list(parts) for name, parts in quantised.items()}
+        storage.save_tensors(path, "int8 encoder", 1, {"layers": plain})
+    cache_folder.trim(in_use=[path])
+    return quantised
+
+
+def _in_bf16(forward: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    with torch.autocast("cpu", torch.bfloat16):
+        return forward(*inputs)
 
 
 @torch.no_grad()
-def quantise(network: nn.Module) -> None:
-    """Change the network in place. It can then neither train nor be saved."""
+def quantise(encoder: nn.Module) -> tuple[int, int]:
+    """Change an encoder in place, so that it can neither train nor be saved.
+
+    Returns how many of its large layers changed, and how many there are.
+    """
     if not is_available():
         raise InputError("--precision int8 needs kernels that this build of torch lacks; leave it out")
-    for layer in network.modules():
-        if isinstance(layer, (nn.Linear, StridedConv)) and min(layer.weight.flatten(1).shape) >= _NARROWEST:
-            layer.forward = _forward(layer)  # type: ignore[method-assign, assignment]
-            layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
+    linear = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
+    layers = {name: layer for name, layer in linear.items() if min(layer.weight.shape) >= _NARROWEST}
+    quantised = _prepare_once(encoder, layers) if layers else {}
+    products = list(devices.side_by_side(Product, quantised.values(), torch.device("cpu")))
+    for name, product in zip(quantised, products, strict=True):
+        layers[name].forward = product  # type: ignore[method-assign, assignment]
+        layers[name].weight = nn.Parameter(torch.empty(0), requires_grad=False)
+    for part in encoder.modules():
+        if getattr(part, "tolerates_bf16", False) and layers and machine.cpu_has_bf16():
+            part.forward = partial(_in_bf16, part.forward)  # type: ignore[method-assign]
+    return len(quantised), len(layers)

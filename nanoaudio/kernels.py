@@ -3,8 +3,10 @@
 Sequences are (B, T, D): clips, frames, channels.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -45,6 +47,21 @@ def fourier(frames: Tensor, n_fft: int) -> Tensor:
     rows = frames.flatten(0, 1)
     padded = F.pad(rows, (0, n_fft - rows.shape[1], 0, round_up(len(rows)) - len(rows)))
     return torch.fft.rfft(padded)[: len(rows)].unflatten(0, frames.shape[:2])
+
+
+_DERIVED: WeakKeyDictionary[nn.Module, tuple[Any, Tensor]] = WeakKeyDictionary()
+
+
+def _derived(layer: nn.Module, compute: Callable[[], Tensor]) -> Tensor:
+    """What follows from a layer's weights alone. While they are frozen, it is computed once."""
+    weights = list(layer.parameters())
+    if any(weight.requires_grad for weight in weights) or not on_plain_cpu(weights[0]):
+        return compute()
+    state = [(weight.data_ptr(), weight.dtype, weight.is_inference() or weight._version) for weight in weights]
+    if layer not in _DERIVED or _DERIVED[layer][0] != state:
+        with torch.inference_mode(False):  # a later training pass may save it
+            _DERIVED[layer] = state, compute()
+    return _DERIVED[layer][1]
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -156,9 +173,13 @@ def _convolve_by_fft(conv: Any, x: Tensor) -> Tensor:
 
     blocks = F.pad(x.float(), (0, 0, left, right)).unfold(1, block, hop)
     spectra = torch.fft.rfft(blocks).flatten(0, 1).unflatten(1, by_group)  # (blocks, G, D / G, F)
-    taps = torch.fft.rfft(conv.weight.float(), block).unflatten(0, by_group)  # (G, D / G, D / G, F)
+
+    def transform_taps() -> Tensor:
+        taps = torch.fft.rfft(conv.weight.float(), block).unflatten(0, by_group)  # (G, D / G, D / G, F)
+        return taps.permute(3, 0, 2, 1).contiguous()
+
     # A correlation conjugates the taps. Conjugating the signal and the product instead copies far less.
-    product = spectra.conj().permute(3, 1, 0, 2) @ taps.permute(3, 0, 2, 1)  # (F, G, blocks, D / G)
+    product = spectra.conj().permute(3, 1, 0, 2) @ _derived(conv, transform_taps)  # (F, G, blocks, D / G)
     y = torch.fft.irfft(product.conj().permute(2, 1, 3, 0), block)[..., :hop]
     return y.flatten(1, 2).mT.reshape(n_clips, -1, dim) + conv.bias
 
@@ -174,7 +195,7 @@ class StridedConv(nn.Conv1d):
 
     def matrix(self) -> Tensor:
         """(new D, kernel * D)"""
-        return self.weight.mT.flatten(1)
+        return _derived(self, lambda: self.weight.mT.flatten(1))
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and self.in_channels > 1:  # cuDNN reads the windows where they lie
@@ -240,12 +261,39 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
+def spread_by_distance(by_distance: Tensor, left: int, valid: Tensor) -> Tensor:
+    """An attention bias (B, H, T, T) from each query's values (B, H, T, distances), for keys from `left` before it.
+
+    Keys beyond either end get that end's value, and padding gets -inf. A row may be off by a constant.
+    """
+    n_frames, n_distances = by_distance.shape[2:]
+    positions = torch.arange(n_frames, device=valid.device)
+    columns = positions - positions[:, None] + left  # (T, T)
+    padding = torch.where(valid, 0, -math.inf).to(by_distance.dtype)[:, None, None]
+    if not on_plain_cpu(valid) or by_distance.requires_grad or n_frames <= n_distances:
+        return by_distance.gather(3, columns.clamp(0, n_distances - 1).expand(*by_distance.shape[:3], -1)) + padding
+
+    # Gathering is slow. With the right end's value taken off, each row is one value, then a short band, then zeros.
+    by_distance = by_distance - by_distance[..., -1:]
+    n_scores = by_distance[..., 0].numel() * n_frames
+    room = by_distance.new_empty(n_scores + 2 * n_distances)  # the band's corners stick out
+    bias = room[left : left + n_scores].view(*by_distance.shape[:3], n_frames)
+    torch.addcmul(padding, by_distance[..., :1], (columns < 0).to(bias.dtype), out=bias)
+    keys = positions[:, None] + torch.arange(n_distances) - left
+    by_distance *= (keys >= 0) & (keys < n_frames)
+    band = room.as_strided(by_distance.shape, (*bias.stride()[:2], n_frames + 1, 1))
+    for half in slice(None, left), slice(left, None):  # a head's last row and the next one's first would overlap
+        band[..., half] += by_distance[..., half]
+    return bias
+
+
 def _cpu_computes_in_bf16() -> bool:
     return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def _attention_in_bf16(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """As plain products. On a CPU the fused kernel, above all its gradient, takes two to five times as long."""
+    k = k - k.detach().mean(2, keepdim=True)  # softmax ignores what all keys share, and that would take up the bits
     q, k, v = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (q, k, v))
     scores = (q * q.shape[3] ** -0.5) @ k.mT  # (B, H, T, keys)
     if mask.is_floating_point():
@@ -294,18 +342,31 @@ class _OnednnLinear(torch.autograd.Function):
         )
 
 
+def _linear_through_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not on_plain_cpu(x) or not x.numel() or (torch.is_autocast_enabled("cpu") and not _cpu_computes_in_bf16()):
+        return F.linear(x, weight, bias)
+    x, weight, bias = autocast(x), autocast(weight), None if bias is None else autocast(bias)
+    y = _OnednnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
+    return y.view(*x.shape[:-1], len(weight))
+
+
 class OnednnLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        if not on_plain_cpu(x) or torch.is_autocast_enabled("cpu") or not x.numel():
-            return super().forward(x)
-        y = _OnednnLinear.apply(x.reshape(-1, self.in_features), self.weight, self.bias)
-        return y.view(*x.shape[:-1], self.out_features)
+        return _linear_through_onednn(x, self.weight, self.bias)
 
 
-def multiply_through_onednn(network: nn.Module) -> None:
-    """Change the network's plain linear layers in place."""
-    if not torch.backends.mkldnn.is_available():
-        return
+class OnednnStridedConv(StridedConv):
+    def forward(self, x: Tensor) -> Tensor:
+        return _linear_through_onednn(self.windows(x).contiguous(), self.matrix(), self.bias)
+
+
+def multiply_through_onednn(network: nn.Module) -> bool:
+    """Change the network's plain linear layers in place. False if this torch lacks the operator, which is private."""
+    try:
+        _onednn_product(torch.ones(1, 1), torch.ones(1, 1))
+    except (AttributeError, RuntimeError):
+        return False
+    faster: dict[type, Any] = {nn.Linear: OnednnLinear, StridedConv: OnednnStridedConv}
     for layer in network.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = OnednnLinear
+        layer.__class__ = faster.get(type(layer), type(layer))
+    return True

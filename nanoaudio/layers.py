@@ -99,6 +99,8 @@ class Block(nn.Module):
 class SelfAttention(nn.Module):
     """Vaswani et al. 2017, section 3.2: https://arxiv.org/abs/1706.03762"""
 
+    tolerates_bf16 = True  # for the products that int8 leaves
+
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -118,20 +120,13 @@ class RelativeKeyAttention(SelfAttention):
 
     def __init__(self, dim: int, heads: int, left: int, right: int) -> None:
         super().__init__(dim, heads)
+        self.left = left
         self.distances = nn.Embedding(left + 1 + right, dim // heads)
 
-    @staticmethod
-    def rows(valid: Tensor, left: int, right: int) -> Tensor:
-        """(B, 1, T, T): the row of `distances` for each query and key. Padding gets the row after the last."""
-        positions = torch.arange(valid.shape[1], device=valid.device)
-        rows = (positions - positions[:, None]).clamp(-left, right) + left
-        return torch.where(valid[:, None, None], rows, left + 1 + right)
-
-    def forward(self, x: Tensor, rows: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
         q, k, v = split_heads(self.qkv(x), 3, self.heads)
         by_distance = q @ (self.distances.weight.T * q.shape[3] ** -0.5)  # (B, H, T, distances)
-        by_distance = F.pad(by_distance, (0, 1), value=-math.inf)
-        bias = by_distance.gather(3, rows.expand(-1, self.heads, -1, -1))  # (B, H, T, T)
+        bias = kernels.spread_by_distance(by_distance, self.left, valid)  # (B, H, T, T)
         return self.out(attend(q, k, v, bias))
 
 

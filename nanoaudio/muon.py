@@ -1,6 +1,6 @@
 """Muon: momentum, orthogonalised, for the matrices inside a network. https://kellerjordan.github.io/posts/muon/
 
-torch's own takes one matrix at a time and always in bf16, which most CPUs only emulate.
+torch's own takes one matrix at a time and always in bf16, which many CPUs only emulate.
 """
 
 from collections import defaultdict
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from nanoaudio import machine
 
 _A, _B, _C = 3.4445, -4.775, 2.0315  # x <- a x + b x^3 + c x^5, on the singular values
 _NEWTON_SCHULZ_STEPS = 5
@@ -19,13 +21,14 @@ def orthogonalise(x: Tensor) -> Tensor:
     """Move the singular values of a stack of matrices close to 1."""
     if x.shape[1] > x.shape[2]:  # a wide matrix has the smaller Gram matrix
         return orthogonalise(x.mT).mT
-    if x.is_cuda:
-        x = x.bfloat16()
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    if x.is_cuda or (x.is_cpu and machine.cpu_has_bf16()):
+        x = x.to(torch.bfloat16, memory_format=torch.contiguous_format)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
-        x = torch.baddbmm(x, polynomial, x, beta=_A)
+        polynomial.diagonal(dim1=1, dim2=2).add_(_A)
+        x = polynomial @ x
     return x.float()
 
 

@@ -1,5 +1,6 @@
 """Write a CTC model as ONNX, features included, and check it in onnxruntime first."""
 
+import gc
 import json
 import logging
 import warnings
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from nanoaudio import blobs, models
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, needs
+from nanoaudio.console import InputError, needs, say
 
 FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)
@@ -70,6 +71,7 @@ def _agrees(network: nn.Module, path: Path) -> bool:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
+    options.add_session_config_entry("session.disable_prepacking", "1")  # that would be another copy of the weights
     session = onnxruntime.InferenceSession(path, options)
     noise = torch.Generator().manual_seed(0)
     for sizes in _CHECKED_BATCHES:
@@ -91,7 +93,10 @@ def write(network: Any, window_samples: int, path: Path) -> None:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
     n_bytes = sum(weight.nbytes for weight in network.state_dict().values())
+    say(f"tracing a model of {n_bytes / 1e6:.0f} MB; a large one takes a minute or two")
     _trace(network).save(path, external_data=n_bytes > _ONE_FILE_BYTES)
+    gc.collect()  # the traced graph holds copies of the weights
+    say("checking it in onnxruntime")
     if not _agrees(network, path):
         raise InputError(f"{path.name}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
     about = {

@@ -17,7 +17,7 @@ _ADAM = {"betas": (0.9, 0.98), "eps": 1e-6}
 _OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "adamw": (torch.optim.AdamW, _ADAM | {"fused": True}),
     "adam": (torch.optim.Adam, _ADAM | {"fused": True}),
-    "muon": (Muon, _ADAM | {"foreach": True}),
+    "muon": (Muon, _ADAM | {"fused": True}),
     "sgd": (torch.optim.SGD, {"momentum": 0.9}),  # the fused one cannot start a momentum late
     "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
 }

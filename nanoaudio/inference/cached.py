@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -22,6 +22,7 @@ class CachedEncoder:
         self.weights_digest = weights_digest
         self.device = device
         self.precision = precision
+        self.store: FeatureStore | None = None  # opened at its first use
 
     @classmethod
     def for_model(cls, network: Any, saved: Checkpoint, device: torch.device, precision: str) -> Self | None:
@@ -32,29 +33,26 @@ class CachedEncoder:
             return None
         return cls(encoder, saved["frozen"].removeprefix("frozen-").removesuffix(".pt"), device, precision)
 
-    @cached_property
-    def store(self) -> FeatureStore:
-        return FeatureStore(self.weights_digest, lambda audio: self._rows([audio[0].to(self.device)])[0])
-
     def _rows(self, clips: list[Tensor]) -> list[Tensor]:
         with torch.inference_mode(), devices.autocast(self.device, self.precision):
             frames, lengths = self.compute(*blobs.pad(clips, self.device))
         return [row[:length] for row, length in zip(frames.half().cpu(), lengths, strict=True)]
 
-    def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
+    def lower(self, store: FeatureStore, audio: Tensor, lengths: Tensor) -> Frames:
         clips = [clip[:length] for clip, length in zip(audio, lengths, strict=True)]
         digests = [hash_samples(clip.cpu().numpy()).hex() for clip in clips]
-        rows: list[Any] = list(map(self.store.read, digests))
+        rows: list[Any] = list(map(store.read, digests))
         for batch in features.batches_of([i for i, row in enumerate(rows) if row is None], self.device):
             for i, row in zip(batch, self._rows([clips[i] for i in batch]), strict=True):
-                self.store.write(digests[i], row)
+                store.write(digests[i], row)
                 rows[i] = row
         x, lengths = blobs.pad(rows, self.device)
         return x.float(), lengths
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        self.encoder.lower = self.lower  # type: ignore[method-assign]
+        self.store = self.store or FeatureStore(self.weights_digest, lambda audio: self._rows([audio[0]])[0])
+        self.encoder.lower = partial(self.lower, self.store)  # type: ignore[method-assign]
         try:
             yield
         finally:

@@ -192,16 +192,20 @@ class Model:
         results: list[Any] = [None] * len(pieces)
         sounding = [i for i, piece in enumerate(pieces) if not is_silent(piece)]
         lengths = np.array([len(pieces[i]) for i in sounding])
-        groups = blobs.group(lengths, self.batch_samples)
-        shown = progress(groups, "batches", len(groups)) if len(groups) > _FEW_BATCHES else groups
+        one_at_a_time = self.precision == "int8"  # it is as fast, and int8 would magnify what a batch does to rounding
+        groups = blobs.group(lengths, 0 if one_at_a_time else self.batch_samples)
+        batches = [[sounding[i] for i in group] for group in groups]
 
         def answer(members: list[int]) -> list[Any]:
-            return compute(*blobs.pad_samples([pieces[i] for i in members], self.device))
+            with torch.inference_mode(), devices.autocast(self.device, self.precision):
+                return compute(*blobs.pad_samples([pieces[i] for i in members], self.device))
 
-        with torch.inference_mode(), devices.autocast(self.device, self.precision):
-            for group in shown:
-                members = [sounding[i] for i in group]
-                for i, result in zip(members, blobs.in_halves_if_need_be(answer, members), strict=True):
-                    results[i] = result
+        work = partial(blobs.in_halves_if_need_be, answer)
+        answers = devices.side_by_side(work, batches, self.device) if one_at_a_time else map(work, batches)
+        if len(batches) > _FEW_BATCHES:
+            answers = progress(answers, "batches", len(batches))
+        for members, answered in zip(batches, answers, strict=True):
+            for i, result in zip(members, answered, strict=True):
+                results[i] = result
         devices.wait_for(self.device)
         return results

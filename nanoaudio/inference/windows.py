@@ -9,7 +9,7 @@ import numpy as np
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import Emissions
 
-_STRIDE = 0.7  # of a window, at most
+_STRIDE = 0.85  # of a window, at most
 _AGREEMENT_FRAMES = 7  # windows are compared over so many frames about a seam
 _EDGE_COST = 2  # a seam at the edge of an overlap is as bad as so many frames that disagree
 _STEP_SAMPLES = SAMPLE_RATE // 100  # loudness is measured every 10 ms,
