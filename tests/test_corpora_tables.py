@@ -299,3 +299,12 @@ def test_parquet_that_names_its_files(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(InputError, match="metadata.parquet.*pip install pyarrow"):
         Corpus().add(tmp_path)
+
+
+def test_a_far_stray_cell_is_refused_before_it_takes_gigabytes(tmp_path):
+    workbook = pytest.importorskip("openpyxl").Workbook()
+    workbook.active.append(["audio", "text"])
+    workbook.active["CQ1048576"] = "x"
+    workbook.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="column CQ and row 1048576"):
+        Corpus().add(tmp_path / "t.xlsx")

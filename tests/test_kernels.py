@@ -5,9 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
-from nanoaudio import int8, kernels, models, train_diffusion
+from nanoaudio import kernels, models, preprocess, train_diffusion
 
 with models.uninitialised():
     NETWORKS = [models.build_encoder(name) for name in models.PRESETS]
@@ -140,14 +142,65 @@ def test_attention_in_bf16(mask_kind, monkeypatch):
         assert (got - expected).norm() < 0.02 * expected.norm()
 
 
-@pytest.mark.skipif(not int8.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("shape", [shape for shape in linear_layers_of_every_preset() if min(shape) >= 512], ids=str)
-def test_int8_products(shape):
+def test_bf16_attention_is_not_harmed_by_what_all_keys_share():
+    q, k, v = torch.randn(3, 1, 2, 30, 64, generator=torch.Generator().manual_seed(0))
+    k = k + 100
+    exact = F.scaled_dot_product_attention(q.double(), k.double(), v.double())
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = kernels.attention(q, k, v, torch.ones(30, dtype=torch.bool))
+    assert (fast - exact).norm() < 0.02 * exact.norm()
+
+
+@pytest.mark.parametrize("n_frames", [1, 9, 10, 11, 40])
+@pytest.mark.parametrize("left", [0, 6, 9])
+def test_a_bias_by_distance(n_frames, left):
+    by_distance = torch.randn(2, 3, n_frames, 10, generator=torch.Generator().manual_seed(0))
+    valid = torch.arange(n_frames) < torch.tensor([[n_frames], [1 + n_frames // 2]])
+    plain = torch.empty(2, 3, n_frames, n_frames)
+    for query in range(n_frames):
+        for key in range(n_frames):
+            plain[..., query, key] = by_distance[..., query, min(9, max(0, key - query + left))]
+    plain = plain.masked_fill(~valid[:, None, None], -torch.inf)
+    torch.testing.assert_close(kernels.spread_by_distance(by_distance, left, valid).softmax(3), plain.softmax(3))
+
+
+def test_what_follows_from_frozen_weights_follows_their_change():
+    conv = kernels.StridedConv(4, 4, 3, 2, bias=False).requires_grad_(False)
+    x = torch.randn(1, 9, 4)
+    before = conv(x)
+    conv.weight *= 2
+    torch.testing.assert_close(conv(x), 2 * before)
+
+
+@given(st.integers(1, 10**6), st.integers(1, 32))
+def test_sizes_are_rounded_up_by_little(size, multiple):
+    rounded = kernels.round_up(size, multiple)
+    assert rounded % multiple == 0
+    assert size <= rounded <= 1.125 * (size + multiple)
+
+
+@pytest.mark.parametrize("preset", ["conformer-tiny", "wav2vec2-tiny", "wav2letter-tiny", "musicnn-tiny"])
+def test_padding_to_few_shapes_changes_nothing(preset):
     torch.manual_seed(0)
-    layer = nn.Linear(*shape)
-    layer.weight.data[0] = 0.03  # with loud frames, the largest sums that there can be
-    x = F.gelu(torch.randn(2, 5, shape[0])) * torch.logspace(-2, 2, 5)[:, None]
-    x[0, 4, 1:] = 100
-    exact = F.linear(x.double(), layer.weight.double(), layer.bias.double())
-    int8.quantise(layer)
-    assert ((layer(x) - exact).norm(dim=2) < 0.03 * exact.norm(dim=2)).all()
+    encoder = models.build_encoder(preset)
+    x, lengths = encoder.lower(*preprocess.pad([torch.randn(25_000 - 700 * i) for i in range(17)]))
+    shapes = []
+    stem = encoder.stem
+    encoder.stem = lambda x, *others: shapes.append(x.shape) or stem(x, *others)
+    padded, n_frames = encoder.upper(x, lengths)
+    with torch.no_grad():
+        plain, _ = encoder.upper(x, lengths)
+    assert [shape[0] for shape in shapes] == [18, 17]
+    valid = models.valid_mask(plain[-1], n_frames)
+    torch.testing.assert_close(padded[-1][valid], plain[-1][valid], atol=1e-4, rtol=1e-4)
+
+
+def test_a_compiled_block_serves_every_length():
+    graphs = []
+    block = models.ConformerBlock(16, 2, 24, 5)
+    compiled = torch.compile(block, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    for n_clips, n_frames in (3, 20), (17, 31):
+        x, valid = torch.randn(n_clips, n_frames, 16), torch.ones(n_clips, n_frames, dtype=torch.bool)
+        inputs = x, valid, models.distance_bias(valid, 2)
+        torch.testing.assert_close(compiled(*inputs), block(*inputs))
+    assert len(graphs) == 1

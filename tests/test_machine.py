@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import assert_same_run, train
 
-from nanoaudio import arithmetic, crowding, devices, int8, kernels, machine, models
+from nanoaudio import arithmetic, crowding, devices, int8_product, kernels, machine, models
 
 CPU = torch.device("cpu")
 SKYLAKE = {"cpu_name": "Intel Xeon", "avx2": True, "avx512_f": True}
@@ -40,7 +40,7 @@ def width(preset):
 )
 def test_the_arithmetic_follows_the_cpu_and_the_size(cpu, training, applying, fake_cpu, monkeypatch):
     fake_cpu(cpu)
-    monkeypatch.setattr(int8, "is_available", lambda: True)
+    monkeypatch.setattr(int8_product, "is_available", lambda: True)
     large, small = width("wav2vec2-base"), width("conformer-tiny")
     assert (arithmetic.for_training(CPU, large), arithmetic.for_applying(CPU, large)) == (training, applying)
     assert (arithmetic.for_training(CPU, small), arithmetic.for_applying(CPU, small)) == ("fp32", "fp32")
@@ -58,7 +58,7 @@ def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
 
 def test_a_run_keeps_its_arithmetic_on_another_cpu_and_resumes_exactly(fake_cpu, blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(arithmetic, "_BF16_FROM_WIDTH", 0)
-    fake_cpu(ZEN_5)
+    fake_cpu(SAPPHIRE_RAPIDS)
     whole = train("train_ctc", blobs, tmp_path / "whole", "--steps 4 --val-every 2 --keep 2")
     assert capsys.readouterr().err.count("parameters in bf16 on") == 1
 
