@@ -15,7 +15,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from nanoaudio import checkpoints, huggingface, loading, onnx_file, storage
-from nanoaudio.console import InputError, command, say
+from nanoaudio.console import InputError, as_a_command, say
 from nanoaudio.inference.model import window_samples
 
 
@@ -49,6 +49,8 @@ def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: boo
     storage.guard_outputs([out.with_suffix(".vocab.json")], overwrite)
     with checkpoints.understanding(model):
         network = loading.restore_model(saved)
+    if hasattr(network, "transcribe"):
+        raise InputError(f"{model}: it decodes in its own way, which ONNX would leave out; export a plain CTC model")
     del saved["weights"]
     with _staged(out.parent, overwrite) as scratch:
         onnx_file.write(network, window_samples(saved["clip_seconds"]), scratch / out.name)
@@ -60,8 +62,9 @@ def _to_hf(saved: dict[str, Any], model: str | Path, out: Path, overwrite: bool)
     spec = saved["spec"]
     task = spec["task"]
     kind = spec["encoder"]["kind"]
+    is_theirs_too = spec.get("network", "CTC") in ("CTC", "Contrastive")
     has_subwords = spec.get("vocab", {}).get("sentencepiece")
-    if kind != "wav2vec2" or task not in ("ctc", "ssl") or has_subwords:
+    if kind != "wav2vec2" or not is_theirs_too or has_subwords:
         raise InputError(
             f"{model}: --to hf takes a wav2vec 2.0-family encoder or character CTC model, and this is a {kind} {task} "
             "one; any CTC model exports with --to onnx"
@@ -103,7 +106,7 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None,
     return out
 
 
-@command
+@as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", metavar="MODEL")

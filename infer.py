@@ -14,18 +14,27 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nanoaudio import checkpoints, corpora, devices, loading, serving, storage
-from nanoaudio.console import InputError, command
+from nanoaudio import checkpoints, corpora, devices, loading, models, serving, storage
+from nanoaudio.console import InputError, as_a_command
 from nanoaudio.inference import flags, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
 from nanoaudio.inference.model import Model
+from nanoaudio.inference.text import TextModel
 from nanoaudio.timing.subtitles import subtitles
 
 __all__ = ["Model", "load", "main", "subtitles"]
 
-_KINDS = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}
+_KINDS = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}  # by the network's task
+
+
+def _kind_for(network: models.Network) -> type[Model]:
+    if hasattr(network, "transcribe"):
+        return TextModel
+    if network.task not in _KINDS:
+        raise InputError(f"{type(network).__name__} writes no text; give it a method transcribe(audio, lengths)")
+    return _KINDS[network.task]
 
 
 def load(model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto") -> Any:
@@ -42,10 +51,10 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
     del saved["weights"]  # so that converting the network frees them
     precision = serving.prepare(network, place, precision)
     with checkpoints.understanding(model):
-        return _KINDS[task](str(model), network, saved, place, precision, batch_seconds)
+        return _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
 
 
-@command
+@as_a_command()
 def main(argv: list[str] | None = None) -> None:
     args = flags.build_parser(__doc__).parse_intermixed_args(argv)
     flags.check_together(args)

@@ -1,4 +1,4 @@
-"""The networks that the training scripts share, and their presets.
+"""What the training scripts share: the networks and their presets, the CTC loss, the optimiser, and starting a run.
 
 Shapes: B clips, T frames, D channels, H heads, V symbols. Sequences are (B, T, D) and travel with their lengths,
 which stay on the CPU. In a `valid` mask, (B, T), True marks a real frame. Padding never changes a clip's result.
@@ -6,24 +6,27 @@ which stay on the CPU. In a `valid` mask, (B, T), True marks a real frame. Paddi
 To add an encoder, write a subclass of Encoder and give it a preset: see docs/hacking.md.
 """
 
+import inspect
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any, ClassVar, Self
 
 import torch
+import torch.multiprocessing as mp
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
-from nanoaudio import caption_scores, graphs, kernels, machine, preprocess, spectra
+from nanoaudio import graphs, kernels, launching, optimisers, preprocess, ranks, spectra
 from nanoaudio.checkpoints import Checkpoint, load_checkpoint, load_weights, uninitialised
-from nanoaudio.console import InputError, command
-from nanoaudio.ctc import frames_needed, summed_ctc
+from nanoaudio.console import InputError, as_a_command
 from nanoaudio.features import frozen_features
-from nanoaudio.glove import read_glove
-from nanoaudio.launching import launch
+from nanoaudio.history import History
 from nanoaudio.layers import (
     Block,
     Dropout,
@@ -43,14 +46,15 @@ from nanoaudio.layers import (
     standardise,
     valid_mask,
 )
-from nanoaudio.optimisers import build_optimizer, build_schedule
+from nanoaudio.muon import Muon
 from nanoaudio.randomness import evaluating
 from nanoaudio.run import Run
-from nanoaudio.settings import Defaults, RunConfig, chosen_layers, option
+from nanoaudio.settings import Defaults, RunConfig, chosen_layers, chosen_sizes, option, parse
 
-# Passed on, so that a training script needs only this file and preprocess.py.
-__all__ = ["frozen_features", "Run", "RunConfig", "build_optimizer", "build_schedule", "command", "launch", "option"]
-__all__ += ["attend", "caption_scores", "chosen_layers", "frames_needed", "read_glove", "split_heads", "summed_ctc"]
+# Passed on, so that a training script needs only this file and preprocess.py: layers, and what starts a run.
+__all__ = ["Block", "Dropout", "Frames", "PositionalConv", "RelativeBias", "SelfAttention", "attend", "feed_forward"]
+__all__ += ["masked_mean", "split_heads", "valid_mask"]
+__all__ += ["Defaults", "Run", "RunConfig", "chosen_layers", "frozen_features", "option"]
 
 _STABLE = dict(conv_norm="layer", pre_norm=True, conv_bias=True)  # the variant of wav2vec 2.0 large, XLS-R and MMS
 _NARROW = dict(conv_dims=[32, 32, 64, 64, 96, 96, 96], position_kernel=32)
@@ -78,6 +82,9 @@ TEN_MS = preprocess.SAMPLE_RATE // 100  # the usual hop of speech features, in s
 WIDEST_TIME_MASK = 0.16 * preprocess.SAMPLE_RATE  # in samples: a letter or two
 LOG_MEL_SPREAD = 3  # about the standard deviation of speech's log-mels
 
+ENCODERS: dict[str, type["Encoder"]] = {}  # every subclass, by its kind
+NETWORKS: dict[str, type["Network"]] = {}  # and by its name
+
 
 class Encoder(nn.Module):
     """(audio, lengths) -> (frames, lengths), in three stages: features, a stem, and any number of blocks.
@@ -92,7 +99,12 @@ class Encoder(nn.Module):
     feature_hop: int  # and from one frame of the features to the next
     mel = False  # whether the features have a frequency axis
     denser: dict[str, Any] = {}  # a change to the preset that gives more frames, for dense text
+    best_depth = 0.0  # how far up a new head should listen; 0 if it is better to fine-tune the encoder itself
     stays_mapped = False  # whether it is too large to copy: it is read from its file, and saved once if frozen
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            ENCODERS[cls.kind] = cls
 
     def __init__(self) -> None:
         super().__init__()
@@ -128,39 +140,20 @@ class Encoder(nn.Module):
         """What int8 is for."""
         return self
 
-    # -- Its defaults, for the settings that the user leaves open. `lr` is Adam's.
+    def thaw(self, n_layers: int) -> None:
+        """Let the top layers under a head learn."""
+        if n_layers:
+            raise InputError("--thaw is for a head on a frozen encoder; give --init and --layers")
 
-    @classmethod
-    def best_layers(cls, n_layers: int) -> list[int]:
-        """Where a new head should listen, counted from 1. Empty if it is better to fine-tune the encoder itself."""
-        return []
-
-    def ctc_defaults(self) -> Defaults:
-        """For CTC from scratch."""
-        return {"lr": 1e-3 if self.n_parameters < 3e6 else 3e-4}
-
-    def finetuning_defaults(self, device: torch.device) -> Defaults:
-        """For CTC with --init."""
-        if self.n_parameters <= 5e7:
-            return {"lr": 1e-3}
-        if device.type == "cpu":  # the frozen half runs only once for each clip
-            return {"lr": 1e-4, "freeze_layers": len(self.blocks) // 2}
-        return {"lr": 1e-4}
-
-    def ctc_length(self) -> tuple[float, int]:
-        """The epochs, and the fewest steps."""
-        return (10, 500) if self.has_frozen_bottom else (15, 1400)
-
-    def augmentation_defaults(self) -> Defaults:
-        if self.mel and not self.frozen_layers:
-            return {"warp": 0.1, "channel_mask": 0.15}
-        return {"warp": 0.0, "channel_mask": 0.1}
-
-    def pretraining_defaults(self, from_scratch: bool) -> Defaults:
-        """For pretrain_ssl.py. Empty if no objective suits this encoder."""
-        return {}
+    def calibrate(self, features: Iterable[Frames]) -> None:
+        """Before training, learn what needs learning from a sample of the output of `lower`."""
 
     # -- The same for all
+
+    @property
+    def kinds(self) -> set[str]:
+        """Its own kind, and those that it is derived from."""
+        return {kind for kind, encoder in ENCODERS.items() if isinstance(self, encoder)}
 
     @property
     def n_parameters(self) -> int:
@@ -317,16 +310,6 @@ class Conformer(Encoder):
         self.convs = nn.ModuleList([first, second])
         self.project = nn.Linear(self.N_MELS // 4 * planes, dim)
         self.blocks.extend(ConformerBlock(dim, heads, hidden, kernel) for _ in range(layers))
-
-    def ctc_defaults(self) -> Defaults:
-        lr = 3e-3 if self.n_parameters < 3e6 else 1.5e-3
-        return {"lr": lr, "muon_lr": 2 * lr, "intermediate": 0.3}
-
-    def pretraining_defaults(self, from_scratch: bool) -> Defaults:
-        common = {"objective": "bestrq", "lr": 2e-3, "mask_prob": 0.5, "mask_length": 4}
-        if self.dim < 512:
-            return common | {"groups": 2, "codes": 512, "crop_seconds": 6.0, "dropout": 0.0}
-        return common | {"groups": 1, "codes": 8192, "crop_seconds": 15.6, "dropout": 0.1}
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         return centred(*self.log_mel(audio, lengths))  # (B, T, mels)
@@ -636,33 +619,6 @@ class Wav2Vec2(Encoder):
             taps = conv.weight.data
             taps[:] = taps[..., :1] / taps.shape[2] ** 0.5
 
-    def finetuning_defaults(self, device: torch.device) -> Defaults:
-        return super().finetuning_defaults(device) | {"freeze_convs": True}
-
-    def pretraining_defaults(self, from_scratch: bool) -> Defaults:
-        paper = {
-            "objective": "wav2vec2",
-            "lr": 5e-4 if from_scratch else 5e-5,
-            "mask_prob": 0.65,
-            "mask_length": 10,
-            "groups": 2,
-            "codes": 320,
-            "diversity": 0.1,
-            "feature_penalty": 10.0 if self.front.norm == "group" else 0.0,
-            "crop_seconds": 15.6,
-            "dropout": 0.1,
-        }
-        small = {
-            "lr": 2e-3,
-            "mask_prob": 0.5,
-            "mask_length": 5,
-            "codes": 64,
-            "diversity": 1.0,  # in small batches, the paper's weight lets the codes collapse
-            "crop_seconds": 6.0,
-            "dropout": 0.0,
-        }
-        return paper | small if self.dim < 512 else paper
-
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         x = audio[..., None]  # (B, samples, 1)
         if self.standardise:
@@ -749,6 +705,7 @@ class W2vBert(Encoder):
     """Pairs of filterbank frames, then Conformer blocks. Seamless, section 3.2.1: https://arxiv.org/abs/2312.05187"""
 
     kind = "w2v-bert"
+    best_depth = 14 / 24  # below it the sounds are less clear, and above it they fade fast
     stays_mapped = True
     feature_hop = 2 * TEN_MS
     N_MELS = 80
@@ -773,10 +730,6 @@ class W2vBert(Encoder):
         self.blocks.extend(W2vBertBlock(dim, heads, hidden, kernel, left, right) for _ in range(layers))
         self.adapters = nn.ModuleList(LengthAdapter(dim, heads, hidden) for _ in range(adapters if whole else 0))
         self.hop = self.feature_hop * 2 ** len(self.adapters)
-
-    @classmethod
-    def best_layers(cls, n_layers: int) -> list[int]:
-        return [math.ceil(n_layers * 14 / 24)]  # below it the sounds are less clear, and above it they fade fast
 
     @property
     def lower_hop(self) -> int:
@@ -814,6 +767,7 @@ class Whisper(Encoder):
     """
 
     kind = "whisper"
+    best_depth = 3 / 4
     stays_mapped = True
     mel = True
     feature_hop = TEN_MS
@@ -831,10 +785,6 @@ class Whisper(Encoder):
         self.positions = nn.Embedding(n_positions, dim)
         self.blocks.extend(TransformerBlock(dim, heads, hidden, pre_norm=True) for _ in range(layers))
         self.final_norm = nn.LayerNorm(dim) if whole else nn.Identity()
-
-    @classmethod
-    def best_layers(cls, n_layers: int) -> list[int]:
-        return [math.ceil(n_layers * 3 / 4)]
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         return self.log_mel(audio, lengths)
@@ -922,18 +872,6 @@ class Probe(Encoder):
     def thawed_weights(self) -> list[nn.Parameter]:
         return list(self.base.blocks[self.n_frozen :].parameters())
 
-    def ctc_length(self) -> tuple[float, int]:
-        return 16, 1500
-
-    def finetuning_defaults(self, device: torch.device) -> Defaults:
-        has_room = device.type == "cuda" and machine.gpu_bytes(device) > 8 * 4 * self.base.n_parameters
-        n_thawed = min(4, len(self.base.blocks)) if has_room else 0
-        optimising = {"optimizer": "muon", "lr": 2e-3, "muon_lr": 5e-3}
-        return optimising | {"dropout": 0.2, "time_mask": 0.15, "freeze_steps": 0, "thaw": n_thawed}
-
-    def augmentation_defaults(self) -> Defaults:
-        return {"warp": 0.0, "channel_mask": 0.2}
-
     def tapped(self, states: dict[int, Tensor]) -> Tensor:
         """What these layers of the base add to the mean of the taps."""
         total = torch.zeros_like(states[max(states)])
@@ -963,6 +901,8 @@ class Probe(Encoder):
     @torch.no_grad()
     def calibrate(self, features: Iterable[Frames]) -> None:
         """Learn each channel's deviation from a sample. A few channels are far larger than the rest."""
+        if not self.is_new:
+            return
         mixed = (self.mix(x, lengths) for x, lengths in features)
         frames = torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
         self.deviation.copy_(frames.std(0, correction=0) + 1e-4)
@@ -1060,14 +1000,15 @@ class Musicnn(Encoder):
         return n_samples // self.hop + 1
 
 
-# ---- Making an encoder, and the CTC head
+# ---- Making an encoder
 
 
 def encoder_class(kind: str) -> type[Encoder]:
-    classes = {subclass.kind: subclass for subclass in Encoder.__subclasses__()}
-    if kind not in classes:
-        raise InputError(f"an encoder of the kind {kind!r} is unknown; upgrade nanoaudio, or add it to models.py")
-    return classes[kind]
+    if kind not in ENCODERS:
+        raise InputError(
+            f"an encoder of the kind {kind!r} is unknown; put its class in models.py, or upgrade nanoaudio"
+        )
+    return ENCODERS[kind]
 
 
 def build_encoder(config: str | dict[str, Any], **changes: Any) -> Encoder:
@@ -1081,6 +1022,21 @@ def build_encoder(config: str | dict[str, Any], **changes: Any) -> Encoder:
     encoder = encoder_class(sizes.pop("kind"))(**sizes)
     encoder.config = config
     return encoder
+
+
+def fresh_encoder(cfg: RunConfig, **changes: Any) -> Encoder:
+    """The preset --model, as `changes` and then --sizes alter it."""
+    if not cfg.sizes or cfg.model not in PRESETS:
+        return build_encoder(cfg.model, **changes)
+    known = inspect.signature(encoder_class(PRESETS[cfg.model]["kind"])).parameters
+    sizes = changes | chosen_sizes(cfg.sizes, known)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            build_encoder(cfg.model, **sizes).eval()(*preprocess.pad([torch.randn(preprocess.SAMPLE_RATE)]))
+    except (TypeError, ValueError, RuntimeError, ArithmeticError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"--sizes {cfg.sizes}: they do not fit {cfg.model} ({cause:.150}); change them") from error
+    return build_encoder(cfg.model, **sizes)
 
 
 def pretrained_encoder(
@@ -1102,9 +1058,9 @@ def pretrained_encoder(
         is_whole = config.get("whole", True)
         if layers:
             taps[:] = chosen_layers(layers, n_layers)
-        elif kind.best_layers(n_layers):
-            taps[:] = kind.best_layers(n_layers) if is_whole else [n_layers]
-        if taps and layers != "last" and kind in cuttable:
+        elif kind.best_depth:
+            taps[:] = [math.ceil(round(kind.best_depth * n_layers, 6)) if is_whole else n_layers]
+        if taps and layers != "last" and issubclass(kind, tuple(cuttable)):
             return config | {"layers": max(taps), "whole": False}
         return config
 
@@ -1112,19 +1068,47 @@ def pretrained_encoder(
     with uninitialised():
         encoder = build_encoder(saved["spec"]["encoder"])
     weights = {key.removeprefix("encoder."): w for key, w in saved["weights"].items() if key.startswith("encoder.")}
-    load_weights(encoder, weights, encoder.stays_mapped)
+    load_weights(encoder, weights, encoder.stays_mapped, is_cut=not encoder.config.get("whole", True))
     return encoder, saved | {"taps": taps}
 
 
-class CTC(nn.Module):
+# ---- Whole networks
+
+
+class Network(nn.Module):
+    """What a script trains, and a checkpoint holds. Its `spec` is plain data, from which `from_spec` builds it again.
+
+    infer.py uses a subclass's `transcribe(audio, lengths) -> list[str]`, if it has one.
+    """
+
+    task: ClassVar[str]  # ctc, ssl, diffusion, caption, or a name of your own
+
+    def __init_subclass__(cls) -> None:
+        NETWORKS[cls.__name__] = cls
+
+    def __init__(self, encoder: Encoder, **description: Any) -> None:
+        super().__init__()
+        self.encoder: Any = encoder
+        self.spec = {"task": self.task, "network": type(self).__name__, "encoder": encoder.config, **description}
+
+    @classmethod
+    def from_spec(cls, encoder: Encoder, spec: dict[str, Any]) -> Self:
+        raise NotImplementedError(f"{cls.__name__} has no from_spec")
+
+
+class CTC(Network):
     """An encoder under a linear head: (audio, lengths) -> (log-probabilities (B, T, V), lengths)."""
 
+    task = "ctc"
+
     def __init__(self, encoder: Encoder, vocab: preprocess.Vocab) -> None:
-        super().__init__()
-        self.encoder = encoder
+        super().__init__(encoder, vocab=asdict(vocab))
         self.vocab = vocab
         self.head = nn.Linear(encoder.dim, len(vocab))
-        self.spec = {"task": "ctc", "encoder": encoder.config, "vocab": asdict(vocab)}
+
+    @classmethod
+    def from_spec(cls, encoder: Encoder, spec: dict[str, Any]) -> Self:
+        return cls(encoder, preprocess.Vocab(**spec["vocab"]))
 
     def emit(self, frames: Tensor) -> Tensor:
         return self.head(frames).float().log_softmax(2)
@@ -1147,3 +1131,151 @@ def keep_head_rows(head: nn.Linear, vocab: preprocess.Vocab, saved: Checkpoint) 
             head.weight[row] = saved["weights"]["head.weight"][old_rows[symbol]]
             head.bias[row] = saved["weights"]["head.bias"][old_rows[symbol]]
     return [symbol for symbol in vocab.symbols if symbol not in old_rows]
+
+
+# ---- The CTC loss, with symbol 0 as the blank
+# Graves et al. 2006, sections 3 and 4: https://www.cs.toronto.edu/~graves/icml_2006.pdf
+
+
+def frames_needed(labels: Sequence[int]) -> int:
+    """CTC takes a frame for each label, and a blank between repeats."""
+    n_repeats = sum(a == b for a, b in pairwise(labels))
+    return len(labels) + n_repeats
+
+
+def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]]) -> Tensor:
+    """The loss, summed over clips. One too short for its labels adds nothing: count those with frames_needed."""
+    device = log_probs.device
+    if device.type == "mps":  # before torch 2.14, it has no CTC loss
+        log_probs = log_probs.cpu()
+    targets = torch.tensor(list(chain(*labels)), dtype=torch.long)
+    targets = preprocess.send(targets, log_probs.device)
+    n_labels = torch.tensor([len(row) for row in labels])
+    loss = F.ctc_loss(log_probs.transpose(0, 1), targets, lengths, n_labels, reduction="sum", zero_infinity=True)
+    return loss.to(device)
+
+
+# ---- The optimiser and the schedule: fused AdamW and OneCycle, unless a flag says otherwise
+
+_ADAM = {"betas": (0.9, 0.98), "eps": 1e-6}
+OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "adamw": (torch.optim.AdamW, _ADAM | {"fused": True}),
+    "adam": (torch.optim.Adam, _ADAM | {"fused": True}),
+    "muon": (Muon, _ADAM | {"fused": True}),
+    "sgd": (torch.optim.SGD, {"momentum": 0.9}),  # the fused one cannot start a momentum late
+    "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
+}
+_ADADELTA_LR = 0.6  # Wav2Letter's
+_SGD_OVER_ADAM = 20  # their usual rates
+_NARROWEST_FOR_MUON = 32
+_SLOW_RATE = 1 / 50
+
+
+def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
+    """The weights that suit Muon: not those of the model's own top-level layers, nor any under `out`."""
+    hidden: set[Any] = set()
+    for name, layer in model.named_modules():
+        is_inner = "." in name and not name.startswith("out.")
+        if is_inner and isinstance(layer, (nn.Linear, nn.Conv1d)):
+            if min(layer.weight.shape[:2]) >= _NARROWEST_FOR_MUON:
+                hidden.add(layer.weight)
+    return hidden
+
+
+def _groups(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
+    hidden = _hidden_matrices(model) if cfg.optimizer == "muon" else set()
+    at_own_rate = set(slow)
+    learning = [weight for weight in model.parameters() if weight.requires_grad and weight not in at_own_rate]
+    matrices = [weight for weight in learning if weight.ndim > 1 and weight not in hidden]
+    biases_and_norms = [weight for weight in learning if weight.ndim <= 1]
+    for_muon = [weight for weight in learning if weight in hidden]
+    groups = [
+        {"params": matrices, "weight_decay": cfg.weight_decay},
+        {"params": biases_and_norms, "weight_decay": 0.0},
+    ]
+    if for_muon:
+        groups.append({"params": for_muon, "weight_decay": cfg.weight_decay, "hidden": True})
+    if slow:
+        groups.append({"params": list(slow), "weight_decay": 0.0, "lr": _SLOW_RATE * cfg.lr})
+    return groups
+
+
+def build_optimizer(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter] = ()) -> Optimizer:
+    """For a model that is on its device already. The `slow` weights are pretrained, and learn at a fraction of --lr."""
+    kind, options = OPTIMIZERS[cfg.optimizer]
+    device = next(model.parameters()).device
+    if cfg.optimizer == "adamw" and (fused_adam := optimisers.apex_fused_adam(device)):
+        kind, options = fused_adam, _ADAM
+    if cfg.shard_optimizer and torch.distributed.is_initialized():
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        return ZeroRedundancyOptimizer(_groups(model, cfg, slow), kind, lr=cfg.lr, **options)
+    return kind(_groups(model, cfg, slow), lr=cfg.lr, **options)
+
+
+def build_schedule(optimizer: Optimizer, cfg: RunConfig, history: History) -> LRScheduler:
+    """The schedule at the step where the run stands. It is built and never loaded, so that the settings may change."""
+    peaks = [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
+    warmup_steps = max(2, round(cfg.warmup * cfg.steps))  # OneCycleLR divides by zero on a warm-up of one step
+    total_steps = max(cfg.steps, warmup_steps + 1)
+
+    def decay(step: int) -> float:
+        if cfg.schedule == "linear":
+            return min(1, (total_steps - step) / (total_steps - warmup_steps))
+        if cfg.schedule == "exponential":
+            return float(cfg.lr_decay ** (step / total_steps))
+        return cfg.lr_decay**history.plateaus
+
+    def factor(step: int) -> float:
+        return min(1, (step + 1) / warmup_steps) * decay(step)
+
+    def build(last_step: int) -> LRScheduler:
+        if cfg.schedule != "onecycle":
+            return LambdaLR(optimizer, factor, last_step)
+        return OneCycleLR(
+            optimizer,
+            peaks,
+            total_steps + 1,
+            pct_start=warmup_steps / (total_steps + 1),
+            anneal_strategy="linear",
+            cycle_momentum=False,
+            last_epoch=last_step,
+        )
+
+    build(-1)  # writes the starting rates into the optimiser
+    return build(min(history.step, total_steps) - 1)
+
+
+# ---- Starting a run
+
+
+def traits_of(encoder: Encoder, cfg: RunConfig) -> set[str]:
+    """The words by which a script's table of defaults knows a run."""
+    holds = {f"over-{millions}M": encoder.n_parameters > millions * 1e6 for millions in (3, 20, 50)}
+    holds |= {"any": True, "narrow": encoder.heavy_part().dim < 512, "overfit": cfg.overfit}
+    return encoder.kinds | set(filter(holds.get, holds))
+
+
+def fill_defaults(cfg: RunConfig, table: dict[str, Defaults], traits: set[str]) -> None:
+    """Merge the rows of a script's table that hold for this run, and give their values to the open settings."""
+    defaults: Defaults = {}
+    for words, row in table.items():
+        if traits.issuperset(words.split()):
+            defaults |= row
+    adam = defaults["lr"]
+    rates = {"muon": defaults.pop("muon_lr", adam), "sgd": _SGD_OVER_ADAM * adam, "adadelta": _ADADELTA_LR}
+    cfg.use_defaults(defaults | {"lr": rates.get(cfg.optimizer or defaults["optimizer"], adam)})
+
+
+def launch(train: launching.Train, config: type[RunConfig], description: str | None, argv: list[str] | None) -> None:
+    """Read the settings, and train: under torchrun, right here, or in a process for each GPU."""
+    with as_a_command():
+        cfg = parse(config, description, argv)
+        preprocess.load(cfg.data)  # make the demo once, and fail before any process starts
+        if launching.is_under_torchrun():
+            return launching.join_torchrun(train, cfg)
+        n_ranks = cfg.nprocs or launching.default_ranks(cfg.device)
+        if n_ranks == 1:
+            return launching.run_rank(train, cfg, 0)
+        with ranks.Supervisor(partial(launching.run_rank, train, cfg), n_ranks) as supervisor:
+            supervisor.wait(mp.spawn(supervisor.work_of_a_rank, nprocs=n_ranks, join=False))

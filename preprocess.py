@@ -14,15 +14,14 @@ from torch import Tensor
 
 from nanoaudio import blobs, machine
 from nanoaudio.acoustics import Acoustics
-from nanoaudio.alphabet import UNSPACED, Vocab, choose_rules, error_rates, is_unspaced, normalise, space_out
+from nanoaudio.alphabet import Vocab, choose_rules, error_rates, space_out
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
-from nanoaudio.blobs import MIN_SECONDS, SILENCE, Batch, Blob, Plan, cut, group, merge_captions, pad, send
-from nanoaudio.console import InputError, command
+from nanoaudio.blobs import MIN_SECONDS, Batch, Blob, Plan, group, merge_captions, pad, send
+from nanoaudio.console import InputError, as_a_command
 from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 
 # What the scripts take from here, besides the functions below.
-__all__ = ["MIN_SECONDS", "SAMPLE_RATE", "SILENCE", "InputError", "cut", "load", "read_audio"]
-__all__ += ["UNSPACED", "Vocab", "error_rates", "is_unspaced", "normalise", "space_out"]
+__all__ = ["SAMPLE_RATE", "InputError", "Vocab", "error_rates", "load", "read_audio", "space_out"]
 __all__ += ["Acoustics", "Batch", "Blob", "Plan", "group", "pad", "send"]
 
 DEMOS = {"data/demo": "speech", "data/demo-music": "music"}  # each blob's folder under data/embedded
@@ -216,7 +215,7 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise InputError(f"--workers {args.workers} would decode nothing; give at least 1")
 
 
-@command
+@as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)

@@ -9,7 +9,7 @@ Shapes: B clips, T frames, M masked frames of a clip, K negatives, G codebooks, 
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -43,8 +43,21 @@ class Config(models.RunConfig):
     KEPT = ["objective", "model"]
 
 
-# Beside the defaults that a Conformer states itself, which are BEST-RQ's.
-CONTRASTIVE_OVER_MELS = {"groups": 4, "codes": 64, "diversity": 1.0, "feature_penalty": 0.0}
+# What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.
+DEFAULTS: dict[str, models.Defaults] = {
+    "any": dict(optimizer="adamw", crop_seconds=15.6, dropout=0.1),
+    "conformer": dict(lr=2e-3, mask_prob=0.5, mask_length=4, groups=1, codes=8192),
+    "conformer narrow": dict(groups=2, codes=512),
+    "conformer contrastive": dict(groups=4, codes=64, diversity=1.0, feature_penalty=0.0),
+    "wav2vec2": dict(lr=5e-4, mask_prob=0.65, mask_length=10, groups=2, codes=320, diversity=0.1, feature_penalty=0.0),
+    "wav2vec2 group-norm": dict(feature_penalty=10.0),
+    "wav2vec2 pretrained": dict(lr=5e-5),
+    # In small batches, the paper's diversity lets the codes collapse.
+    "wav2vec2 narrow": dict(lr=2e-3, mask_prob=0.5, mask_length=5, codes=64, diversity=1.0),
+    "narrow": dict(crop_seconds=6.0, dropout=0.0),
+    "overfit": dict(dropout=0.0),
+}
+OBJECTIVES = {"conformer": ["bestrq", "wav2vec2"], "wav2vec2": ["wav2vec2"]}  # that suit each kind, the default first
 FEWEST_HOURS_FOR_WAVEFORMS = 50  # a guess: five are too few, and the paper has 960
 
 
@@ -115,18 +128,19 @@ def listen_around(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: T
 # ---- The two objectives
 
 
-class Contrastive(nn.Module):
+class Contrastive(models.Network):
     """wav2vec 2.0: tell the quantised features of a masked frame from those of the clip's other masked frames.
 
     Baevski et al. 2020, section 3.2: https://arxiv.org/abs/2006.11477
     There the features come from convolutions that learn. A Conformer's are its log-mels, as in BEST-RQ.
     """
 
+    task = "ssl"
     KAPPA = 0.1  # the temperature of the similarities
 
     def __init__(self, encoder: Any, groups: int, codes: int, code_dim: int, final_dim: int) -> None:
-        super().__init__()
-        self.encoder = encoder
+        sizes = {"groups": groups, "codes": codes, "code_dim": code_dim, "final_dim": final_dim}
+        super().__init__(encoder, objective="wav2vec2", quantiser=sizes)
         self.groups = groups
         self.codes = codes
         self.dropout = models.Dropout()
@@ -137,8 +151,10 @@ class Contrastive(nn.Module):
         self.codebook = nn.Parameter(torch.randn(1, groups * codes, code_dim // groups))  # U(0, 1) makes all alike
         self.project_codes = nn.Linear(code_dim, final_dim)
         self.project_context = nn.Linear(encoder.dim, final_dim)
-        sizes = {"groups": groups, "codes": codes, "code_dim": code_dim, "final_dim": final_dim}
-        self.spec = {"task": "ssl", "objective": "wav2vec2", "encoder": encoder.config, "quantiser": sizes}
+
+    @classmethod
+    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+        return cls(encoder, **spec["quantiser"])
 
     def quantise(self, z: Tensor, tau: float) -> tuple[Tensor, Tensor, Tensor]:
         """The targets (B, M, D), the codes chosen (B, M, G), and their logits (B, M, G, V)."""
@@ -204,27 +220,29 @@ class Contrastive(nn.Module):
         }
 
 
-class BestRq(nn.Module):
+class BestRq(models.Network):
     """BEST-RQ: at masked frames, name the code that a frozen random quantiser gives the unmasked log-mels.
 
     Chiu et al. 2022, section 3: https://arxiv.org/abs/2202.01855
     """
 
+    task = "ssl"
     CODE_DIM = 16
     projection: Tensor
     random_codes: Tensor
 
     def __init__(self, encoder: models.Conformer, groups: int, codes: int) -> None:
-        super().__init__()
-        self.encoder = encoder
+        super().__init__(encoder, objective="bestrq", sizes={"groups": groups, "codes": codes})
         self.groups = groups
         self.codes = codes
         projection = torch.empty(stack_of(encoder) * encoder.N_MELS, groups * self.CODE_DIM)
         self.register_buffer("projection", nn.init.xavier_uniform_(projection))
         self.register_buffer("random_codes", F.normalize(torch.randn(groups, codes, self.CODE_DIM), dim=2))
         self.predict = nn.Linear(encoder.dim, groups * codes)
-        sizes = {"groups": groups, "codes": codes}
-        self.spec = {"task": "ssl", "objective": "bestrq", "encoder": encoder.config, "sizes": sizes}
+
+    @classmethod
+    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+        return cls(encoder, **spec["sizes"])
 
     def quantise(self, stacked: Tensor) -> Tensor:
         """(frames, stack * mels) to each frame's nearest codes, (frames, G)."""
@@ -325,8 +343,8 @@ def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
         cfg.use_defaults({"model": "wav2vec2-tiny"})
     hours = run.data.hours(run.data.split("train"))
     cfg.use_defaults({"model": "conformer-tiny" if hours < 20 else "conformer-small"})
-    encoder = models.build_encoder(cfg.model)
-    if isinstance(encoder, models.Wav2Vec2) and hours < FEWEST_HOURS_FOR_WAVEFORMS:
+    encoder = models.fresh_encoder(cfg)
+    if not encoder.mel and hours < FEWEST_HOURS_FOR_WAVEFORMS:
         run.say(
             f"warning: on {hours:.1f} hours, {cfg.model} is unlikely to learn what a recogniser can use; "
             "a conformer does, by bestrq: leave out --objective and --model"
@@ -336,26 +354,27 @@ def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
 
 def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     """The model. Fills in the settings that depend on it."""
-    if cfg.overfit:
-        cfg.use_defaults({"dropout": 0.0})
     saved_sizes: dict[str, int] = {}
     if cfg.init:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
         saved_sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
-        cfg.use_defaults({"objective": saved["spec"].get("objective")})
-        cfg.use_defaults({"groups": saved_sizes.get("groups"), "codes": saved_sizes.get("codes")})
+        as_it_was = {name: saved_sizes.get(name) for name in ("groups", "codes")}
+        cfg.use_defaults(as_it_was | {"objective": saved["spec"].get("objective")})
     else:
         encoder = fresh_encoder(run, cfg)
-    defaults = encoder.pretraining_defaults(from_scratch=not cfg.init)
-    cfg.use_defaults({"objective": defaults.get("objective")})
-    if not defaults or (cfg.objective == "bestrq" and not encoder.mel):
+    suited = [objective for kind in OBJECTIVES if kind in encoder.kinds for objective in OBJECTIVES[kind]]
+    cfg.use_defaults({"objective": next(iter(suited), None)})
+    if cfg.objective not in suited:
         raise preprocess.InputError(
             f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model or a conformer, and bestrq a "
             "conformer; change --objective or the model"
         )
-    if encoder.mel and cfg.objective == "wav2vec2":
-        cfg.use_defaults(CONTRASTIVE_OVER_MELS)
-    cfg.use_defaults(defaults)
+    holds = {
+        "pretrained": cfg.init,
+        "contrastive": cfg.objective == "wav2vec2",
+        "group-norm": encoder.config.get("conv_norm", "group") == "group",
+    }
+    models.fill_defaults(cfg, DEFAULTS, models.traits_of(encoder, cfg) | set(filter(holds.get, holds)))
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:
@@ -403,7 +422,6 @@ def train(run: models.Run, cfg: Config) -> None:
             break
 
 
-@models.command
 def main(argv: list[str] | None = None) -> None:
     models.launch(train, Config, __doc__, argv)
 

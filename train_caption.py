@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
 from torch.nn.utils.parametrizations import weight_norm
 
-from nanoaudio import models, preprocess
+from nanoaudio import caption_scores, glove, models, preprocess
 
 option = models.option
 send = preprocess.send
@@ -32,6 +32,12 @@ SPECIALS = ["<pad>", "<unk>", "<sos>", "<eos>"]
 PAD, UNKNOWN, START, END = range(len(SPECIALS))
 DECODERS = ["transformer", "attention", "early", "late"]
 CALIBRATION_CLIPS = 500
+# What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.
+DEFAULTS: dict[str, models.Defaults] = {
+    "any": dict(optimizer="adamw", lr=3e-3, dropout=0.1),
+    "learning over-20M": dict(lr=1e-4),
+    "overfit": dict(dropout=0.0),
+}
 
 
 @dataclass
@@ -198,17 +204,16 @@ class Standardise(nn.Module):
         return (x - self.mean) / self.deviation
 
 
-class Captioner(nn.Module):
+class Captioner(models.Network):
+    task = "caption"
     FRAME_SECONDS = 0.125  # eight frames a second are plenty
     N_TIME_WAVES = 16
     WORDS_A_CAPTION = 20  # roughly
 
     def __init__(self, encoder: models.Encoder, words: list[str], options: dict[str, Any]) -> None:
-        super().__init__()
-        self.encoder = encoder
+        super().__init__(encoder, words=words, options=options)
         self.words = words
         self.options = options
-        self.spec = {"task": "caption", "encoder": encoder.config, "words": words, "options": options}
         self.ids = {word: i for i, word in enumerate(words) if i >= len(SPECIALS)}
         frame_seconds = options.get("frame_seconds", self.FRAME_SECONDS)
         self.pool = max(1, round(frame_seconds * preprocess.SAMPLE_RATE / encoder.hop))
@@ -226,6 +231,10 @@ class Captioner(nn.Module):
         self.dropout = models.Dropout()
         self.decoder = build_decoder(options["decoder"], word_dim, dim)
         self.out = weight_norm(nn.Linear(dim, len(words)))
+
+    @classmethod
+    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+        return cls(encoder, spec["words"], spec["options"])
 
     def summarise(self, frames: Tensor) -> Tensor:
         """One chunk's frames (T, D) as fewer: the means of short stretches and, of tapped layers, the deviations."""
@@ -385,10 +394,10 @@ def score(captions: list[list[str]], references: list[list[str]]) -> dict[str, A
     wanted = [[" ".join(split(text)) for text in of_clip] for of_clip in references]
     half = len(wanted) // 2
     of_other_clips = wanted[half:] + wanted[:half]
-    scores = models.caption_scores.score(texts, wanted)
+    scores = caption_scores.score(texts, wanted)
     scores["exact"] = sum(text in of_clip for text, of_clip in zip(texts, wanted, strict=True)) / len(texts)
     scores["distinct"] = len(set(texts)) / len(texts)
-    scores["cider_other_clips"] = models.caption_scores.score(texts, of_other_clips)["cider"]
+    scores["cider_other_clips"] = caption_scores.score(texts, of_other_clips)["cider"]
     return scores
 
 
@@ -450,7 +459,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
     if not common:
         raise preprocess.InputError(f"{cfg.data}: no word occurs {cfg.min_count} times; lower --min-count")
     words = SPECIALS + common
-    vectors = models.read_glove(cfg.glove, words) if cfg.glove else {}
+    vectors = glove.read_glove(cfg.glove, words) if cfg.glove else {}
 
     if cfg.init:
         cfg.use_defaults({"freeze_encoder": True})
@@ -459,7 +468,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
         raise preprocess.InputError("--layers chooses among the layers of a pretrained encoder; give --init too")
     else:
         cfg.use_defaults({"model": "musicnn-tiny", "freeze_encoder": False})
-        encoder = models.build_encoder(cfg.model)
+        encoder = models.fresh_encoder(cfg)
     encoder.requires_grad_(not cfg.freeze_encoder)
 
     options: dict[str, Any] = {
@@ -479,8 +488,9 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
         start_from_vectors(model, vectors)
     model.embed.requires_grad_(not cfg.freeze_words)
 
-    trains_a_large_encoder = encoder.n_parameters > 2e7 and not cfg.freeze_encoder
-    cfg.use_defaults({"lr": 1e-4 if trains_a_large_encoder else 3e-3, "dropout": 0.0 if cfg.overfit else 0.1})
+    models.fill_defaults(
+        cfg, DEFAULTS, models.traits_of(encoder, cfg) | {"frozen" if cfg.freeze_encoder else "learning"}
+    )
     return model
 
 
@@ -548,7 +558,6 @@ def train(run: models.Run, cfg: Config) -> None:
             break
 
 
-@models.command
 def main(argv: list[str] | None = None) -> None:
     models.launch(train, Config, __doc__, argv)
 

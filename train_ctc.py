@@ -42,19 +42,27 @@ class Config(models.RunConfig):
     freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
 
 
-# What the user and the encoder leave open.
-DEFAULTS = {
-    "speed": 0.15,
-    "time_mask": 0.08,
-    "join": 0.5,
-    "intermediate": 0.0,
-    "freeze_convs": False,
-    "freeze_layers": 0,
-    "freeze_steps": 0,
-    "thaw": 0,
+AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join=0.5)
+# What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
+# `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
+DEFAULTS: dict[str, models.Defaults] = {
+    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **AUGMENTATION),
+    "mels": dict(warp=0.1, channel_mask=0.15),
+    "new over-3M": dict(lr=3e-4),
+    "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
+    "new conformer over-3M": dict(lr=1.5e-3, muon_lr=3e-3),
+    "pretrained": dict(dropout=0.1),
+    "pretrained over-50M": dict(lr=1e-4),
+    "pretrained wav2vec2": dict(freeze_convs=True),
+    "pretrained new-alphabet": dict(freeze_steps=50),  # a random head would send noise into the encoder
+    "probe": dict(
+        optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15, channel_mask=0.2
+    ),
+    "overfit": dict.fromkeys([*AUGMENTATION, "dropout"], 0.0),
 }
+LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500)}  # epochs, and the fewest steps
+THAWED_ON_A_GPU = 4
 CALIBRATION_CLIPS = 200
-NO_AUGMENTATION = dict.fromkeys(["speed", "warp", "time_mask", "channel_mask", "join", "dropout"], 0.0)
 
 
 # ---- The loss
@@ -189,53 +197,69 @@ def is_too_dense(run: models.Run, encoder: models.Encoder, vocab: preprocess.Voc
     return True
 
 
-def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> models.CTC:
+def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> tuple[models.CTC, set[str]]:
     cfg.use_defaults({"model": "conformer-tiny" if run.data.hours(ids) < 20 else "conformer-small"})
-    encoder = models.build_encoder(cfg.model)
+    encoder = models.fresh_encoder(cfg)
     if is_too_dense(run, encoder, vocab, ids):
-        encoder = models.build_encoder(cfg.model, **encoder.denser)
-    cfg.use_defaults(encoder.ctc_defaults())
-    return models.CTC(encoder, vocab)
+        encoder = models.fresh_encoder(cfg, **encoder.denser)
+    return models.CTC(encoder, vocab), {"new"}
 
 
-def from_pretrained(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> models.CTC:
+def from_pretrained(
+    run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]
+) -> tuple[models.CTC, set[str]]:
     base, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers if cfg.head_blocks else "last")
     if cfg.head_blocks and saved["taps"]:
         probe = models.Probe.over(base, saved["taps"], cfg.head_blocks)
         if is_too_dense(run, probe, vocab, ids):
             probe = models.Probe.over(base, saved["taps"], cfg.head_blocks, **probe.denser)
         run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, probe.taps))}")
-        cfg.use_defaults(probe.finetuning_defaults(run.device))
-        return models.CTC(probe, vocab)
+        return models.CTC(probe, vocab), {"pretrained"}
 
-    cfg.use_defaults(base.finetuning_defaults(run.device))
-    cfg.use_defaults({"dropout": 0.1})
     model = models.CTC(base, vocab)
     new_symbols = models.keep_head_rows(model.head, vocab, saved)
-    if len(new_symbols) > len(vocab) / 2:  # a random head would send noise into the encoder
-        cfg.use_defaults({"freeze_steps": 50})
     message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
     new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
     run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
-    return model
+    return model, {"pretrained", "new-alphabet"} if len(new_symbols) > len(vocab) / 2 else {"pretrained"}
+
+
+def what_to_freeze(run: models.Run, traits: set[str], encoder: models.Encoder) -> models.Defaults:
+    """It depends on the machine: what is frozen runs only once for each clip."""
+    if "probe" in traits:
+        base = encoder.heavy_part()
+        has_room = run.gpu_bytes > 8 * 4 * base.n_parameters
+        return {"freeze_layers": 0, "thaw": min(THAWED_ON_A_GPU, len(base.blocks)) if has_room else 0}
+    is_too_slow = {"pretrained", "over-50M"} <= traits and run.device.type == "cpu"
+    return {"freeze_layers": len(encoder.blocks) // 2 if is_too_slow else 0, "thaw": 0}
 
 
 def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     """The model. Fills in the settings that depend on it."""
     vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
-    if cfg.overfit:
-        cfg.use_defaults(NO_AUGMENTATION)
     start = from_pretrained if cfg.init else from_scratch
-    model = start(run, cfg, vocab, ids)
-    cfg.use_defaults(DEFAULTS)
+    model, traits = start(run, cfg, vocab, ids)
+    encoder = model.encoder
+    traits |= models.traits_of(encoder, cfg)
+    cfg.use_defaults(what_to_freeze(run, traits, encoder))
+    if encoder.mel and not cfg.freeze_layers:
+        traits.add("mels")
+    models.fill_defaults(cfg, DEFAULTS, traits)
+
+    if cfg.layers and "probe" not in traits:
+        raise preprocess.InputError(
+            "--layers is for a head on a frozen encoder; give --init, and --head-blocks above 0"
+        )
     if cfg.freeze_convs or cfg.freeze_layers:
-        model.encoder.freeze(cfg.freeze_layers)
-    if isinstance(model.encoder, models.Probe):
-        model.encoder.thaw(cfg.thaw)
-    elif cfg.thaw or cfg.layers:
-        raise preprocess.InputError("--thaw and --layers are for a head on a frozen encoder; give --init and --layers")
-    cfg.use_defaults(model.encoder.augmentation_defaults())
+        encoder.freeze(cfg.freeze_layers)
+    encoder.thaw(cfg.thaw)
     return model
+
+
+def usual_length(encoder: models.Encoder) -> tuple[int, int]:
+    if "probe" in encoder.kinds:
+        return LENGTHS["probe"]
+    return LENGTHS["frozen" if encoder.has_frozen_bottom else "any"]
 
 
 def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]:
@@ -269,7 +293,7 @@ def lowering(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[in
     lower: Lower = afresh
     if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
         lower = models.frozen_features(run, model, compute, train_ids + val_ids)
-    if isinstance(encoder, models.Probe) and encoder.is_new and run.first_step == 0:
+    if run.first_step == 0:
         sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
         encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
     return lower
@@ -280,7 +304,7 @@ def train(run: models.Run, cfg: Config) -> None:
     val_ids = run.validation_ids("speech")
     model = build(run, cfg, train_ids)
     train_ids = long_enough(run, model, train_ids)
-    run.plan(train_ids, *model.encoder.ctc_length())
+    run.plan(train_ids, *usual_length(model.encoder))
     cfg.use_defaults({"dropout": 0.1 if run.epochs > 30 else 0.0})  # a short run has no time to overfit
 
     run.place(model)
@@ -317,7 +341,6 @@ def train(run: models.Run, cfg: Config) -> None:
             break
 
 
-@models.command
 def main(argv: list[str] | None = None) -> None:
     models.launch(train, Config, __doc__, argv)
 

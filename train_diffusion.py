@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -38,7 +38,14 @@ DENOISERS: dict[str, dict[str, int]] = {
     "small": dict(dim=256, layers=8, heads=4, hidden=1024, audio_every=2, kernel=32, groups=16),
     "paper": dict(dim=768, layers=24, heads=8, hidden=3072, audio_every=4, kernel=256, groups=32),
 }
-LEARNING_RATES = {"tiny": 2.5e-3, "small": 8e-4, "paper": 1e-4}
+# What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.
+DEFAULTS: dict[str, models.Defaults] = {
+    "any": dict(optimizer="adamw", lr=2.5e-3, dropout=0.1, drop_audio=0.0, variants=1),
+    "narrow": dict(variants=8),  # a large encoder is too slow to run eight times
+    "small-denoiser": dict(lr=8e-4),
+    "paper-denoiser": dict(lr=1e-4),
+    "uniform": dict(drop_audio=0.1),
+}
 
 
 @dataclass
@@ -215,13 +222,13 @@ def sinusoids(t: Tensor, dim: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 2)
 
 
-class Diffusion(nn.Module):
+class Diffusion(models.Network):
+    task = "diffusion"
+
     def __init__(self, encoder: models.Encoder, vocab: preprocess.Vocab, options: dict[str, Any]) -> None:
-        super().__init__()
-        self.encoder = encoder
+        super().__init__(encoder, vocab=asdict(vocab), options=options)
         self.vocab = vocab
         self.options = options
-        self.spec = {"task": "diffusion", "encoder": encoder.config, "vocab": asdict(vocab), "options": options}
         self.absorbing = options["noise"] == "absorbing"
         self.aligned = options["align"]
         self.drafts = options.get("draft", False)
@@ -243,9 +250,14 @@ class Diffusion(nn.Module):
             self.beyond = nn.Embedding(2 * SPARE + 1, dim)  # where a slot lies from the expected end
             self.log_slopes = nn.Parameter(torch.linspace(2, -1, heads)[:, None, None])
 
+    @classmethod
+    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+        return cls(encoder, preprocess.Vocab(**spec["vocab"]), spec["options"])
+
     def encode(self, audio: Tensor, lengths: Tensor, augment: float = 0) -> models.Frames:
         """The mean of the chosen encoder layers."""
-        return self.upper(*self.encoder.lower(audio, lengths), augment)
+        x, lengths = self.encoder.lower(audio, lengths)
+        return self.upper(x, lengths, augment)
 
     def upper(self, x: Tensor, lengths: Tensor, augment: float) -> models.Frames:
         """The same, from the output of encoder.lower."""
@@ -571,7 +583,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
         encoder.requires_grad_(False)
     else:
         cfg.use_defaults({"model": "conformer-tiny"})
-        encoder = models.build_encoder(cfg.model)
+        encoder = models.fresh_encoder(cfg)
     cfg.use_defaults({"layers": "last"})
 
     n_frames = encoder.n_frames(torch.tensor(run.data.lengths[ids])).numpy()
@@ -602,13 +614,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
 
     if cfg.overfit:
         cfg.augment = cfg.join = cfg.dropout = 0.0
-    defaults = {
-        "lr": LEARNING_RATES[cfg.denoiser],
-        "dropout": 0.1,
-        "drop_audio": 0.1 if cfg.noise == "uniform" else 0.0,
-        "variants": 8 if encoder.heavy_part().dim < 512 else 1,  # a large encoder is too slow to run eight times
-    }
-    cfg.use_defaults(defaults)
+    models.fill_defaults(cfg, DEFAULTS, models.traits_of(encoder, cfg) | {f"{cfg.denoiser}-denoiser", cfg.noise})
     return model
 
 
@@ -628,13 +634,11 @@ def encoding(run: models.Run, model: Diffusion, cfg: Config, ids: list[int]) -> 
     def above_base(batch: preprocess.Batch) -> models.Frames:
         return model.upper(*cache(batch), cfg.augment if model.training else 0)
 
-    def lower(network: models.CTC, audio: Tensor, lengths: Tensor) -> models.Frames:
-        return network.encoder.lower(audio, lengths)
+    def lower(model: Diffusion, audio: Tensor, lengths: Tensor) -> models.Frames:
+        return model.encoder.lower(audio, lengths)
 
-    probe = model.encoder
-    if isinstance(probe, models.Probe):  # only its base is cached, so the features of its CTC run are found again
-        bare = models.CTC(models.Probe.over(probe.base, probe.taps, layers=0, pool=probe.pool), model.vocab)
-        cache = models.frozen_features(run, bare.to(run.device), lower, ids)
+    if model.encoder.has_frozen_bottom:  # only a head's base is cached, so the features of its CTC run are found again
+        cache = models.frozen_features(run, model, lower, ids, only_heavy_part=True)
         return above_base
     if not cfg.init or not cfg.variants:
         return afresh
@@ -683,7 +687,6 @@ def train(run: models.Run, cfg: Config) -> None:
             break
 
 
-@models.command
 def main(argv: list[str] | None = None) -> None:
     models.launch(train, Config, __doc__, argv)
 

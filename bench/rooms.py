@@ -17,7 +17,7 @@ import torch
 
 from nanoaudio import acoustics, blobs
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, command
+from nanoaudio.console import InputError, as_a_command
 from nanoaudio.corpora import Corpus
 
 
@@ -47,7 +47,7 @@ def copy(args: argparse.Namespace) -> None:
         csv.writer(table).writerows(rows)
 
 
-@command
+@as_a_command()
 def main(argv: list[str] | None = None) -> None:
     jobs = {"gather": gather, "copy": copy}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

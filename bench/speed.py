@@ -28,6 +28,7 @@ from bench.measure import python
 from bench.scale import repeat
 from bench.sides import SAMPLE_RATE, Result
 from nanoaudio import devices, machine, preprocess
+from nanoaudio.alphabet import normalise
 from nanoaudio.corpora import Clip, Corpus
 
 ON_GPU = torch.cuda.is_available()
@@ -177,7 +178,7 @@ def run_round(contest: Contest, job: dict[str, Any]) -> list[Result]:
 
 
 def word_error_rate(references: list[str], texts: list[str]) -> float:
-    normalised = (list(map(preprocess.normalise, side)) for side in (references, texts))
+    normalised = (list(map(normalise, side)) for side in (references, texts))
     return preprocess.error_rates(*normalised)["wer"]
 
 

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from setuptools.command.build_py import build_py
 
+# A script of your own joins the wheel by being named here. Any other file at the root stays out.
+_SCRIPTS = "preprocess models train_ctc pretrain_ssl train_diffusion train_caption infer export".split()
+
 
 def _root_files() -> list[Path]:
-    return [*Path().glob("*.py"), *Path().glob("data/embedded/*/*.*")]
+    return [*(Path(f"{script}.py") for script in _SCRIPTS), *Path().glob("data/embedded/*/*.*")]
 
 
 class BuildWithScripts(build_py):

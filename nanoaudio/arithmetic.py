@@ -54,6 +54,8 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
     through_onednn = through_onednn and kernels.multiply_through_onednn(network)
     if precision == "int8":
         n_changed, n_large = int8.quantise(network.encoder.heavy_part())
+        if not n_large:
+            return f"fp32 {where}, since no layer is wide enough for int8"
         left = f", but for {n_large - n_changed} of {n_large} layers that it would spoil," * (n_changed < n_large)
         return f"int8{left} {where}"
     return f"{precision} through oneDNN {where}" if through_onednn else f"{precision} {where}"

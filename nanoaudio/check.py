@@ -27,7 +27,7 @@ import torch
 
 from nanoaudio import arithmetic, checkpoints, devices, loading, machine, preprocess
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, command, say
+from nanoaudio.console import InputError, as_a_command, say
 
 SCRIPTS = {"train_ctc": "text", "pretrain_ssl": "text", "train_diffusion": "text", "train_caption": "caption"}
 _PACKAGES = "nanoaudio torch torchaudio numpy av soundfile soxr safetensors huggingface_hub apex".split()
@@ -179,7 +179,7 @@ def check_script(script: str, folder: Path, device: torch.device, n_steps: int) 
     return not faults
 
 
-@command
+@as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from nanoaudio import huggingface, storage
 from nanoaudio.alphabet import Vocab
-from nanoaudio.console import InputError, is_out_of_memory, say
+from nanoaudio.console import InputError, is_out_of_memory, say, some
 from nanoaudio.experience import Experience
 
 Checkpoint = dict[str, Any]
@@ -33,6 +33,8 @@ MAX_SIZE = 1 << 24  # of any other number that describes a network
 
 _NO_MODEL = "give a run folder, a whole checkpoint from one, or a Hugging Face name"
 
+# Version 0.2 and before named only the task, and the objective.
+_NETWORKS_OF_OLD = dict(ctc="CTC", diffusion="Diffusion", caption="Captioner", wav2vec2="Contrastive", bestrq="BestRq")
 # Version 1 numbered a block's norms.
 _CONFORMER_NORMS = ["before", "convolution", "depthwise", "attention", "after", "final"]
 _DENOISER_NORMS = ["attention", "mlp"]
@@ -45,6 +47,17 @@ def _name_norms(key: str) -> str:
     stack, layer, number, rest = numbered.groups()
     names = _DENOISER_NORMS if stack == "layers" else _CONFORMER_NORMS
     return f"{stack}{layer}{names[int(number)]}_norm{rest}"
+
+
+def _upgrade(saved: Checkpoint) -> None:
+    """Bring what an earlier release wrote to today's form, in place."""
+    spec = saved["spec"]
+    if "network" not in spec:
+        spec["network"] = _NETWORKS_OF_OLD[spec.get("objective", spec["task"])]
+    if "vocab" in spec:  # fields that it lacks get their defaults
+        spec["vocab"] = asdict(Vocab(**spec["vocab"]))
+    if saved["version"] == 1:
+        saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
 
 
 @contextmanager
@@ -94,10 +107,7 @@ def read(path: Path, fix: str) -> Checkpoint:
         raise InputError(f"{path}: it holds no model; {fix}")
     with understanding(path):
         _check_header(saved)
-        if saved["version"] == 1:
-            saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
-        if "vocab" in saved["spec"]:  # fields that it lacks get their defaults
-            saved["spec"]["vocab"] = asdict(Vocab(**saved["spec"]["vocab"]))
+        _upgrade(saved)
     return saved
 
 
@@ -137,16 +147,18 @@ def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
     return saved
 
 
-def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool) -> None:
-    """`mapped` weights are not copied: the network reads them from their file. Weights to spare are ignored."""
+def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, is_cut: bool = False) -> None:
+    """`mapped` weights are not copied: the network reads them from their file. One that `is_cut` leaves some unused."""
     try:
-        missing = network.load_state_dict(weights, strict=False, assign=mapped).missing_keys
+        missing, unused = network.load_state_dict(weights, strict=False, assign=mapped)
     except RuntimeError as error:
         if "size mismatch" not in str(error):
             raise
         raise InputError("the model's weights do not have the sizes that it states; copy it again, whole") from error
     if missing:
         raise InputError(f"the model lacks {len(missing)} of its weights, such as {missing[0]}; copy it again, whole")
+    if unused and not is_cut:
+        raise InputError(f"this code would not use the model's weights {some(unused)}; use the code that wrote it")
 
 
 def _best_in(folder: Path) -> Path:

@@ -6,10 +6,9 @@ import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from functools import wraps
 from typing import Any, NoReturn
 
 from tqdm import tqdm
@@ -178,28 +177,24 @@ def _fail(message: object) -> NoReturn:
     sys.exit(_harmless(f"error: {message}"))
 
 
-def command(main: Callable[[list[str] | None], None]) -> Callable[..., None]:
-    """Make `main(argv)` an entry point that ends a user's mistake with one message and status 1."""
-
-    @wraps(main)
-    def guarded(argv: list[str] | None = None) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
-            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-        try:
-            with _counting_repeats():
-                main(argv)
-        except InputError as error:
-            _fail(error)
-        except BrokenPipeError:  # piped into `head`
-            sys.exit(_STATUS_BROKEN_PIPE)
-        except KeyboardInterrupt:
-            sys.exit(_STATUS_INTERRUPTED)
-        except Exception as error:
-            if is_out_of_memory(error):
-                _fail(f"out of memory; {MEMORY_FIX}")
-            if isinstance(error, OSError):
-                where = f"{error.filename}: " if error.filename else ""
-                _fail(f"{where}{error.strerror or error}; check the path, its permissions and the free space")
-            raise
-
-    return guarded
+@contextmanager
+def as_a_command() -> Iterator[None]:
+    """End a user's mistake with one message and status 1. It serves as a decorator too."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        with _counting_repeats():
+            yield
+    except InputError as error:
+        _fail(error)
+    except BrokenPipeError:  # piped into `head`
+        sys.exit(_STATUS_BROKEN_PIPE)
+    except KeyboardInterrupt:
+        sys.exit(_STATUS_INTERRUPTED)
+    except Exception as error:
+        if is_out_of_memory(error):
+            _fail(f"out of memory; {MEMORY_FIX}")
+        if isinstance(error, OSError):
+            where = f"{error.filename}: " if error.filename else ""
+            _fail(f"{where}{error.strerror or error}; check the path, its permissions and the free space")
+        raise

@@ -1,6 +1,7 @@
 """Where a network runs, and in which arithmetic."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -115,6 +116,13 @@ def side_by_side(work: Callable[[Any], Any], items: Iterable[Any], device: torch
 
 def autocast(device: torch.device, precision: str) -> Any:
     return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
+
+
+def give_memory_back() -> None:
+    """After a phase that used much. tune_process has the allocator keep what is freed."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def tune_process() -> None:

@@ -26,18 +26,28 @@ _WORKING_BYTES = 1.2e9  # torch itself, and a batch on its way through the netwo
 
 
 def frozen_features(
-    run: Run, network: nn.Module, compute: Compute, ids: Sequence[int], n_variants: int = 1, settings: str = ""
+    run: Run,
+    network: Any,
+    compute: Compute,
+    ids: Sequence[int],
+    n_variants: int = 1,
+    settings: str = "",
+    only_heavy_part: bool = False,
 ) -> "MemoryCache | DiskCache":
     """A function from a batch to compute(network, audio, lengths). Call it after run.resume.
 
     The cache notices any change that shows on a two-second clip. `settings` names those that show only on longer ones.
     """
-    n_frozen = sum(weight.numel() for weight in checkpoints.frozen_weights(network).values())
+    frozen = checkpoints.frozen_weights(network)
+    if only_heavy_part:  # `compute` uses no other
+        heavy = {weight.data_ptr() for weight in network.encoder.heavy_part().parameters()}
+        frozen = {key: weight for key, weight in frozen.items() if weight.data_ptr() in heavy}
+    n_frozen = sum(weight.numel() for weight in frozen.values())
     if n_frozen < ON_DISK_FROM_PARAMETERS or n_variants > 1:
         memory = MemoryCache(network, compute, run.cfg.cache_gb, run.cfg.cache_precision)
         run.caches.append((memory, n_variants * len(ids) / run.world))
         return memory
-    disk = DiskCache(run, network, compute, settings)
+    disk = DiskCache(run, network, compute, checkpoints.digest(frozen) + settings)
     if run.first_step < run.cfg.steps:
         disk.fill(ids)
     return disk
@@ -92,11 +102,11 @@ class MemoryCache:
 class DiskCache:
     """In a FeatureStore, and as much as --cache-gb allows in memory too."""
 
-    def __init__(self, run: Run, network: Any, compute: Compute, settings: str) -> None:
+    def __init__(self, run: Run, network: Any, compute: Compute, identity: str) -> None:
         self.run = run
         self.network = network
         self.compute = compute
-        self.settings = settings
+        self.identity = identity
         self.precision = run.cfg.cache_precision
         self.free_bytes = min(run.cfg.cache_gb * 2**30, machine.memory_bytes() / 8)
         self.kept: dict[int, Tensor] = {}
@@ -118,7 +128,7 @@ class DiskCache:
         def features_of(audio: Tensor) -> Tensor:
             return self._rows(twin, audio.to(self.run.device), torch.tensor([audio.shape[1]]))[0]
 
-        return FeatureStore(checkpoints.digest(checkpoints.frozen_weights(self.network)) + self.settings, features_of)
+        return FeatureStore(self.identity, features_of)
 
     def __call__(self, batch: blobs.Batch, variant: int = 0) -> Frames:
         rows = []
@@ -150,6 +160,7 @@ class DiskCache:
             self._compute_missing(ids)  # another machine's share is not on this one's disk
         self.store.trim()
         del self.twin  # it is large, and seldom needed again
+        devices.give_memory_back()
         self.run.say(f"the features are in {self.store.folder}; that may be deleted at any time")
 
     def _compute_missing(self, ids: Sequence[int]) -> None:

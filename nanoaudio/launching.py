@@ -5,13 +5,12 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from nanoaudio import devices, preprocess, ranks, rehearsal, runfolder, settings
+from nanoaudio import devices, rehearsal, runfolder
 from nanoaudio.console import InputError, is_out_of_memory
 from nanoaudio.run import Run
 from nanoaudio.settings import RunConfig
@@ -19,21 +18,11 @@ from nanoaudio.settings import RunConfig
 Train = Callable[[Run, Any], None]
 
 
-def launch(train: Train, config: type[RunConfig], description: str | None, argv: list[str] | None) -> None:
-    """Read the settings, and train: under torchrun, in processes of our own, or right here."""
-    cfg = settings.parse(config, description, argv)
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        _join_torchrun(train, cfg)
-        return
-    n_ranks = cfg.nprocs or _default_ranks(cfg.device)
-    if n_ranks == 1:
-        _run_rank(train, cfg, 0)
-    else:
-        preprocess.load(cfg.data)  # make the demo once, and fail before any process starts
-        ranks.spawn(partial(_run_rank, train, cfg), n_ranks)
+def is_under_torchrun() -> bool:
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def _default_ranks(device: str) -> int:
+def default_ranks(device: str) -> int:
     """One for each usable GPU."""
     return torch.cuda.device_count() if device in ("auto", "cuda") and devices.cuda_works() else 1
 
@@ -55,12 +44,12 @@ def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
                 setattr(cfg, name, earlier[name])
 
 
-def _join_torchrun(train: Train, cfg: RunConfig) -> None:
+def join_torchrun(train: Train, cfg: RunConfig) -> None:
     store, rank, world = next(dist.rendezvous("env://"))
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     store = dist.PrefixStore(attempt, store)  # or a restart would find the addresses of dead ranks
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    _run_rank(train, cfg, local_rank, store=store, rank=rank, world_size=world)
+    run_rank(train, cfg, local_rank, store=store, rank=rank, world_size=world)
 
 
 def _device_of_rank(name: str, local_rank: int, in_group: bool) -> torch.device:
@@ -76,7 +65,7 @@ def _make_deterministic(cleanup: ExitStack) -> None:
     torch.use_deterministic_algorithms(True)
 
 
-def _run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
+def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
     device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
     devices.tune_process()

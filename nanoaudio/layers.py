@@ -13,14 +13,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from nanoaudio import kernels, preprocess
+from nanoaudio import kernels
+from nanoaudio.blobs.batches import send
 
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
 
 
 def valid_mask(x: Tensor, lengths: Tensor) -> Tensor:
     positions = torch.arange(x.shape[1], device=x.device)
-    return positions < preprocess.send(lengths, x.device)[:, None]
+    return positions < send(lengths, x.device)[:, None]
 
 
 def masked_mean(x: Tensor, valid: Tensor) -> Tensor:
@@ -181,7 +182,7 @@ class MaskedBatchNorm(nn.BatchNorm1d):
 
     def over(self, x: Tensor, lengths: Tensor) -> Tensor:
         valid = torch.arange(x.shape[1]) < lengths[:, None]
-        real = preprocess.send(valid.flatten().nonzero()[:, 0], x.device)
+        real = send(valid.flatten().nonzero()[:, 0], x.device)
         frames = x.flatten(0, 1)  # (B * T, D)
         normed = self(frames.index_select(0, real)).to(x.dtype)
         return torch.zeros_like(frames).index_copy(0, real, normed).view_as(x)

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import blobs, models
+from nanoaudio import blobs
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, needs, say
+from nanoaudio.layers import valid_mask
 
 FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)
@@ -81,7 +82,7 @@ def _agrees(network: nn.Module, path: Path) -> bool:
         if theirs.shape != ours.shape or their_frames.tolist() != our_frames.tolist():
             return False
         difference = (ours.exp() - torch.tensor(theirs).exp()).abs()
-        if not difference[models.valid_mask(ours, our_frames)].max() < _TOLERANCE:
+        if not difference[valid_mask(ours, our_frames)].max() < _TOLERANCE:
             return False
     return True
 

@@ -9,12 +9,12 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
 
 from nanoaudio.console import InputError
 
@@ -125,23 +125,28 @@ def _raise_the_cause(statuses: list[int | None], folder: str, received: list[int
         raise SystemExit(128 + received[0] if received else failures[0])
 
 
-def spawn(work: Callable[..., None], n_ranks: int) -> None:
-    """Call work(rank, **init_process_group's arguments) in `n_ranks` processes, passing stop signals on to them."""
-    received: list[int] = []
+class Supervisor(ExitStack):
+    """Around mp.spawn: pass stop signals on to the ranks, and end them all with the first one's error."""
 
-    def terminate() -> None:
+    def __init__(self, work: Callable[..., None], n_ranks: int) -> None:
+        """Each rank calls work(rank, **init_process_group's arguments)."""
+        super().__init__()
+        self.received: list[int] = []
+        self.folder = self.enter_context(tempfile.TemporaryDirectory())
+        threads = torch.get_num_threads()
+        self.work_of_a_rank = partial(_spawned, work=work, n_ranks=n_ranks, folder=self.folder, threads=threads)
+        handle_stop_signals(self._pass_on, self)
+
+    def _terminate(self) -> None:
         for child in multiprocessing.active_children():
             child.terminate()
 
-    def pass_on(number: int, _: Any) -> None:
-        received.append(number)
+    def _pass_on(self, number: int, _: Any) -> None:
+        self.received.append(number)
         if sys.platform != "win32":  # there that kills outright, and the console tells every process anyway
-            terminate()
+            self._terminate()
 
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        handle_stop_signals(pass_on, cleanup)
-        arguments = (work, n_ranks, folder, torch.get_num_threads())
-        context: Any = mp.spawn(_spawned, arguments, n_ranks, join=False)
-        if received:  # while they were starting, so there is nothing to save
-            terminate()
-        _raise_the_cause(_wait(context.processes), folder, received)
+    def wait(self, spawned: Any) -> None:
+        if self.received:  # while they were starting, so there is nothing to save
+            self._terminate()
+        _raise_the_cause(_wait(spawned.processes), self.folder, self.received)

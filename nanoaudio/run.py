@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import arithmetic, checkpoints, devices, graphs, optimisers, preprocess, ranks, runfolder
+from nanoaudio import arithmetic, blobs, checkpoints, devices, graphs, machine, optimisers, ranks, runfolder
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
@@ -65,9 +66,10 @@ class Run:
     def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
         self.cfg = cfg
         self.device = device
+        self.gpu_bytes = machine.gpu_bytes(device) if device.type == "cuda" else 0
         self.rank = ranks.rank()
         self.world = ranks.world()
-        self.data = preprocess.load(cfg.data)
+        self.data = blobs.open_blob(Path(cfg.data).expanduser())
         self.history = History()
         self._inherited = checkpoints.inherited_experience(cfg.init)
         self._val_ids: list[int] = []
@@ -129,7 +131,7 @@ class Run:
         self._clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
 
         cfg.use_defaults({"batch_seconds": float(round(_within(12, 28 * hours**0.5, 640)))})
-        self._plan = preprocess.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
+        self._plan = blobs.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
         per_epoch = len(self._plan)
         if cfg.epochs:
             cfg.steps = math.ceil(cfg.epochs * per_epoch)
@@ -267,7 +269,7 @@ class Run:
 
     # ---- A step
 
-    def batches(self, step: int) -> Iterator[preprocess.Batch]:
+    def batches(self, step: int) -> Iterator[blobs.Batch]:
         """This rank's share of the step, in --accumulate pieces, each with a random seed of its own."""
         cfg = self.cfg
         if not self._is_listening:
@@ -311,7 +313,7 @@ class Run:
 
     def average_gradients(self) -> None:
         """Make the gradients those of the mean loss over all ranks and pieces."""
-        sums = [preprocess.send(torch.as_tensor(value).float(), self.device) for value in self._tally.values()]
+        sums = [blobs.send(torch.as_tensor(value).float(), self.device) for value in self._tally.values()]
         totals = torch.stack(sums)
         if self.world > 1:
             dist.all_reduce(totals)
@@ -350,7 +352,7 @@ class Run:
         n_done = step + 1
         return n_done % every == 0 or n_done == self.cfg.steps
 
-    def evaluate(self, ids: list[int], measure: Callable[[preprocess.Batch], list[Any]]) -> list[Any]:
+    def evaluate(self, ids: list[int], measure: Callable[[blobs.Batch], list[Any]]) -> list[Any]:
         """All that `measure` returns, over ranks, with each clip seen once and the same randomness every time."""
         cfg = self.cfg
         if self.world > 1:
@@ -359,7 +361,7 @@ class Run:
         if cfg.overfit:
             ids = self._plan[0]
         budget = cfg.batch_seconds * SAMPLE_RATE / cfg.accumulate / self.world
-        groups = preprocess.group(self._lengths[ids], budget)
+        groups = blobs.group(self._lengths[ids], budget)
         results = []
         for number in range(self.rank, len(groups), self.world):
             with evaluating(self._model, seed=number), self.autocast():

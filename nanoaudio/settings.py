@@ -1,9 +1,10 @@
 """The settings that every training script takes, and how a dataclass of them becomes flags and YAML."""
 
 import argparse
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -15,8 +16,6 @@ Defaults = dict[str, Any]  # values by the names of settings
 _Given = Iterable[tuple[str, str, str | None]]  # where each setting stands, its name, and its value as text
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0")
-_ADADELTA_LR = 0.6  # Wav2Letter's
-_SGD_OVER_ADAM = 20  # their usual rates
 
 
 def option(default: Any, help: str, *choices: str, low: float = 0, high: float = math.inf) -> Any:
@@ -29,6 +28,7 @@ class RunConfig:
     data: str = option("data/demo", "a folder written by preprocess.py")
     out: str = option(None, "the run's folder; the same command with the same folder resumes (a new one)")
     model: str = option(None, "the encoder's preset; see docs/training.md")
+    sizes: str = option(None, "changes to that preset, such as dim=256,layers=6")
     init: str = option(None, "start from a checkpoint, a run folder, or a Hugging Face name or folder")
     resume: str = option(None, "continue from this checkpoint, in place of the folder's last.pt")
     seed: int = option(0, "of the weights, the batches and the augmentation", high=2**32)
@@ -78,13 +78,7 @@ class RunConfig:
     FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words", "thaw"]
 
     def use_defaults(self, defaults: Defaults) -> None:
-        """Give values to the settings that are still open. `lr` is Adam's rate, and `muon_lr` may stand beside it."""
-        defaults = dict(defaults)
-        if "lr" in defaults:
-            self.optimizer = self.optimizer or defaults.get("optimizer", "adamw")
-            adam = defaults["lr"]
-            others = {"sgd": _SGD_OVER_ADAM * adam, "adadelta": _ADADELTA_LR, "muon": defaults.pop("muon_lr", adam)}
-            defaults["lr"] = others.get(self.optimizer, adam)
+        """Give values to the settings that are still open."""
         for name, value in defaults.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
@@ -100,6 +94,20 @@ def chosen_layers(text: str, n_layers: int) -> list[int]:
             raise InputError(f"--layers {text}: give numbers or ranges from 0 to {n_layers}, such as 1-{n_layers}")
         layers += span
     return layers
+
+
+def chosen_sizes(text: str | None, known: Collection[str]) -> dict[str, Any]:
+    """Read the value of --sizes. A size is a number, true, false or a word."""
+    sizes = {}
+    for part in re.findall(r"[^\s,]+", re.sub(r"\s*=\s*", "=", text or "")):
+        name, _, value = part.partition("=")
+        if name not in known or not value:
+            raise InputError(f"--sizes {text}: write NAME=VALUE, with names among {', '.join(known)}")
+        try:
+            sizes[name] = json.loads(value.lower())
+        except ValueError:
+            sizes[name] = value
+    return sizes
 
 
 def _flag(name: str) -> str:
@@ -161,8 +169,6 @@ def _add_flag(parser: Any, setting: Field[Any]) -> None:
     metavar = "|".join(setting.metadata["choices"]) or placeholder
     bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
     parser.add_argument(_flag(setting.name), metavar=metavar, help=help, **bare)
-    if "_" in setting.name:  # as it is spelt in YAML
-        parser.add_argument("--" + setting.name, help=argparse.SUPPRESS, **bare)
 
 
 def _parser(settings: dict[str, Field[Any]], description: str | None) -> argparse.ArgumentParser:
@@ -211,4 +217,7 @@ def parse(config: type[RunConfig], description: str | None, argv: list[str] | No
         raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(flag, list(map(_flag, settings)))}")
     in_file = read_settings(Path(args.config)) if args.config else []
     in_flags = [(_flag(name), name, getattr(args, name)) for name in settings]
-    return config(**_values(in_file, settings) | _values(in_flags, settings))
+    cfg = config(**_values(in_file, settings) | _values(in_flags, settings))
+    if cfg.sizes and cfg.init:
+        raise InputError(f"--init {cfg.init} brings its own encoder; leave out --sizes")
+    return cfg

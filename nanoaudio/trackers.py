@@ -3,16 +3,21 @@
 import json
 import math
 import os
+import platform
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 
+import nanoaudio
 from nanoaudio import plots
 from nanoaudio.console import InputError, needs, say, say_or_count
 from nanoaudio.storage import foreign_files, replacing
@@ -22,6 +27,7 @@ _SECONDS_BETWEEN_PICTURES = 120
 _SECONDS_BEFORE_FORECAST = 3
 _WANDB_TIMEOUT_SECONDS = 30
 _HEAD_BYTES = 4096
+_PACKAGES = "nanoaudio torch torchaudio triton apex numpy av soundfile soxr sentencepiece".split()
 
 
 def peak_memory_mb() -> float:
@@ -33,6 +39,22 @@ def peak_memory_mb() -> float:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10  # bytes there, kilobytes elsewhere
+
+
+def versions() -> dict[str, Any]:
+    """The checkout's commit, whether it has been edited since, and the versions of the packages that shape a result."""
+    found: dict[str, Any] = {"commit": None, "edited": None}
+    checkout = Path(nanoaudio.__file__).parent.parent
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (checkout / ".git").exists():
+            git = partial(subprocess.check_output, cwd=checkout, stderr=subprocess.DEVNULL, text=True)
+            found["commit"] = git(["git", "rev-parse", "HEAD"]).strip()
+            found["edited"] = bool(git(["git", "status", "--porcelain", "--", "*.py"]))
+    packages = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            packages[name] = metadata.version(name)
+    return found | {"packages": packages}
 
 
 def _head(path: Path) -> bytes | None:
@@ -89,6 +111,7 @@ class Trackers:
         if settings["tensorboard"]:
             self._open_tensorboard()
         self._write_settings(self.out / "config.yaml")
+        self._note_versions(self.out / "versions.jsonl")
         with replacing(self.out / "metrics.jsonl") as file:
             file.write("".join(rows).encode())
         if os.environ.get("WAN", "0") not in ("", "0"):
@@ -102,6 +125,15 @@ class Trackers:
         repeatable = self.settings | {"overwrite": False}  # given to --config, it must resume the run
         with replacing(path, record=True) as file:
             file.write(yaml.safe_dump(repeatable, sort_keys=False, allow_unicode=True).encode())
+
+    def _note_versions(self, path: Path) -> None:
+        """A line for the start, and one for each resume."""
+        if foreign_files([path]):
+            return
+        step = json.loads(self.rows[-1])["step"] if self.rows else 0
+        earlier = path.read_bytes() if self.rows and path.exists() else b""
+        with replacing(path, record=True) as file:
+            file.write(earlier + json.dumps({"step": step} | versions()).encode() + b"\n")
 
     def _open_tensorboard(self) -> None:
         with needs("tensorboard", "--tensorboard"):

@@ -26,32 +26,34 @@ def test_work_goes_on_without_standard_error(fate, monkeypatch):
 
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])
 def test_lack_of_memory_is_one_line(allocate):
-    with pytest.raises(SystemExit, match="^error: out of memory"):
-        console.command(lambda argv: allocate(2**58))()
+    with pytest.raises(SystemExit, match="^error: out of memory"), console.as_a_command():
+        allocate(2**58)
 
 
 def test_our_own_mistakes_keep_their_traceback():
-    with pytest.raises(RuntimeError, match="size"):
-        console.command(lambda argv: torch.ones(2) + torch.ones(3))()
+    with pytest.raises(RuntimeError, match="size"), console.as_a_command():
+        torch.ones(2) + torch.ones(3)
 
 
 def test_a_command_counts_what_it_would_say_of_many_files(capsys):
-    def main(argv):
+    @console.as_a_command()
+    def main():
         for number in range(1000):
             console.say_or_count(f"warning: {number}.wav: it is 0.{number} s short; read as far as it goes")
         console.say_or_count("warning: z.wav: silent; check it")
 
     for _ in range(2):  # each command starts afresh
-        console.command(main)()
+        main()
         lines = capsys.readouterr().err.splitlines()
         assert len(lines) == 7 and "z.wav" in lines[5] and "995 more" in lines[6]
 
 
 def test_a_files_name_cannot_steer_the_terminal(capsys):
-    def main(argv):
+    @console.as_a_command()
+    def main():
         console.say("warning: a\x1b[2J.wav")
         raise console.InputError("b\x1b[2J.wav: no such file")
 
     with pytest.raises(SystemExit, match=r"b\\x1b\[2J"):
-        console.command(main)()
+        main()
     assert capsys.readouterr().err == "warning: a\\x1b[2J.wav\n"

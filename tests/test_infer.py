@@ -59,6 +59,7 @@ def test_align_writes_a_manifest_despite_an_imperfect_transcript(ctc_run, tmp_pa
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
 def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys, monkeypatch):
+    monkeypatch.setattr(int8, "_NARROWEST", 64)
     outputs, log_ps, greedy = [], [], viterbi.greedy
     monkeypatch.setattr(viterbi, "greedy", lambda emissions: log_ps.append(emissions.log_p) or greedy(emissions))
     for name in "fp32", precision:
@@ -75,7 +76,7 @@ def test_int8_stays_close_in_any_batch():
     clips = [torch.randn(8_000), 30 * torch.randn(12_000)]
     exact = encoder(*preprocess.pad(clips[:1]))[0][0]
     int8.quantise(encoder)
-    assert encoder.front.convs[1].weight.numel() == encoder.blocks[0].mlp[0].weight.numel() == 0
+    assert encoder.blocks[0].mlp[0].weight.numel() == 0
     for batch in clips[:1], clips:
         assert (encoder(*preprocess.pad(batch))[0][0, : len(exact)] - exact).norm() < 0.1 * exact.norm()
     with pytest.raises(preprocess.InputError, match="for a CPU"):

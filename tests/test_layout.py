@@ -24,7 +24,8 @@ def test_a_script_is_one_module_under_both_its_names():
 
 def test_training_scripts_share_only_two_files():
     for script in SCRIPTS:
-        assert set(imports(ROOT / f"{script}.py")) == {"models", "preprocess"}
+        only_for_captions = {"caption_scores", "glove"} if script == "train_caption" else set()
+        assert set(imports(ROOT / f"{script}.py")) == {"models", "preprocess"} | only_for_captions
 
 
 def test_imports_form_no_circle():

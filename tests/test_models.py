@@ -85,5 +85,5 @@ def test_a_new_encoder_needs_one_class_and_one_preset(blobs, tmp_path, monkeypat
 def test_unknown_kinds_are_named():
     with pytest.raises(preprocess.InputError, match="kind 'mamba' is unknown"):
         models.build_encoder({"kind": "mamba"})
-    with pytest.raises(preprocess.InputError, match="task 'sing' is unknown"):
-        loading.build_model({"task": "sing", "encoder": "conformer-tiny"})
+    with pytest.raises(preprocess.InputError, match="class, Singer, is unknown"):
+        loading.restore_model({"spec": {"task": "sing", "network": "Singer", "encoder": "conformer-tiny"}})

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import metrics, train
 
-from nanoaudio import models, muon, optimisers, preprocess, train_ctc, train_diffusion
+from nanoaudio import models, muon, preprocess, train_ctc, train_diffusion
 
 
 @pytest.mark.parametrize(
@@ -52,5 +52,5 @@ def test_muon_leaves_the_output_layer_to_adamw():
     options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": True}
     model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab([""] * 40), options)
     cfg = train_diffusion.Config(optimizer="muon", lr=1)
-    hidden = set(optimisers.build_optimizer(model, cfg).param_groups[-1]["params"])
+    hidden = set(models.build_optimizer(model, cfg).param_groups[-1]["params"])
     assert model.layers[0].qkv.weight in hidden and not {model.out[1].weight, model.head.weight} & hidden

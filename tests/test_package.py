@@ -17,6 +17,8 @@ def test_installed_wheel_runs_the_demo(tmp_path):
         *(ROOT / name for name in ("pyproject.toml", "requirements.txt", "README.md", "LICENSE")),
     ]:
         shutil.copy(file, source)
+    for stray in "console.py", "scratch.py":
+        (source / stray).write_text("raise SystemExit('a stray file')")
     work.mkdir()
     (work / "models.py").write_text("raise SystemExit('this is the user\\'s own models.py')")
 
@@ -32,6 +34,7 @@ def test_installed_wheel_runs_the_demo(tmp_path):
     assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == {
         "nanoaudio"
     }
+    assert "nanoaudio/scratch.py" not in zipfile.ZipFile(wheel).namelist()
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
     run(sys.executable, "-m", "nanoaudio.train_ctc", "--steps", "2", "--nprocs", "2", "--out", "run")
     assert metrics(work / "run")[-1]["step"] == 2

@@ -31,10 +31,9 @@ def test_ctrl_c_does_not_kill_the_ranks_on_windows(platform, n_terminated, monke
     child = SimpleNamespace(terminate=lambda: terminated.append(1))
     pretend(monkeypatch, ranks, platform)
     monkeypatch.setattr(multiprocessing, "active_children", lambda: [child])
-    monkeypatch.setattr(ranks.mp, "spawn", lambda *args, **kwargs: SimpleNamespace(processes=[child]))
     monkeypatch.setattr(ranks, "_wait", lambda processes: signal.raise_signal(signal.SIGINT) or [130])
-    with pytest.raises(SystemExit, match="130"):
-        ranks.spawn(print, 1)
+    with pytest.raises(SystemExit, match="130"), ranks.Supervisor(print, 1) as supervisor:
+        supervisor.wait(SimpleNamespace(processes=[child]))
     assert len(terminated) == n_terminated
 
 
@@ -54,7 +53,7 @@ def test_gpus_talk_through_gloo_where_there_is_no_nccl(has_nccl, backend, monkey
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
     monkeypatch.setattr(torch.distributed, "init_process_group", lambda chosen, **group: sys.exit(chosen))
     with pytest.raises(SystemExit, match=f"^{backend}$"):
-        launching._run_rank(print, RunConfig(), 0, rank=0)
+        launching.run_rank(print, RunConfig(), 0, rank=0)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_gpus_that_torch_cannot_use_get_no_ranks(driver_works, capability, n_ran
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "card")
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"])
-    assert launching._default_ranks("auto") == n_ranks
+    assert launching.default_ranks("auto") == n_ranks
     messages = capsys.readouterr().err
     assert advice in messages if advice else not messages
 

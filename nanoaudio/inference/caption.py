@@ -14,6 +14,7 @@ from nanoaudio.timing.words import join
 
 
 class CaptionModel(Model):
+    own_flags = ("beam", "length_penalty", "attention")
     writes_captions = True
     width = 3  # of the beam
     length_penalty = 1.0

@@ -15,15 +15,19 @@ from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import language, scoring, silence, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
+from nanoaudio.inference.text import TextModel
 from nanoaudio.timing import viterbi
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
 
+LM_FLAGS = ("lm_order", "lm_weight", "word_bonus", "tune", "save_lm")
+_SEARCH_FLAGS = ("beam", "lm", "hotwords", "hotword_bonus")
 _TOP_SYMBOLS = 32  # kept of each frame
 IMPOSSIBLE = -30  # the log-probability of a letter in silence
 
 
 class CtcModel(Model):
+    own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit")
     search: BeamSearch | None = None
     lm_clips: language.SourceClips | None = None  # those whose text the language model was built from
     tuned_on = Sounds()

@@ -1,23 +1,23 @@
 """Apply a diffusion recogniser."""
 
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from nanoaudio import train_diffusion
-from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.beam import Emissions
 from nanoaudio.console import InputError
 from nanoaudio.inference import windows
-from nanoaudio.inference.model import Model, Result
+from nanoaudio.inference.text import TextModel
 
+SAMPLER_FLAGS = ("steps", "guidance", "resample", "jump", "progressive", "seed")
 _RESAMPLING = {"resample", "jump", "progressive"}
 
 
-class DiffusionModel(Model):
+class DiffusionModel(TextModel):
+    own_flags = (*TextModel.own_flags, *SAMPLER_FLAGS, "show_steps")
     sampler = train_diffusion.Sampler()
     watch: train_diffusion.Watch = None
 
@@ -29,10 +29,8 @@ class DiffusionModel(Model):
             )
         self.sampler = replace(self.sampler, **settings)
 
-    def results(self, recordings: list[np.ndarray]) -> list[Result]:
-        texts = self._in_windows(recordings) if self.network.drafts else self._in_pieces(recordings)
-        pairs = zip(texts, recordings, strict=True)
-        return [{"text": text, "seconds": len(audio) / SAMPLE_RATE} for text, audio in pairs]
+    def texts(self, recordings: list[np.ndarray]) -> list[str]:
+        return self._in_windows(recordings) if self.network.drafts else super().texts(recordings)
 
     def _in_windows(self, recordings: list[np.ndarray]) -> list[str]:
         """A revised draft knows each symbol's frame, so long audio is joined from overlapping windows, as for CTC."""
@@ -56,13 +54,6 @@ class DiffusionModel(Model):
         encoded = self.network.encode(audio, lengths)
         return train_diffusion.revise(self.network, encoded, self.sampler, self.watch)
 
-    def _in_pieces(self, recordings: list[np.ndarray]) -> list[str]:
-        """Text that is written whole cannot be joined frame by frame, so long audio is cut where it is quiet."""
-        pieces_of = [windows.cut_where_quiet(audio, self.window_samples) for audio in recordings]
-        texts = iter(self.in_batches(list(chain(*pieces_of)), self._sample))
-        parts_of = [[next(texts) for _ in pieces] for pieces in pieces_of]
-        return [self.network.vocab.gap.join(part for part in parts if part) for parts in parts_of]
-
-    def _sample(self, audio: Tensor, lengths: Tensor) -> list[str]:
+    def _write(self, audio: Tensor, lengths: Tensor) -> list[str]:
         encoded = self.network.encode(audio, lengths)
         return train_diffusion.transcribe(self.network, encoded, self.sampler, self.watch)

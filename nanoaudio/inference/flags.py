@@ -9,20 +9,11 @@ from nanoaudio.audiofiles import MAX_RATE, MIN_RATE
 from nanoaudio.console import InputError, say
 from nanoaudio.inference import formats
 from nanoaudio.inference.caption import CaptionModel
-from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.inference.diffusion import DiffusionModel
+from nanoaudio.inference.ctc import LM_FLAGS, CtcModel
+from nanoaudio.inference.diffusion import SAMPLER_FLAGS, DiffusionModel
 from nanoaudio.inference.model import Model
+from nanoaudio.inference.text import TextModel
 from nanoaudio.ngram import MAX_ORDER
-
-_LM_FLAGS = ["lm_order", "lm_weight", "word_bonus", "tune", "save_lm"]
-_SAMPLER_FLAGS = ["steps", "guidance", "resample", "jump", "progressive", "seed"]
-_CLIP_FLAGS = ["align", "min_score", "max_seconds"]
-_REVIEW_FLAGS = ["details", "report", "compare"]
-_OWN_FLAGS = {  # by task; every other flag is for all models
-    "ctc": ["beam", "lm", *_LM_FLAGS, "hotwords", "hotword_bonus", *_CLIP_FLAGS, *_REVIEW_FLAGS, "audit"],
-    "diffusion": [*_REVIEW_FLAGS, *_SAMPLER_FLAGS, "show_steps"],
-    "caption": ["beam", "length_penalty", "attention"],
-}
 
 
 def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
@@ -134,16 +125,16 @@ def check_together(args: argparse.Namespace) -> None:
 
 def check_for_model(args: argparse.Namespace, model: Model) -> None:
     """Refuse the flags that are for another kind of model."""
-    task = model.network.spec["task"]
+    task = model.network.task if type(model) is not TextModel else type(model.network).__name__
     given = _given(**vars(args))
-    for flags in _OWN_FLAGS.values():
-        for flag in flags:
-            if flag in given and flag not in _OWN_FLAGS[task]:
+    for kind in CtcModel, DiffusionModel, CaptionModel:
+        for flag in kind.own_flags:
+            if flag in given and flag not in model.own_flags:
                 name = flag.replace("_", "-")
                 raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
-    if args.format in formats.WITH_TIMES and task != "ctc":
+    if args.format in formats.WITH_TIMES and not isinstance(model, CtcModel):
         raise InputError(f"{args.model}: --format {args.format} does not apply to a {task} model; see --help")
-    if not args.lm and given.keys() & _LM_FLAGS:
+    if not args.lm and given.keys() & set(LM_FLAGS):
         raise InputError("the language model's flags need one; add --lm")
 
 
@@ -166,7 +157,7 @@ def configure(model: Model, args: argparse.Namespace) -> None:
     if isinstance(model, CtcModel):
         _configure_search(model, args)
     elif isinstance(model, DiffusionModel):
-        settings = {flag: getattr(args, flag) for flag in _SAMPLER_FLAGS}
+        settings = {flag: getattr(args, flag) for flag in SAMPLER_FLAGS}
         model.use_sampler(**_given(**settings))
         model.watch = say if args.show_steps else None
     elif isinstance(model, CaptionModel):

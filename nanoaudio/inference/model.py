@@ -72,6 +72,7 @@ def pooled(recordings: Iterable[np.ndarray], work: Work, pool_samples: float) ->
 class Model:
     """What infer.load() returns: a network, and how to apply it to recordings of any length."""
 
+    own_flags: tuple[str, ...] = ()  # those of infer.py that not every kind of model takes
     writes_captions = False
 
     def __init__(
