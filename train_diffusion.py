@@ -590,7 +590,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     density = np.array([len(vocab.encode(text)) for text in texts]) / n_frames
     n_too_dense = int((density > 1).sum())
     if cfg.align and n_too_dense:
-        run.say(f"warning: {n_too_dense} clips have more characters than frames, so cannot align; try --align false")
+        run.say(f"warning: too few frames to align the text in {n_too_dense} of {len(ids)} clips; try --align false")
     options: dict[str, Any] = {
         **DENOISERS[cfg.denoiser],
         "noise": cfg.noise,

@@ -294,8 +294,8 @@ def torment(job: Job, n_faults: int, top: Path, rng: random.Random) -> Counter[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--faults", "--kills", type=int, default=200, help="in all")
-    parser.add_argument("--jobs", "--script", nargs="+", type=lambda name: Path(name).stem, choices=JOBS, default=JOBS)
+    parser.add_argument("--faults", type=int, default=200, help="in all")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--data", type=Path, help="a blob to train on, in place of synthetic tones")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -141,7 +141,7 @@ class Run:
         log_every = _within(10, cfg.steps // 100, 100)
         cfg.use_defaults({"val_every": usual_val_every(cfg.steps), "log_every": log_every})
         self.epochs = cfg.steps / per_epoch
-        self.say(f"{len(ids)} clips, {hours:.2f} hours: {cfg.steps} steps, {per_epoch} an epoch")
+        self.say(f"{counted(len(ids), 'clip')}, {hours:.2f} hours: {counted(cfg.steps, 'step')}, {per_epoch} an epoch")
 
     def place(self, model: nn.Module) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
@@ -459,7 +459,7 @@ class Run:
     def finish(self) -> None:
         """Say how the run ended. launch() calls this after the script's loop."""
         cfg, history = self.cfg, self.history
-        summary = f"{cfg.out}, {history.step} steps in {history.seconds / 60:.1f} minutes"
+        summary = f"{cfg.out}, {counted(history.step, 'step')} in {history.seconds / 60:.1f} minutes"
         if self._had_finished:
             advice = "raise --steps or --patience to train on"
             self.say(f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}")

@@ -87,3 +87,17 @@ def test_unknown_kinds_are_named():
         models.build_encoder({"kind": "mamba"})
     with pytest.raises(preprocess.InputError, match="class, Singer, is unknown"):
         loading.restore_model({"spec": {"task": "sing", "network": "Singer", "encoder": "conformer-tiny"}})
+
+
+@torch.no_grad()
+def test_layer_drop_skips_blocks_only_in_training():
+    torch.manual_seed(0)
+    encoder = models.build_encoder("wav2vec2-tiny")
+    clip = preprocess.pad([torch.randn(4_000)])
+    whole = encoder.eval()(*clip)[0]
+    encoder.layer_drop = 0.5
+    outputs = [encoder.train()(*clip)[0] for _ in range(8)]
+    assert len({float(output.sum()) for output in outputs}) > 2
+    assert torch.equal(encoder.eval()(*clip)[0], whole)
+    encoder.layer_drop = 0
+    torch.testing.assert_close(encoder.train()(*clip)[0], whole, atol=1e-4, rtol=0)

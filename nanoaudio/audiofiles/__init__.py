@@ -1,6 +1,6 @@
 """Decode any audio or video file to 16 kHz mono. Preprocessing and inference both read through here."""
 
 from nanoaudio.audiofiles.reading import SUFFIXES, decode, read_audio
-from nanoaudio.audiofiles.source import MAX_CHANNELS, MAX_HOURS, MAX_RATE, MIN_RATE, SAMPLE_RATE
+from nanoaudio.audiofiles.source import MAX_RATE, MIN_RATE, SAMPLE_RATE
 
-__all__ = ["MAX_CHANNELS", "MAX_HOURS", "MAX_RATE", "MIN_RATE", "SAMPLE_RATE", "SUFFIXES", "decode", "read_audio"]
+__all__ = ["MAX_RATE", "MIN_RATE", "SAMPLE_RATE", "SUFFIXES", "decode", "read_audio"]

@@ -58,7 +58,7 @@ def _read_arpa(path: Path, vocab: Vocab) -> NGram:
 
     lm = NGram.read(path, respell)
     if changes:
-        say(f"{path}: changed the case or form of {len(changes)} words to the model's, such as {changes[0]}")
+        say(f"{path}: changed the case or form of {counted(len(changes), 'word')} to the model's, such as {changes[0]}")
     return lm
 
 
