@@ -56,6 +56,7 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
         n_changed, n_large = int8.quantise(network.encoder.heavy_part())
         if not n_large:
             return f"fp32 {where}, since no layer is wide enough for int8"
-        left = f", but for {n_large - n_changed} of {n_large} layers that it would spoil," * (n_changed < n_large)
-        return f"int8{left} {where}"
+        if n_changed < n_large:
+            return f"int8, but for {n_large - n_changed} of {n_large} layers that it would spoil, {where}"
+        return f"int8 {where}"
     return f"{precision} through oneDNN {where}" if through_onednn else f"{precision} {where}"

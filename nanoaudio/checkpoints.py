@@ -181,8 +181,10 @@ def _own_file(name: str | Path) -> Path | None:
 def early_model(name: str | Path) -> Path | None:
     """The early.pt of the run that a model is from, if it has one."""
     path = _own_file(name)
-    is_of_a_run = path and re.fullmatch(r"best|last|step-\d+", path.stem)
-    return path.with_name(EARLY) if path and is_of_a_run and path.with_name(EARLY).exists() else None
+    if not path or not re.fullmatch(r"best|last|step-\d+", path.stem):
+        return None
+    early = path.with_name(EARLY)
+    return early if early.exists() else None
 
 
 def inherited_experience(name: str | None) -> Experience:

@@ -50,8 +50,9 @@ def _watching(layers: Layers, watch: Callable[[str, Tensor, Tensor], None]) -> I
 
 
 def _error(rough: Tensor, exact: Tensor) -> float:
-    exact = exact.flatten(0, -2)
-    return float((rough.flatten(0, -2) - exact).norm() / ((exact - exact.mean(0)).norm() + 1e-9))
+    rough, exact = rough.flatten(0, -2), exact.flatten(0, -2)
+    spread = (exact - exact.mean(0)).norm()
+    return float((rough - exact).norm() / (spread + 1e-9))
 
 
 def _prepare(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:

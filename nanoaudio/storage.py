@@ -47,6 +47,10 @@ def content_id(path: Path) -> str:
     return _signature("", path)
 
 
+def _hash_of(fact: tuple[str, ...]) -> str:
+    return hashlib.sha1(ascii(fact).encode()).hexdigest()
+
+
 class Ledger:
     """What we have written in one folder, as hashes: of each file as we left it, and of any other fact about it."""
 
@@ -71,11 +75,11 @@ class Ledger:
     def add(self, *fact: str) -> None:
         """It is synced with the next file."""
         with open(self.path, "a", encoding="ascii") as ledger:
-            ledger.write(hashlib.sha1(ascii(fact).encode()).hexdigest() + "\n")
+            ledger.write(_hash_of(fact) + "\n")
 
     def when(self, *fact: str) -> int:
         """Higher for what was added later, and 0 for what never was."""
-        return self._lines.get(hashlib.sha1(ascii(fact).encode()).hexdigest(), 0)
+        return self._lines.get(_hash_of(fact), 0)
 
 
 def foreign_files(paths: Iterable[Path]) -> list[Path]:

@@ -148,7 +148,8 @@ class Sounds:
     def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Every triple's key in order, with its clip and its time. Those that span two clips do no harm."""
         pulses = np.concatenate([sound.pulses for sound in self.sounds])
-        owners = np.repeat(np.arange(len(self.sounds), dtype=np.int32), [len(sound.pulses) for sound in self.sounds])
+        counts = [len(sound.pulses) for sound in self.sounds]
+        owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         keys, firsts = _triples(pulses)
         order = keys.argsort()
         return keys[order], owners[firsts[order]], pulses[firsts[order]]

@@ -23,7 +23,6 @@ def _letters_by_recording(clips: list[Clip]) -> dict[str, str]:
 def check(folder: Path, listed: list[Found], read: list[Path], others: Iterable[Found], context: Context) -> None:
     """`listed` came from the tables `read`, or from a toolkit's files. `others` is what the folder has without them."""
     in_list = _letters_by_recording(clips_of(listed))
-    lists = tables.listed(read) or "its list of clips"
     try:
         in_folder = _letters_by_recording(clips_of(others))
     except InputError as error:
@@ -38,23 +37,25 @@ def check(folder: Path, listed: list[Found], read: list[Path], others: Iterable[
     transcribed = [audio for audio in unlisted if in_folder[audio]] + contradicted
     bare = [audio for audio in unlisted if not in_folder[audio]]
     if transcribed:
-        what = f"{counted(len(transcribed), 'recording')} ({_names(transcribed)})"
-        _transcripts_are_hidden(folder, read, f"it lacks the text that lies beside {what}", context)
+        _transcripts_are_hidden(folder, read, f"it lacks the text that lies beside {_recordings(transcribed)}", context)
     if bare:
-        context.remark(
-            f"warning: {folder}: not read, since not in {lists}: {counted(len(bare), 'recording')} ({_names(bare)})"
-        )
+        context.remark(f"warning: {folder}: not read, since not in {_lists(read)}: {_recordings(bare)}")
 
 
-def _names(recordings: list[str]) -> str:
-    return some(list(map(os.path.basename, recordings)), 3)
+def _lists(read: list[Path]) -> str:
+    return tables.listed(read) or "its list of clips"
+
+
+def _recordings(paths: list[str]) -> str:
+    names = some(list(map(os.path.basename, paths)), 3)
+    return f"{counted(len(paths), 'recording')} ({names})"
 
 
 def _transcripts_are_hidden(folder: Path, read: list[Path], cause: str, context: Context) -> None:
     """A corpus's own index may leave things out on purpose. Any other table may be just notes."""
     if not read or any(map(tables.is_index, read)) or not context.wants_text:
-        lists = tables.listed(read) or "its list of clips"
-        context.remark(f"warning: {folder}: only {lists} was read, and {cause}; to read the rest, move that away")
+        fix = "to read the rest, move that away"
+        context.remark(f"warning: {folder}: only {_lists(read)} was read, and {cause}; {fix}")
         return
     raise Undecided(
         f"{folder}: {tables.listed(read)} lists clips, but {cause}; "

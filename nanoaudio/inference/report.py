@@ -202,7 +202,8 @@ def page(hearing: Hearing, references: list[str], entrants: list[Entrant], suspi
         heading, name, badness = "The most suspect labels", "score", suspicions
         counted_ids = [i for i in counted_ids if not hearing.is_trained_on[i]]
         n_trained = len(references) - len(counted_ids)
-        notes += [f"{n_trained} of them were trained on. Those are marked, and are in no total"] if n_trained else []
+        if n_trained:
+            notes.append(f"{n_trained} of them were trained on. Those are marked, and are in no total")
     else:
         heading, name = "The worst clips", "wrong characters"
         badness = list(map(Levenshtein.distance, references, entrants[0].texts))
