@@ -47,7 +47,7 @@ def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: boo
         out /= "model.onnx"
     storage.guard_named_output(out, onnx_file.FIRST_BYTES, overwrite)  # before the slow part too
     storage.guard_outputs([out.with_suffix(".vocab.json")], overwrite)
-    with checkpoints.understanding(model):
+    with checkpoints.interpreting_spec(model):
         network = loading.restore_model(saved)
     if hasattr(network, "transcribe"):
         raise InputError(f"{model}: it decodes in its own way, which ONNX would leave out; export a plain CTC model")

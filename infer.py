@@ -12,9 +12,9 @@ MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is 
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from nanoaudio import checkpoints, corpora, devices, loading, models, serving, storage
+from nanoaudio import checkpoints, corpora, devices, loading, models, serving
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.inference import flags, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
@@ -26,10 +26,11 @@ from nanoaudio.timing.subtitles import subtitles
 
 __all__ = ["Model", "load", "main", "subtitles"]
 
-_KINDS = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}  # by the network's task
+Loaded = CtcModel | DiffusionModel | CaptionModel | TextModel
+_KINDS: dict[str, type[Loaded]] = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}
 
 
-def _kind_for(network: models.Network) -> type[Model]:
+def _kind_for(network: models.Network) -> type[Loaded]:
     if hasattr(network, "transcribe"):
         return TextModel
     if network.task not in _KINDS:
@@ -37,7 +38,9 @@ def _kind_for(network: models.Network) -> type[Model]:
     return _KINDS[network.task]
 
 
-def load(model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto") -> Any:
+def load(
+    model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto"
+) -> Loaded:
     """Open a run folder, a checkpoint, or a Hugging Face name or folder, as a Model."""
     place = serving.choose_device(device, precision)
     saved = checkpoints.load_checkpoint(model)
@@ -46,11 +49,11 @@ def load(model: str | Path, device: str = "auto", batch_seconds: float | None = 
         raise InputError(saved["why_no_text"])
     if task == "ssl":
         raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: python train_ctc.py --init {model}")
-    with checkpoints.understanding(model):
+    with checkpoints.interpreting_spec(model):
         network = loading.restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
     precision = serving.prepare(network, place, precision)
-    with checkpoints.understanding(model):
+    with checkpoints.interpreting_spec(model):
         return _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
 
 
@@ -67,24 +70,25 @@ def main(argv: list[str] | None = None) -> None:
     flags.check_for_model(args, model)
     flags.configure(model, args)
     if args.save_lm:
-        with storage.replacing_named(Path(args.save_lm), outputs.FIRST_BYTES["save_lm"], args.overwrite) as file:
-            file.write(model.network.vocab.join(model.search.lm.arpa()).encode())
+        outputs.save_language_model(cast(CtcModel, model), args)
 
     complete = True
     if args.audit and (early := checkpoints.early_model(args.model)):
-        model.early = load(early, args.device, args.batch_seconds, model.precision)
+        model.siblings["early"] = load(early, args.device, args.batch_seconds, model.precision)
     if args.score or args.audit:
-        rivals = [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
+        rivals: list[Model] = (
+            [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
+        )
         complete = review.review(model, rivals, corpus, args)
     elif args.audio == ["-"]:
         outputs.print_live(model, args)
     elif args.align:
-        outputs.print_alignment(model, clips[0].audio, args)
+        outputs.print_alignment(cast(CtcModel, model), clips[0].audio, args)
     else:
         answer = outputs.write_files if args.out else outputs.print_results
         complete = answer(model, clips, args) and not corpus.skipped
         if args.attention and complete:
-            model.draw_attention(clips[0].audio, args.attention)
+            cast(CaptionModel, model).draw_attention(clips[0].audio, args.attention)
     if not complete:
         sys.exit("error: some of the input could not be read; it is named above")
 

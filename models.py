@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 import torch.multiprocessing as mp
@@ -23,7 +23,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from nanoaudio import graphs, kernels, launching, optimisers, preprocess, ranks, spectra
-from nanoaudio.checkpoints import Checkpoint, load_checkpoint, load_weights, uninitialised
+from nanoaudio.checkpoints import Checkpoint, Spec, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.features import frozen_features
 from nanoaudio.history import History
@@ -54,7 +54,7 @@ from nanoaudio.settings import Defaults, RunConfig, chosen_layers, chosen_sizes,
 # Passed on, so that a training script needs only this file and preprocess.py: layers, and what starts a run.
 __all__ = ["Block", "Dropout", "Frames", "PositionalConv", "RelativeBias", "SelfAttention", "attend", "feed_forward"]
 __all__ += ["masked_mean", "split_heads", "valid_mask"]
-__all__ += ["Defaults", "Run", "RunConfig", "chosen_layers", "frozen_features", "option"]
+__all__ += ["Defaults", "Run", "RunConfig", "Spec", "chosen_layers", "frozen_features", "option"]
 
 _STABLE = dict(conv_norm="layer", pre_norm=True, conv_bias=True)  # the variant of wav2vec 2.0 large, XLS-R and MMS
 _NARROW = dict(conv_dims=[32, 32, 64, 64, 96, 96, 96], position_kernel=32)
@@ -233,7 +233,7 @@ class Encoder(nn.Module):
             self.final_norm.requires_grad_(True)
 
 
-def centred(log_mel: Tensor, lengths: Tensor) -> Frames:
+def subtract_band_means(log_mel: Tensor, lengths: Tensor) -> Frames:
     """Take from each band its mean over the clip, which is mostly the microphone and the room."""
     x, sounding = spectra.top_80_db(log_mel, valid_mask(log_mel, lengths))
     return (x - masked_mean(x, sounding)) / LOG_MEL_SPREAD, lengths
@@ -312,7 +312,7 @@ class Conformer(Encoder):
         self.blocks.extend(ConformerBlock(dim, heads, hidden, kernel) for _ in range(layers))
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
-        return centred(*self.log_mel(audio, lengths))  # (B, T, mels)
+        return subtract_band_means(*self.log_mel(audio, lengths))  # (B, T, mels)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         shown = valid_mask(x, lengths)
@@ -427,7 +427,7 @@ class Wav2Letter(Encoder):
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         if self.mel:
-            return centred(*self.front(audio, lengths))  # (B, T, bands)
+            return subtract_band_means(*self.front(audio, lengths))  # (B, T, bands)
         if self.waveform:
             valid = valid_mask(audio, lengths)
             x = standardise(audio[..., None], valid, eps=1e-7)  # (B, samples, 1)
@@ -1089,10 +1089,11 @@ class Network(nn.Module):
     def __init__(self, encoder: Encoder, **description: Any) -> None:
         super().__init__()
         self.encoder: Any = encoder
-        self.spec = {"task": self.task, "network": type(self).__name__, "encoder": encoder.config, **description}
+        self.spec = Spec(task=self.task, network=type(self).__name__, encoder=encoder.config)
+        self.spec.update(cast(Spec, description))
 
     @classmethod
-    def from_spec(cls, encoder: Encoder, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Encoder, spec: Spec) -> Self:
         raise NotImplementedError(f"{cls.__name__} has no from_spec")
 
 
@@ -1107,7 +1108,7 @@ class CTC(Network):
         self.head = nn.Linear(encoder.dim, len(vocab))
 
     @classmethod
-    def from_spec(cls, encoder: Encoder, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Encoder, spec: Spec) -> Self:
         return cls(encoder, preprocess.Vocab(**spec["vocab"]))
 
     def emit(self, frames: Tensor) -> Tensor:
@@ -1213,37 +1214,54 @@ def build_optimizer(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Paramete
     return kind(_groups(model, cfg, slow), lr=cfg.lr, **options)
 
 
-def build_schedule(optimizer: Optimizer, cfg: RunConfig, history: History) -> LRScheduler:
-    """The schedule at the step where the run stands. It is built and never loaded, so that the settings may change."""
-    peaks = [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
-    warmup_steps = max(2, round(cfg.warmup * cfg.steps))  # OneCycleLR divides by zero on a warm-up of one step
-    total_steps = max(cfg.steps, warmup_steps + 1)
+class Schedule:
+    """The learning rate. It is built and never loaded, so a run's length may change on resuming, or by --minutes."""
 
-    def decay(step: int) -> float:
-        if cfg.schedule == "linear":
-            return min(1, (total_steps - step) / (total_steps - warmup_steps))
-        if cfg.schedule == "exponential":
-            return float(cfg.lr_decay ** (step / total_steps))
-        return cfg.lr_decay**history.plateaus
+    def __init__(self, optimizer: Optimizer, cfg: RunConfig, history: History) -> None:
+        self.optimizer = optimizer
+        self.cfg = cfg
+        self.history = history
+        self.peaks = [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self.n_steps = cfg.steps
+        self.scheduler = self.build(last_step=-1)  # writes the starting rates into the optimiser
+        self.scheduler = self.build(history.step - 1)
 
-    def factor(step: int) -> float:
-        return min(1, (step + 1) / warmup_steps) * decay(step)
+    def build(self, last_step: int) -> LRScheduler:
+        cfg = self.cfg
+        warmup_steps = max(2, round(cfg.warmup * self.n_steps))  # OneCycleLR divides by zero on a warm-up of one step
+        total_steps = max(self.n_steps, warmup_steps + 1)
+        last_step = min(last_step, total_steps - 1)
+        if cfg.schedule == "onecycle":
+            return OneCycleLR(
+                self.optimizer,
+                self.peaks,
+                total_steps + 1,
+                pct_start=warmup_steps / (total_steps + 1),
+                anneal_strategy="linear",
+                cycle_momentum=False,
+                last_epoch=last_step,
+            )
 
-    def build(last_step: int) -> LRScheduler:
-        if cfg.schedule != "onecycle":
-            return LambdaLR(optimizer, factor, last_step)
-        return OneCycleLR(
-            optimizer,
-            peaks,
-            total_steps + 1,
-            pct_start=warmup_steps / (total_steps + 1),
-            anneal_strategy="linear",
-            cycle_momentum=False,
-            last_epoch=last_step,
-        )
+        def factor(step: int) -> float:
+            decays = {
+                "linear": min(1, (total_steps - step) / (total_steps - warmup_steps)),
+                "exponential": cfg.lr_decay ** (step / total_steps),
+                "plateau": cfg.lr_decay**self.history.plateaus,
+            }
+            return min(1, (step + 1) / warmup_steps) * decays[cfg.schedule]
 
-    build(-1)  # writes the starting rates into the optimiser
-    return build(min(history.step, total_steps) - 1)
+        return LambdaLR(self.optimizer, factor, last_step)
+
+    def step(self) -> None:
+        if self.n_steps == self.cfg.steps:
+            self.scheduler.step()
+        else:
+            self.n_steps = self.cfg.steps
+            self.scheduler = self.build(self.history.step - 1)
+
+
+def build_schedule(optimizer: Optimizer, cfg: RunConfig, history: History) -> Schedule:
+    return Schedule(optimizer, cfg, history)
 
 
 # ---- Starting a run

@@ -117,7 +117,7 @@ def stacked_mels(encoder: models.Encoder, x: Tensor, lengths: Tensor) -> Tensor:
     return F.layer_norm(stacked, stacked.shape[2:])  # or loudness alone would pick the code
 
 
-def listen_around(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
+def encode_masked(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
     """The encoder's output (B, T, D), with noise in place of the `masked` frames."""
     hidden = masked.repeat_interleave(stack_of(encoder), 1)[:, : x.shape[1], None]
     noise = NOISE * send(torch.randn(x.shape), x.device)
@@ -153,7 +153,7 @@ class Contrastive(models.Network):
         self.project_context = nn.Linear(encoder.dim, final_dim)
 
     @classmethod
-    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Any, spec: models.Spec) -> Self:
         return cls(encoder, **spec["quantiser"])
 
     def quantise(self, z: Tensor, tau: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -179,13 +179,13 @@ class Contrastive(models.Network):
     def encode(self, x: Tensor, lengths: Tensor, masked: Tensor, cfg: Config) -> tuple[Tensor, Tensor]:
         """What is quantised, and the encoder's output without the masked frames: each (B, T, D)."""
         if self.encoder.mel:
-            return stacked_mels(self.encoder, x, lengths), listen_around(self.encoder, x, lengths, masked)
+            return stacked_mels(self.encoder, x, lengths), encode_masked(self.encoder, x, lengths, masked)
         z = x.detach().lerp(x, cfg.feature_gradient)  # the same values, a smaller gradient
         states, _ = self.encoder.upper(z, lengths, send(masked, z.device))
         return z, states[-1]
 
     def forward(self, x: Tensor, lengths: Tensor, masked: Tensor, negatives: Tensor, cfg: Config, tau: float) -> Sums:
-        z, heard = self.encode(x, lengths, masked, cfg)
+        z, encoded = self.encode(x, lengths, masked, cfg)
         counts = masked.sum(1)
         masked_first = masked.byte().argsort(dim=1, descending=True, stable=True)
         frames = send(masked_first[:, : int(counts.max())], z.device)  # (B, M)
@@ -193,7 +193,7 @@ class Contrastive(models.Network):
         real = models.valid_mask(frames, counts)
         negatives = send(negatives, z.device)
 
-        context = self.project_context(heard[clips, frames])  # (B, M, D)
+        context = self.project_context(encoded[clips, frames])  # (B, M, D)
         targets, chosen, code_logits = self.quantise(z[clips, frames], tau)
         same_codes = (chosen[:, :, None] == chosen[:, None]).all(3)  # (B, M, M)
         twins = same_codes.gather(2, negatives)  # negatives that equal the target do not count
@@ -241,7 +241,7 @@ class BestRq(models.Network):
         self.predict = nn.Linear(encoder.dim, groups * codes)
 
     @classmethod
-    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Any, spec: models.Spec) -> Self:
         return cls(encoder, **spec["sizes"])
 
     def quantise(self, stacked: Tensor) -> Tensor:
@@ -255,8 +255,8 @@ class BestRq(models.Network):
         targets = stacked_mels(self.encoder, x, lengths)
         labels = self.quantise(targets.flatten(0, 1).index_select(0, frames))
 
-        heard = listen_around(self.encoder, x, lengths, masked)  # (B, T, D)
-        context = heard.flatten(0, 1).index_select(0, frames)
+        encoded = encode_masked(self.encoder, x, lengths, masked)  # (B, T, D)
+        context = encoded.flatten(0, 1).index_select(0, frames)
         logits = self.predict(context).float().view(-1, self.codes)  # (frames * G, V)
 
         usage = x.new_zeros(self.groups, self.codes).scatter_add(1, labels.T, x.new_ones(labels.T.shape))
@@ -339,15 +339,13 @@ def load_what_fits(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
 
 def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
     """With no flag, a Conformer of a size that suits the data."""
-    if cfg.objective == "wav2vec2":
-        cfg.use_defaults({"model": "wav2vec2-tiny"})
     hours = run.data.hours(run.data.split("train"))
     cfg.use_defaults({"model": "conformer-tiny" if hours < 20 else "conformer-small"})
     encoder = models.fresh_encoder(cfg)
     if not encoder.mel and hours < FEWEST_HOURS_FOR_WAVEFORMS:
         run.say(
             f"warning: on {hours:.1f} hours, {cfg.model} is unlikely to learn what a recogniser can use; "
-            "a conformer does, by bestrq: leave out --objective and --model"
+            "a conformer does: leave out --model"
         )
     return encoder
 

@@ -233,7 +233,7 @@ class Captioner(models.Network):
         self.out = weight_norm(nn.Linear(dim, len(words)))
 
     @classmethod
-    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Any, spec: models.Spec) -> Self:
         return cls(encoder, spec["words"], spec["options"])
 
     def summarise(self, frames: Tensor) -> Tensor:

@@ -277,7 +277,7 @@ def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]
 # ---- Training
 
 
-def lowering(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Lower:
+def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Lower:
     """How batches get through encoder.lower: from a cache if that is frozen, unless the audio itself is augmented."""
     encoder = model.encoder
     acoustics = preprocess.Acoustics(cfg.noise, cfg.rooms)
@@ -310,7 +310,7 @@ def train(run: models.Run, cfg: Config) -> None:
     run.place(model)
     optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
     run.resume(optimizer)
-    lower = lowering(run, model, cfg, train_ids, val_ids)
+    lower = feature_reader(run, model, cfg, train_ids, val_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
 

@@ -60,10 +60,8 @@ class Config(models.RunConfig):
     augment: float = option(1.0, "the strength of tempo, warp and mask augmentation", high=3)
     join: float = option(0.3, "the share of batches whose short clips are joined in pairs", high=1)
     variants: int = option(None, "with --init: versions of each clip to cache, all but one augmented; 0 caches none")
-    sample_steps: int = option(8, "network calls for each validation transcript", low=1)
+    sample_steps: int = option(8, "sampling steps for each validation transcript", low=1)
     val_clips: int = option(200, "validate on at most this many clips", low=1)
-
-    FORMERLY = {"draft": False}
 
 
 # ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t.
@@ -251,7 +249,7 @@ class Diffusion(models.Network):
             self.log_slopes = nn.Parameter(torch.linspace(2, -1, heads)[:, None, None])
 
     @classmethod
-    def from_spec(cls, encoder: Any, spec: dict[str, Any]) -> Self:
+    def from_spec(cls, encoder: Any, spec: models.Spec) -> Self:
         return cls(encoder, preprocess.Vocab(**spec["vocab"]), spec["options"])
 
     def encode(self, audio: Tensor, lengths: Tensor, augment: float = 0) -> models.Frames:
@@ -565,7 +563,7 @@ def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Encode, 
     n_characters = sum(batch.n_characters for batch in batches)
     scores = {"loss": sum(batch.loss for batch in batches) / max(1, n_characters)}
     scores |= preprocess.error_rates(references, hypotheses)
-    by_clip = [preprocess.error_rates([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
+    by_clip = [preprocess.error_rates([ref], [hyp]) for ref, hyp in zip(references, hypotheses, strict=True)]
     for name in "wer", "cer":
         scores[f"{name}_std"] = float(np.std([rates[name] for rates in by_clip]))
     return scores

@@ -66,7 +66,7 @@ def timed_peer(peer_python: str, search: Any, clips: list[Emissions]) -> Timed:
 
 
 def main(name: str, source: str, lm: str, peer_python: str = "", tune: str = "") -> None:
-    model = infer.load(name)
+    model: Any = infer.load(name)
     model.use_search(lm)
     if tune:
         model.tune(tune)

@@ -23,7 +23,7 @@ def network_calls(sampler: Any) -> int:
 
 def main(source: str, *names: str) -> None:
     for name in names:
-        model = infer.load(name, batch_seconds=100)
+        model: Any = infer.load(name, batch_seconds=100)
         changes = STRIDED if model.network.absorbing else STRIDED + PAPER
         for change in changes:
             model.use_sampler(**change)

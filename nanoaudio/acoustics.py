@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nanoaudio.audiofiles import SAMPLE_RATE, SUFFIXES, decode
 from nanoaudio.blobs import SILENCE, Batch, pad, send
-from nanoaudio.console import InputError, progress, say_some
+from nanoaudio.console import InputError, progress, say_or_count
 
 GENERATED = "generated"
 SNR_DB = (0, 25)  # the speech is this much louder than the noise
@@ -82,7 +82,6 @@ def _read_folder(source: str, shorten: Callable[[np.ndarray, int], np.ndarray]) 
     if len(files) > MAX_FILES:
         files = [files[i * len(files) // MAX_FILES] for i in range(MAX_FILES)]
     sounds = []
-    faults = []
     for file in progress(files, f"reading {folder.name}", len(files)):
         try:
             audio = decode(file).samples
@@ -90,8 +89,7 @@ def _read_folder(source: str, shorten: Callable[[np.ndarray, int], np.ndarray]) 
                 raise InputError(f"{file}: silent; check the recording")
             sounds.append(shorten(audio, len(files)).copy())  # a view would keep the whole file in memory
         except InputError as error:
-            faults.append(f"skipped {error}")
-    say_some(faults)
+            say_or_count(f"skipped {error}")
     if not sounds:
         raise InputError(f'{source}: found no usable audio; give a folder of recordings, or "{GENERATED}"')
     return sounds

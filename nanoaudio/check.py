@@ -10,27 +10,24 @@ import argparse
 import copy
 import io
 import json
-import platform
-import shutil
-import subprocess
 import sys
 import tempfile
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import soundfile
 import torch
+from torch.utils.collect_env import get_pretty_env_info
 
-from nanoaudio import arithmetic, checkpoints, devices, loading, machine, preprocess
+from nanoaudio import arithmetic, checkpoints, devices, loading, machine, preprocess, trackers
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, as_a_command, say
 
 SCRIPTS = {"train_ctc": "text", "pretrain_ssl": "text", "train_diffusion": "text", "train_caption": "caption"}
-_PACKAGES = "nanoaudio torch torchaudio numpy av soundfile soxr safetensors huggingface_hub apex".split()
 _PITCHES_HZ = {"do": 523, "re": 587, "mi": 659, "so": 784, "la": 880}
 _N_CLIPS = 40
 _NOTES_A_CLIP = 6
@@ -44,48 +41,6 @@ class Trial(NamedTuple):
     first_loss: float
     last_loss: float
     speed: float  # seconds of audio a second, once warm
-
-
-# ---- The machine
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "absent"
-
-
-def _driver() -> str:
-    if not shutil.which("nvidia-smi"):
-        return "unknown"
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, errors="replace")
-    return answer.stdout.strip().partition("\n")[0] or "unknown"
-
-
-def _gpus() -> list[str]:
-    if torch.backends.mps.is_available():
-        return ["Apple's, through mps"]
-    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
-    if not torch.cuda.is_available():
-        if torch.cuda.device_count():
-            return [f"unusable: torch is built for {build}, and the driver is {_driver()}; update the driver"]
-        return [f"none; torch is built for {build}"]
-    cards = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
-    return [f"{card.name}, {card.total_memory / 1e9:.0f} GB, {build}, driver {_driver()}" for card in cards]
-
-
-def describe_machine() -> list[str]:
-    memory = machine.memory_bytes()
-    free = f", {memory / 1e9:.1f} GB free" if np.isfinite(memory) else ""
-    instructions = torch.backends.cpu.get_cpu_capability()
-    return [
-        f"system: {platform.platform()}, Python {platform.python_version()}",
-        "packages: " + ", ".join(f"{package} {_version(package)}" for package in _PACKAGES),
-        f"cpu: {machine.cpu_name()}, {instructions}, {machine.usable_cores()} cores{free}",
-        *(f"gpu: {gpu}" for gpu in _gpus()),
-    ]
 
 
 # ---- A short run of each script
@@ -189,7 +144,9 @@ def main(argv: list[str] | None = None) -> None:
     if args.steps < _N_ROWS:
         raise InputError(f"--steps {args.steps} shows nothing; give at least {_N_ROWS}")
 
-    print("\n".join(describe_machine()), flush=True)
+    print(get_pretty_env_info())
+    print(f"{machine.usable_cores()} usable cores, {machine.memory_bytes() / 1e9:.1f} GB free")
+    print(json.dumps(trackers.versions()), flush=True)
     device = devices.pick_device(args.device)
     say(f"training each script for {args.steps} steps on {device.type}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows keeps what is mapped

@@ -13,15 +13,13 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import huggingface, storage
-from nanoaudio.alphabet import Vocab
+from nanoaudio import huggingface, old_checkpoints, storage
 from nanoaudio.console import InputError, is_out_of_memory, say, some
 from nanoaudio.experience import Experience
 
@@ -33,35 +31,23 @@ MAX_SIZE = 1 << 24  # of any other number that describes a network
 
 _NO_MODEL = "give a run folder, a whole checkpoint from one, or a Hugging Face name"
 
-# Version 0.2 and before named only the task, and the objective.
-_NETWORKS_OF_OLD = dict(ctc="CTC", diffusion="Diffusion", caption="Captioner", wav2vec2="Contrastive", bestrq="BestRq")
-# Version 1 numbered a block's norms.
-_CONFORMER_NORMS = ["before", "convolution", "depthwise", "attention", "after", "final"]
-_DENOISER_NORMS = ["attention", "mlp"]
 
+class Spec(TypedDict, total=False):
+    """The description of a network, as plain data. One of your own may add any keys."""
 
-def _name_norms(key: str) -> str:
-    numbered = re.fullmatch(r"(encoder\.blocks|layers)(\.\d+\.)norms\.(\d)(\..+)", key)
-    if not numbered:
-        return key
-    stack, layer, number, rest = numbered.groups()
-    names = _DENOISER_NORMS if stack == "layers" else _CONFORMER_NORMS
-    return f"{stack}{layer}{names[int(number)]}_norm{rest}"
-
-
-def _upgrade(saved: Checkpoint) -> None:
-    """Bring what an earlier release wrote to today's form, in place."""
-    spec = saved["spec"]
-    if "network" not in spec:
-        spec["network"] = _NETWORKS_OF_OLD[spec.get("objective", spec["task"])]
-    if "vocab" in spec:  # fields that it lacks get their defaults
-        spec["vocab"] = asdict(Vocab(**spec["vocab"]))
-    if saved["version"] == 1:
-        saved["weights"] = {_name_norms(key): weight for key, weight in saved["weights"].items()}
+    task: Required[str]
+    network: str  # the name of its class
+    encoder: Required[dict[str, Any]]  # its kind, and its class's arguments
+    vocab: dict[str, Any]  # a recogniser's
+    words: list[str]  # a captioner's
+    options: dict[str, Any]  # of a captioner or a denoiser
+    objective: str  # of pretraining, with ...
+    quantiser: dict[str, int]  # ... wav2vec 2.0's sizes,
+    sizes: dict[str, int]  # or BEST-RQ's
 
 
 @contextmanager
-def understanding(model: str | Path) -> Iterator[None]:
+def interpreting_spec(model: str | Path) -> Iterator[None]:
     """Wrap the use of a model's description. A whole file may still come from newer code, or from edited code."""
     try:
         yield
@@ -100,14 +86,14 @@ def _check_header(saved: Checkpoint) -> None:
         raise TypeError("not all of its weights are tensors")
 
 
-def read(path: Path, fix: str) -> Checkpoint:
+def read(path: Path, fix: str, verify: bool = True) -> Checkpoint:
     """One of our files, in today's form. `fix` is the advice to give if it cannot be read."""
-    saved = storage.load_tensors(path, "checkpoint", VERSION, fix)
+    saved = storage.load_tensors(path, "checkpoint", VERSION, fix, verify)
     if not isinstance(saved.get("spec"), dict) or not isinstance(saved.get("weights"), dict):
         raise InputError(f"{path}: it holds no model; {fix}")
-    with understanding(path):
+    with interpreting_spec(path):
         _check_header(saved)
-        _upgrade(saved)
+        old_checkpoints.upgrade(saved)
     return saved
 
 
@@ -149,12 +135,10 @@ def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
 
 def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, is_cut: bool = False) -> None:
     """`mapped` weights are not copied: the network reads them from their file. One that `is_cut` leaves some unused."""
-    try:
-        missing, unused = network.load_state_dict(weights, strict=False, assign=mapped)
-    except RuntimeError as error:
-        if "size mismatch" not in str(error):
-            raise
-        raise InputError("the model's weights do not have the sizes that it states; copy it again, whole") from error
+    shapes = {key: weight.shape for key, weight in network.state_dict().items()}
+    if any(shapes.get(key, weight.shape) != weight.shape for key, weight in weights.items()):
+        raise InputError("the model's weights do not have the sizes that it states; copy it again, whole")
+    missing, unused = network.load_state_dict(weights, strict=False, assign=mapped)
     if missing:
         raise InputError(f"the model lacks {len(missing)} of its weights, such as {missing[0]}; copy it again, whole")
     if unused and not is_cut:
@@ -193,7 +177,7 @@ def inherited_experience(name: str | None) -> Experience:
     if not path:
         return Experience()
     saved = read(path, _NO_MODEL)
-    with understanding(path):
+    with interpreting_spec(path):
         return Experience.of(saved)
 
 
@@ -204,7 +188,7 @@ def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None
     """
     path = _own_file(name)
     if not path:
-        with understanding(name):
+        with interpreting_spec(name):
             return huggingface.read(str(name), shorten)
     saved = read(path, _NO_MODEL)
     whole = saved["spec"]["encoder"]

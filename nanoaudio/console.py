@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -18,6 +18,7 @@ _STATUS_BROKEN_PIPE = 141  # and SIGPIPE
 _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
 _SHOWN_OF_A_KIND = 5
 _SHOWN_KINDS = 20
+_OTHER_KINDS = "other advice"
 # Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
@@ -107,17 +108,20 @@ def _kind_of(message: str) -> str:
 
 
 def say_or_count(message: str) -> None:
-    """For what may be said of each of many files. A command prints the first few of a kind, and counts the rest."""
+    """For what may be said of each of many files. Within counting_repeats, only the first few of a kind are printed."""
     if _tallies:
-        kind = _kind_of(message)
-        _tallies[-1][kind] += 1
-        if _tallies[-1][kind] > _SHOWN_OF_A_KIND:
+        tally, kind = _tallies[-1], _kind_of(message)
+        if kind not in tally and len(tally) >= _SHOWN_KINDS:
+            kind = _OTHER_KINDS
+        tally[kind] += 1
+        if tally[kind] > _SHOWN_OF_A_KIND:
             return
     say(message)
 
 
 @contextmanager
-def _counting_repeats() -> Iterator[None]:
+def counting_repeats() -> Iterator[None]:
+    """Every command runs within it. At its end, it says how many messages of each kind it held back."""
     _tallies.append(Counter())
     try:
         yield
@@ -125,21 +129,6 @@ def _counting_repeats() -> Iterator[None]:
         for kind, count in _tallies.pop().items():
             if count > _SHOWN_OF_A_KIND:
                 say(f"... and {count - _SHOWN_OF_A_KIND} more that end with: {kind}")
-
-
-def say_some(messages: Iterable[str]) -> None:
-    """Print the first few messages of each kind, and count the rest."""
-    kinds = defaultdict(list)
-    for message in messages:
-        kinds[_kind_of(message)].append(message)
-    groups = list(kinds.values())
-    for group in groups[:_SHOWN_KINDS]:
-        for message in group[:_SHOWN_OF_A_KIND]:
-            say(message)
-        if len(group) > _SHOWN_OF_A_KIND:
-            say(f"... and {len(group) - _SHOWN_OF_A_KIND} more like that")
-    if len(groups) > _SHOWN_KINDS:
-        say(f"... and {sum(map(len, groups[_SHOWN_KINDS:]))} more of other kinds")
 
 
 def progress_bar(what: str, total: int, hidden: bool = False) -> Any:
@@ -183,7 +172,7 @@ def as_a_command() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with _counting_repeats():
+        with counting_repeats():
             yield
     except InputError as error:
         _fail(error)

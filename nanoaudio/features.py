@@ -44,8 +44,9 @@ def frozen_features(
         frozen = {key: weight for key, weight in frozen.items() if weight.data_ptr() in heavy}
     n_frozen = sum(weight.numel() for weight in frozen.values())
     if n_frozen < ON_DISK_FROM_PARAMETERS or n_variants > 1:
-        memory = MemoryCache(network, compute, run.cfg.cache_gb, run.cfg.cache_precision)
-        run.caches.append((memory, n_variants * len(ids) / run.world))
+        n_clips = n_variants * len(ids) / run.world
+        memory = MemoryCache(network, compute, run.cfg.cache_gb, run.cfg.cache_precision, n_clips)
+        run.pacer.caches.append(memory)
         return memory
     disk = DiskCache(run, network, compute, checkpoints.digest(frozen) + settings)
     if run.first_step < run.cfg.steps:
@@ -65,13 +66,18 @@ def batches_of(items: list[int], device: torch.device) -> list[list[int]]:
 class MemoryCache:
     """Within a bound. Frames are rounded to fp16, so a result is the same, cached or not."""
 
-    def __init__(self, network: nn.Module, compute: Compute, gigabytes: float, precision: str = "fp32") -> None:
+    def __init__(self, network: nn.Module, compute: Compute, gigabytes: float, precision: str, n_clips: float) -> None:
+        self.n_clips = n_clips  # that this rank will meet
         self.precision = precision
         self.network = network
         self.compute = compute
         self.free_bytes = gigabytes * 2**30
         self.kept: dict[tuple[int, ...], Tensor] = {}
         self.seconds_filling = 0.0
+
+    @property
+    def seconds_to_fill(self) -> float:
+        return self.seconds_filling * max(0, self.n_clips / max(1, len(self.kept)) - 1)
 
     def __call__(self, batch: blobs.Batch, *variant: int) -> Frames:
         rows = [self.kept.get((i, *variant)) for i in batch.ids]

@@ -22,10 +22,6 @@ class History:
     sums: dict[str, Any] = field(default_factory=dict)  # since the last row; tensors, so that no step waits for them
     tracker_id: str = field(default_factory=lambda: secrets.token_hex(4))
 
-    def __post_init__(self) -> None:
-        self.skipped = int(self.skipped)  # version 1 stored tensors
-        self.streak = int(self.streak)
-
     def add(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             self.sums[name] = self.sums.get(name, 0) + value

@@ -30,7 +30,7 @@ _CHECKED = "four-start-nine.ogg"
 Layers = dict[str, nn.Linear]
 
 
-def _hear(encoder: nn.Module, *names: str) -> Tensor:
+def _encode(encoder: nn.Module, *names: str) -> Tensor:
     """The encoder's frames for some of the demo's clips, end to end."""
     script = find_spec("nanoaudio.preprocess")  # the demo lies beside it, in a checkout and in a wheel
     assert script and script.origin
@@ -70,15 +70,15 @@ def _prepare(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
         errors[name] = _error(products[name](x), y)
 
     with _watching(layers, measure):
-        _hear(encoder, *_MEASURED)
+        _encode(encoder, *_MEASURED)
     with _watching(layers, check):
-        exact = _hear(encoder, _CHECKED)
+        exact = _encode(encoder, _CHECKED)
 
     sound = sorted((name for name in errors if errors[name] < LAYER_TOLERANCE), key=errors.__getitem__)
     while sound:
         for name in sound:
             layers[name].forward = products[name]  # type: ignore[method-assign, assignment]
-        error = _error(_hear(encoder, _CHECKED), exact)
+        error = _error(_encode(encoder, _CHECKED), exact)
         for name in sound:
             del layers[name].forward
         if error < ENCODER_TOLERANCE:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nanoaudio import devices, rehearsal, runfolder
+from nanoaudio import devices, runfolder
 from nanoaudio.console import InputError, is_out_of_memory
 from nanoaudio.run import Run
 from nanoaudio.settings import RunConfig
@@ -33,11 +33,6 @@ def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
     if cfg.minutes and earlier.get("minutes") == cfg.minutes:
         cfg.steps = earlier["steps"]
     cfg.use_defaults({name: earlier[name] for name in cfg.KEPT if name in earlier and hasattr(cfg, name)})
-    if earlier:
-        cfg.use_defaults({name: value for name, value in cfg.FORMERLY.items() if name not in earlier})
-    if earlier and "device_type" not in earlier:  # version 1: half precision meant a GPU, and caches were exact
-        earlier = earlier | {"cache_precision": "fp32"}
-        earlier["device_type"] = "cpu" if earlier["precision"] == "fp32" else "cuda"
     if earlier.get("device_type") == device.type:
         for name in "precision", "cache_precision":
             if getattr(cfg, name) == "auto":
@@ -87,8 +82,6 @@ def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> Non
             _make_deterministic(cleanup)
         try:
             _keep_earlier_choices(cfg, device)
-            if cfg.minutes and not cfg.steps:
-                cfg.steps = rehearsal.steps_that_fit(train, cfg, device)
             run = Run(cfg, device, cleanup)
             train(run, cfg)
             run.finish()

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,8 +16,6 @@ _RANGE_DB = 90
 _CURVES_IN_A_ROW = 4
 _N_BARS = 40
 _TITLE_CHARACTERS = 130
-_BARS = {"low": "whitesmoke", "high": "steelblue"}
-_HEAT = {"low": "black", "middle": "mediumvioletred", "high": "lightyellow"}
 
 
 def _figure(width: float, height: float) -> Any:
@@ -41,57 +38,28 @@ def _spectrogram(audio: np.ndarray) -> np.ndarray:
     return (1 + (decibels - decibels.max()) / _RANGE_DB).clip(0, 1)
 
 
-class _Sheet:
-    """Rows of simple panels, drawn with Pillow: matplotlib takes as long for them as decoding an hour of FLAC."""
-
-    WIDTH = 880  # pixels
-    ROW_HEIGHT = 176
-    MARGIN = 24
-    FONT = "fonts/ttf/DejaVuSans.ttf"  # matplotlib's, which has more scripts than Pillow's own
-
-    def __init__(self, n_rows: int) -> None:
-        from matplotlib import get_data_path
-        from PIL import Image, ImageDraw, ImageFont
-
-        self.image = Image.new("RGB", (self.WIDTH, n_rows * self.ROW_HEIGHT), "white")
-        self._draw = ImageDraw.Draw(self.image)
-        self._font = ImageFont.truetype(Path(get_data_path(), self.FONT), 11)
-
-    def panel(self, levels: np.ndarray, colours: dict[str, str], row: int, span: slice, title: str, end: float) -> None:
-        """Show `levels`, from 0 to 1, over an axis from 0 to `end`. `span` is the part of the row, in pixels."""
-        from PIL import Image, ImageOps
-
-        left = span.start + self.MARGIN
-        top = row * self.ROW_HEIGHT + self.MARGIN
-        width = span.stop - span.start - 2 * self.MARGIN
-        height = self.ROW_HEIGHT - 2 * self.MARGIN
-        grey = Image.fromarray((255 * levels).astype(np.uint8)).resize((width, height), Image.Resampling.BOX)
-        coloured = ImageOps.colorize(grey, colours["low"], colours["high"], colours.get("middle"))
-        self.image.paste(coloured, (left, top))
-        self._draw.text((left, top - 4), title, "black", self._font, anchor="ld")
-        step = 10 ** math.floor(math.log10(end / 2))
-        for tick in np.arange(0, end, step if end < 10 * step else 2 * step):
-            x = left + width * tick / end
-            self._draw.line([x, top + height, x, top + height + 3], "black")
-            self._draw.text((x, top + height + 4), f"{tick:g}", "black", self._font, anchor="ma")
+def _show_spectrogram(axes: Any, audio: np.ndarray) -> None:
+    extent = (0, len(audio) / SAMPLE_RATE, 0, SAMPLE_RATE / 2)
+    axes.imshow(_spectrogram(audio), cmap="magma", aspect="auto", extent=extent)
+    axes.set_yticks([0, 4000, 8000], ["0", "4", "8 kHz"])
 
 
 def overview(
     file: IO[bytes], seconds: np.ndarray, n_characters: Sequence[int], clips: list[tuple[np.ndarray, str]]
 ) -> None:
     """Histograms of the clips' lengths and speeds, and under them a few clips with their text."""
-    sheet = _Sheet(1 + len(clips))
+    n_rows = 1 + len(clips)
+    figure = _figure(11, 2.2 * n_rows)
     histograms = {"seconds": seconds, "characters a second": np.array(n_characters) / seconds}
-    for column, (name, values) in enumerate(histograms.items()):
-        end = values.max() + 0.1
-        counts, _ = np.histogram(values, _N_BARS, (0, end))
-        heights = np.linspace(counts.max(), 0, sheet.ROW_HEIGHT // 2)[:, None]
-        half = slice(column * sheet.WIDTH // 2, (column + 1) * sheet.WIDTH // 2)
-        sheet.panel(heights < counts, _BARS, 0, half, f"clips by {name} (the tallest bar is {counts.max()})", end)
-    for row, (audio, text) in enumerate(clips, 1):
+    for column, (name, values) in enumerate(histograms.items(), 1):
+        axes = figure.add_subplot(n_rows, 2, column, title=f"clips by {name}")
+        axes.hist(values, _N_BARS, (0, values.max() + 0.1), histtype="stepfilled")
+    for row, (audio, text) in enumerate(clips, 2):
+        axes = figure.add_subplot(n_rows, 1, row)
         title = text if len(text) <= _TITLE_CHARACTERS else f"{text[:_TITLE_CHARACTERS]}..."
-        sheet.panel(_spectrogram(audio), _HEAT, row, slice(0, sheet.WIDTH), title, len(audio) / SAMPLE_RATE)
-    sheet.image.save(file, "png", compress_level=1)
+        axes.set_title(title, loc="left", fontsize=9, parse_math=False)
+        _show_spectrogram(axes, audio)
+    _save(figure, file)
 
 
 def curves(file: IO[bytes], rows: list[dict[str, Any]]) -> None:
@@ -119,8 +87,7 @@ def attention(file: IO[bytes], audio: np.ndarray, words: list[str], weights: np.
     figure = _figure(11, 3 + 0.25 * len(words))
     above, below = figure.subplots(2, sharex=True, height_ratios=[10, len(words)])
     seconds = len(audio) / SAMPLE_RATE
-    above.imshow(_spectrogram(audio), cmap="magma", aspect="auto", extent=(0, seconds, 0, SAMPLE_RATE / 2))
-    above.set_yticks([0, 4000, 8000], ["0", "4", "8 kHz"])
+    _show_spectrogram(above, audio)
     extent = (0, seconds, len(words) - 0.5, -0.5)
     brightness = weights / weights.max(1, keepdims=True)
     below.imshow(brightness, aspect="auto", interpolation="nearest", extent=extent)

@@ -1,26 +1,24 @@
 """The processes of one run: what they tell each other, and how one machine's are started and ended together."""
 
-import multiprocessing.connection
+import logging
+import multiprocessing
 import os
 import signal
 import sys
 import tempfile
-import time
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.multiprocessing as mp
 
 from nanoaudio.console import InputError
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows lacks the third, and alone has the last
-_INTERRUPTED = 128 + signal.SIGINT  # a shell's exit statuses
-_TERMINATED = 128 + signal.SIGTERM
+_GRACE_SECONDS = 2  # for the other ranks to end by themselves, once one has
 
 
 def handle_stop_signals(handler: Callable[[int, Any], None], cleanup: ExitStack) -> None:
@@ -33,6 +31,20 @@ def handle_stop_signals(handler: Callable[[int, Any], None], cleanup: ExitStack)
         if previous != signal.SIG_IGN or name != "SIGHUP":
             signal.signal(number, handler)
             cleanup.callback(signal.signal, number, previous)
+
+
+class StopSignals:
+    """They end the process as usual, until they are deferred. From then on they are only noted."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.cleanup = cleanup
+        self.are_deferred = False
+        self.received = 0  # by this rank
+        self.agreed = 0  # by any rank, when they last compared
+
+    def defer(self) -> None:
+        self.are_deferred = True
+        handle_stop_signals(lambda number, _: setattr(self, "received", number), self.cleanup)
 
 
 def rank() -> int:
@@ -72,7 +84,7 @@ def wait_for_all() -> None:
     largest(0)  # dist.barrier would go through the GPUs
 
 
-def _spawned(number: int, work: Callable[..., None], n_ranks: int, folder: str, threads: int) -> None:
+def _spawned(number: int, work: Callable[..., None], n_ranks: int, folder: str, threads: int, endings: Any) -> None:
     torch.set_num_threads(max(1, threads // n_ranks))
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -80,49 +92,12 @@ def _spawned(number: int, work: Callable[..., None], n_ranks: int, folder: str, 
         store = dist.FileStore(os.path.join(folder, "store"), n_ranks)  # a file, so two jobs cannot want one port
         work(number, store=store, rank=number, world_size=n_ranks)
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
+        sys.exit(128 + signal.SIGINT)
+    except SystemExit as stop:  # the ranks have agreed on it, so none must be cut short
+        endings.put(stop)
     except (InputError, OSError) as error:
-        _fail(folder, str(error))
-    except Exception:
-        _fail(folder, f"rank {number}: {traceback.format_exc()}")
-
-
-def _fail(folder: str, message: str) -> None:
-    Path(folder, f"error-{time.time_ns()}").write_text(message, "utf-8", "replace")
-    sys.exit(1)
-
-
-def _wait(processes: list[Any]) -> list[int | None]:
-    """Wait until all have ended or one has failed, and end the rest. Returns their statuses from before that."""
-    while True:
-        statuses = [process.exitcode for process in processes]
-        failed = set(statuses) - {None, 0, _TERMINATED}
-        running = [process.sentinel for process in processes if process.exitcode is None]
-        if failed or None not in statuses:
-            break
-        if running:
-            multiprocessing.connection.wait(running, timeout=1)
-    grace_seconds = 2 if _INTERRUPTED in statuses else 0
-    for process in processes:
-        process.join(grace_seconds)
-        process.kill()
-        process.join()
-    return statuses
-
-
-def _raise_the_cause(statuses: list[int | None], folder: str, received: list[int]) -> None:
-    killers = {number: -status for number, status in enumerate(statuses) if status and status < 0}
-    errors = sorted(Path(folder).glob("error-*"))
-    if killers and not received:
-        number = min(killers)
-        name = signal.Signals(killers[number]).name
-        hint = "; if memory ran out, lower --batch-seconds" if name == "SIGKILL" else ""
-        raise InputError(f"rank {number} was killed by {name}{hint}")
-    if errors and not killers:
-        raise InputError(errors[0].read_text("utf-8"))  # the first is the cause; the others only lost their peer
-    failures = [status for status in statuses if status]
-    if failures:
-        raise SystemExit(128 + received[0] if received else failures[0])
+        endings.put(InputError(str(error)))
+        sys.exit(1)
 
 
 class Supervisor(ExitStack):
@@ -132,9 +107,12 @@ class Supervisor(ExitStack):
         """Each rank calls work(rank, **init_process_group's arguments)."""
         super().__init__()
         self.received: list[int] = []
-        self.folder = self.enter_context(tempfile.TemporaryDirectory())
-        threads = torch.get_num_threads()
-        self.work_of_a_rank = partial(_spawned, work=work, n_ranks=n_ranks, folder=self.folder, threads=threads)
+        self.endings = mp.get_context("spawn").SimpleQueue()  # exceptions that need no traceback
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+        self.work_of_a_rank = partial(
+            _spawned, work=work, n_ranks=n_ranks, folder=folder, threads=torch.get_num_threads(), endings=self.endings
+        )
+        logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)  # it warns of each rank that it ends
         handle_stop_signals(self._pass_on, self)
 
     def _terminate(self) -> None:
@@ -149,4 +127,14 @@ class Supervisor(ExitStack):
     def wait(self, spawned: Any) -> None:
         if self.received:  # while they were starting, so there is nothing to save
             self._terminate()
-        _raise_the_cause(_wait(spawned.processes), self.folder, self.received)
+        try:
+            while not spawned.join(grace_period=_GRACE_SECONDS):
+                pass
+        except mp.ProcessExitedException as failure:
+            if failure.signal_name and not self.received:
+                hint = "; if memory ran out, lower --batch-seconds" if failure.signal_name == "SIGKILL" else ""
+                raise InputError(f"rank {failure.error_index} was killed by {failure.signal_name}{hint}") from None
+            if self.endings.empty():
+                sys.exit(128 + self.received[0] if self.received else failure.exit_code)
+        if not self.endings.empty():
+            raise self.endings.get()

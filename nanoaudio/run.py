@@ -6,10 +6,8 @@ The clips of a step depend on the seed and the step alone. Ranks and accumulatio
 import math
 import os
 import time
-import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -21,12 +19,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import arithmetic, blobs, checkpoints, devices, graphs, machine, optimisers, ranks, runfolder
+from nanoaudio import arithmetic, blobs, checkpoints, devices, graphs, machine, optimisers, pacing, ranks, runfolder
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
+from nanoaudio.gradients import Gradients
 from nanoaudio.history import History
 from nanoaudio.layers import Block, Dropout
 from nanoaudio.randomness import evaluating, seed_from
@@ -37,31 +36,31 @@ MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
 _EARLY_SHARE = 0.3  # of a run
 _SMALL_MODEL = 3e7  # parameters, of which a second copy is no burden
-_LABELS_A_SECOND = 10  # roughly: dividing a summed loss by this many keeps it near the mean, within fp16's range
 
 
-def _within(low: float, value: float, high: float) -> Any:
-    return min(high, max(low, value))
+def _running_statistics(model: nn.Module) -> list[Tensor]:
+    batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
+    return [buffer for norm in batch_norms for buffer in norm.buffers()]
 
 
-def usual_val_every(n_steps: float) -> int:
-    return int(_within(50, math.ceil(n_steps / 10), 5000))
+class _Step:
+    """What happens in one step, from its first batch until it is saved."""
 
-
-class _Objective(nn.Module):
-    """Lets DDP wrap a plain function of the model."""
-
-    def __init__(self, model: nn.Module, loss: Callable[..., Any]) -> None:
-        super().__init__()
-        self.model = model
-        self.loss = loss
-
-    def forward(self, *args: Any) -> Any:
-        return self.loss(self.model, *args)
+    def __init__(self, model: nn.Module) -> None:
+        self.statistics = [(buffer, buffer.clone()) for buffer in _running_statistics(model)]
+        self.is_skipped = False
+        self.scores: dict[str, Any] = {}  # of its validation
+        self.is_best = False
 
 
 class Run:
     """One rank's part in a run. A script calls the methods in the order in which they stand here."""
+
+    _plan: blobs.Plan  # made by plan(),
+    _gradients: Gradients  # by place(),
+    _folder: runfolder.RunFolder  # by resume(),
+    _trackers: Trackers
+    _step: _Step  # and by batches()
 
     def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
         self.cfg = cfg
@@ -69,23 +68,17 @@ class Run:
         self.gpu_bytes = machine.gpu_bytes(device) if device.type == "cuda" else 0
         self.rank = ranks.rank()
         self.world = ranks.world()
+        self.pacer = pacing.Pacer(cfg)
         self.data = blobs.open_blob(Path(cfg.data).expanduser())
         self.history = History()
-        self._inherited = checkpoints.inherited_experience(cfg.init)
-        self._val_ids: list[int] = []
         self.first_step = 0
         self.save_due = False
         self.stop_due = False
+        self._inherited = checkpoints.inherited_experience(cfg.init)
+        self._val_ids: list[int] = []
         self._cleanup = cleanup
-        self._signal = 0  # that asked this rank to stop
-        self._agreed_signal = 0  # that asked any rank, by the end of the last step
-        self._ddp: Any = None
-        self._tally: dict[str, Any] = defaultdict(float)  # this rank's sums in the step in hand
-        self._scores: dict[str, Any] = {}  # of the step's validation
-        self._is_best = False
-        self._skipped = False
-        self._is_listening = False
-        self.caches: list[tuple[Any, float]] = []  # each in memory, and the clips that it will hold; for --minutes
+        self._stop_signals = ranks.StopSignals(cleanup)
+        self._step_started = self._saved_at = 0.0
         torch.manual_seed(cfg.seed)
 
     def say(self, message: str) -> None:
@@ -126,31 +119,39 @@ class Run:
         """Choose the batches, and whichever of their size and number the user left open."""
         cfg = self.cfg
         hours = self.data.hours(ids)
+        cfg.use_defaults({"batch_seconds": float(round(np.clip(28 * hours**0.5, 12, 640)))})
         self._max_samples = int(max_seconds * SAMPLE_RATE) if max_seconds else None
         self._lengths = self.data.lengths.clip(min=0, max=self._max_samples)
-        self._clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
-
-        cfg.use_defaults({"batch_seconds": float(round(_within(12, 28 * hours**0.5, 640)))})
         self._plan = blobs.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
         per_epoch = len(self._plan)
         if cfg.epochs:
             cfg.steps = math.ceil(cfg.epochs * per_epoch)
             cfg.epochs = None
-        usual_steps = max(min_steps, round(epochs * per_epoch))
-        cfg.use_defaults({"steps": OVERFIT_STEPS if cfg.overfit else usual_steps})
-        log_every = _within(10, cfg.steps // 100, 100)
-        cfg.use_defaults({"val_every": usual_val_every(cfg.steps), "log_every": log_every})
-        self.epochs = cfg.steps / per_epoch
-        self.say(f"{counted(len(ids), 'clip')}, {hours:.2f} hours: {counted(cfg.steps, 'step')}, {per_epoch} an epoch")
+        usual_steps = OVERFIT_STEPS if cfg.overfit else max(min_steps, round(epochs * per_epoch))
+        cfg.use_defaults({"steps": pacing.UNDECIDED if cfg.minutes else usual_steps})
+        self.say(f"{counted(len(ids), 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
+        if cfg.steps != pacing.UNDECIDED:
+            self._fix_length(cfg.steps)
+
+    def _fix_length(self, n_steps: int) -> None:
+        self.cfg.steps = n_steps
+        log_every = min(100, max(10, n_steps // 100))
+        self.cfg.use_defaults({"val_every": pacing.usual_val_every(n_steps), "log_every": log_every})
+        self.say(f"training for {counted(n_steps, 'step')}")
+
+    @property
+    def epochs(self) -> float:
+        """Very many, until --minutes has become steps."""
+        return self.cfg.steps / len(self._plan)
 
     def place(self, model: nn.Module) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg = self.cfg
         self._model: Any = model.to(self.device).train()
-        how = self._choose_arithmetic()
-        modules = list(model.modules())
-        blocks = [module for module in modules if isinstance(module, Block)]
-        for module in modules:
+        how = self._choose_precision()
+        self._gradients = Gradients(model, self.device, cfg)
+        blocks = [module for module in model.modules() if isinstance(module, Block)]
+        for module in model.modules():
             if isinstance(module, Dropout):
                 module.p = cfg.dropout or 0.0
         for block in blocks:
@@ -161,16 +162,15 @@ class Run:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
         if cfg.cuda_graphs and self.device.type == "cuda" and self.world == 1 and not cfg.recompute:
             graphs.use_in(self._model.encoder)
-        batch_norms = [module for module in modules if isinstance(module, nn.BatchNorm1d)]
-        self._statistics = [buffer for norm in batch_norms for buffer in norm.buffers()]
-        self._scaler = torch.amp.GradScaler(self.device.type, enabled=cfg.precision == "fp16")
-        self._all_weights = torch.optim.SGD(model.parameters())  # never steps: the scaler unscales by optimiser
         millions = sum(weight.numel() for weight in model.parameters()) / 1e6
-        learning = sum(weight.numel() for weight in model.parameters() if weight.requires_grad) / 1e6
         processes = f", in {self.world} processes" if self.world > 1 else ""
-        self.say(f"training {learning:.2f}M of {millions:.2f}M parameters in {how}{processes}")
+        self.say(f"training {self._n_learning / 1e6:.2f}M of {millions:.2f}M parameters in {how}{processes}")
 
-    def _choose_arithmetic(self) -> str:
+    @property
+    def _n_learning(self) -> int:
+        return sum(weight.numel() for weight in self._model.parameters() if weight.requires_grad)
+
+    def _choose_precision(self) -> str:
         cfg, encoder = self.cfg, self._model.encoder
         learning = [weight for weight in self._model.parameters() if weight.requires_grad]
         if cfg.precision == "auto":
@@ -185,31 +185,26 @@ class Run:
             raise InputError("--cache-precision int8 is for a CPU; leave it out")
         return arithmetic.apply(self._model, self.device, cfg.precision)
 
-    def claim_folder(self) -> None:
-        cfg, model = self.cfg, self._model
-        if not cfg.out:
-            cfg.out = runfolder.new_name(model.spec["task"])
-            Run.say(self, f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
-        cfg.out = os.path.expanduser(cfg.out)
-        frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
-        self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, frozen, self._cleanup)
-
     def resume(self, optimizer: Optimizer, **own: Any) -> None:
         """Claim --out, and go on from its checkpoint if it has one.
 
         `own` is any further state to save and restore: things with state_dict(), tensors, or dictionaries.
         """
-        cfg = self.cfg
+        cfg, model = self.cfg, self._model
         self._optimizer = optimizer
         self._own = own
-        self.claim_folder()
-        saved = self._folder.latest()
-        if saved:
+        if not cfg.out:
+            cfg.out = runfolder.new_name(model.spec["task"])
+            self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
+        cfg.out = os.path.expanduser(cfg.out)
+        frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
+        self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, frozen, self._cleanup)
+        if saved := self._folder.latest():
             self._restore(saved)
-        self._had_finished = self._is_finished()
-        self.first_step = cfg.steps if self._had_finished else self.history.step
-        if not self._had_finished:
-            self._start_logging()
+        had_finished = self._is_finished()
+        self.first_step = cfg.steps if had_finished else self.history.step
+        self._trackers = Trackers(cfg, self.history, active=self.rank == 0 and not had_finished)
+        self._cleanup.enter_context(self._trackers)
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self.cfg) | {
@@ -224,7 +219,7 @@ class Run:
         if "experience" in saved:  # --init may have changed since
             self._inherited |= Experience.of(saved)
         if saved["scaler"]:
-            self._scaler.load_state_dict(saved["scaler"])
+            self._gradients.scaler.load_state_dict(saved["scaler"])
         moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
         new_state = runfolder.restore_own(self._own, saved.get("own", {}))
         if self._is_finished():
@@ -238,59 +233,40 @@ class Run:
         for name in new_state if moments_kept else ["the optimiser", *new_state]:
             self.say(f"no longer exact: {name} starts afresh")
 
-    def _start_logging(self) -> None:
-        settings = {name: value for name, value in asdict(self.cfg).items() if value is not None}
-        settings.pop("minutes", None)  # it has become steps
-        self._trackers = Trackers(settings, self.history.rows, self.history.tracker_id, active=self.rank == 0)
-        self._cleanup.enter_context(self._trackers)
-
-    def _listen(self) -> None:
-        """From the first step on, a signal lets the step in hand end and be saved."""
-        self._is_listening = True
-        ranks.handle_stop_signals(self._note_signal, self._cleanup)
-        self._step_started = self._saved_at = time.monotonic()
-
-    def _note_signal(self, number: int, _: Any) -> None:
-        self._signal = number
-
     def across_ranks(self, loss: Callable[..., Any], unused: bool = False) -> Callable[..., Any]:
         """`loss(model, ...)` with the model filled in, under DDP if there are several ranks.
 
         `unused` says that a step may leave some parameters out, as LayerDrop does.
         """
-        objective = _Objective(self._model, loss)
-        if self.world == 1:
-            return objective
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # broadcast_buffers has a newer name
-            self._ddp = nn.parallel.DistributedDataParallel(
-                objective, broadcast_buffers=False, find_unused_parameters=unused, gradient_as_bucket_view=True
-            )
-        return self._ddp
+        return self._gradients.across_ranks(loss, unused)
 
     # ---- A step
 
+    def _begin_step(self) -> None:
+        if not self._stop_signals.are_deferred:  # from now on, the step in hand ends and is saved
+            self._stop_signals.defer()
+            self._step_started = self._saved_at = time.monotonic()
+        self._step = _Step(self._model)
+
     def batches(self, step: int) -> Iterator[blobs.Batch]:
-        """This rank's share of the step, in --accumulate pieces, each with a random seed of its own."""
-        cfg = self.cfg
-        if not self._is_listening:
-            self._listen()
+        """Begin a step, and yield this rank's share of it: --accumulate pieces, each with a random seed of its own."""
+        cfg, gradients = self.cfg, self._gradients
+        self._begin_step()
         ids = self._plan[0 if cfg.overfit else step]
         n_parts = self.world * cfg.accumulate
         own_parts = range(self.rank, n_parts, self.world)
-        self._statistics_before = [buffer.clone() for buffer in self._statistics]
         for part in own_parts:
-            torch.manual_seed(seed_from(cfg.seed, step, part))
             share = ids[part::n_parts]
-            exchanges_gradients = self._ddp and part == own_parts[-1]
-            if not share and not exchanges_gradients:
+            gradients.is_last_piece = part == own_parts[-1]
+            gradients.piece_weight = 1.0 if share else 0.0  # with no clip left, a stand-in keeps DDP in step
+            if not share and not (self.world > 1 and gradients.is_last_piece):
                 continue
-            self._weight = 1.0 if share else 0.0  # with no clip left, a stand-in of no weight keeps DDP in step
+            torch.manual_seed(seed_from(cfg.seed, step, part))
             batch = self.data.batch(share or ids[:1], self.device, self._max_samples)
             if self.device.type != "cpu":  # or a GPU would idle while the next batch is read
                 self.data.prefetch(self._share_after(step, part), self._max_samples, self.device.type == "cuda")
-            self._tally["audio"] += self._weight * int(batch.lengths.sum()) / SAMPLE_RATE
-            with self._ddp.no_sync() if self._ddp and not exchanges_gradients else nullcontext():
-                yield batch
+            gradients.count(audio=int(batch.lengths.sum()) / SAMPLE_RATE)
+            yield batch
 
     def _share_after(self, step: int, part: int) -> list[int]:
         """The clips of this rank's next piece."""
@@ -306,35 +282,23 @@ class Run:
 
         `logged` sums go to the log divided by the count too, except for names that start with n_, which are totals.
         """
-        for name, value in {"loss": loss, "count": count, **logged}.items():
-            self._tally[name] += self._weight * torch.as_tensor(value).detach()
-        rough_count = _LABELS_A_SECOND * self.cfg.batch_seconds
-        self._scaler.scale(loss * (self._weight / rough_count)).backward()
+        self._gradients.count(loss=loss, count=count, **logged)
+        self._gradients.backward(loss)
 
     def average_gradients(self) -> None:
         """Make the gradients those of the mean loss over all ranks and pieces."""
-        sums = [blobs.send(torch.as_tensor(value).float(), self.device) for value in self._tally.values()]
-        totals = torch.stack(sums)
-        if self.world > 1:
-            dist.all_reduce(totals)
-        self._totals = dict(zip(self._tally, totals, strict=True))
-        self._tally.clear()
-        self._scaler.unscale_(self._all_weights)
-        rough_count = _LABELS_A_SECOND * self.cfg.batch_seconds
-        correction = rough_count * self.world / self._totals["count"].clamp(min=1)  # DDP has divided by the ranks
-        gradients = [weight.grad for weight in self._model.parameters() if weight.grad is not None]
-        torch._foreach_mul_(gradients, correction)
+        self._gradients.average()
 
     def is_finite(self, grad_norm: Tensor) -> bool:
         """Whether the loss and the gradient are fit to step on. All ranks see the same numbers."""
-        return bool((grad_norm + self._totals["loss"]).isfinite())
+        return bool((grad_norm + self._gradients.totals["loss"]).isfinite())
 
     def skip_step(self) -> None:
         """Count a step that was not taken, and undo what it did to the batch norms."""
-        self._skipped = True
+        self._step.is_skipped = True
         self.history.skipped += 1
         self.history.streak += 1
-        for buffer, before in zip(self._statistics, self._statistics_before, strict=True):
+        for buffer, before in self._step.statistics:
             buffer.copy_(before)
         if self.history.streak >= MAX_STREAK:
             raise self._diverged()
@@ -349,6 +313,8 @@ class Run:
 
     def due(self, step: int, every: int) -> bool:
         """True at the end of every so many steps, and of the last."""
+        if self.cfg.steps == pacing.UNDECIDED:
+            return self.pacer.wants_validation
         n_done = step + 1
         return n_done % every == 0 or n_done == self.cfg.steps
 
@@ -356,7 +322,7 @@ class Run:
         """All that `measure` returns, over ranks, with each clip seen once and the same randomness every time."""
         cfg = self.cfg
         if self.world > 1:
-            for buffer in self._statistics:
+            for buffer in _running_statistics(self._model):
                 dist.broadcast(buffer, 0)
         if cfg.overfit:
             ids = self._plan[0]
@@ -377,36 +343,42 @@ class Run:
 
     def report(self, scores: dict[str, Any], score: float) -> None:
         """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
-        self._scores = {f"val_{name}": value for name, value in scores.items()}
-        self._is_best = self.history.add_validation(score, scores["loss"], self.cfg.plateau_patience)
+        self._step.scores = {f"val_{name}": value for name, value in scores.items()}
+        self._step.is_best = self.history.add_validation(score, scores["loss"], self.cfg.plateau_patience)
 
     # ---- After a step
 
     def end_step(self, grad_norm: Tensor) -> None:
         """Count and log the step, and agree with the other ranks on `save_due` and `stop_due`."""
-        cfg, history = self.cfg, self.history
-        if not self._skipped:
+        cfg, history, scores = self.cfg, self.history, self._step.scores
+        if not self._step.is_skipped:
             history.streak = 0
-            history.add(self._totals | {"grad_norm": grad_norm, "steps": 1})
-        self._skipped = False
-        self._scaler.update()
+            history.add(self._gradients.totals | {"grad_norm": grad_norm, "steps": 1})
+        self._gradients.scaler.update()
         history.step += 1
         now = time.monotonic()
         history.seconds += now - self._step_started
         self._step_started = now
-        self._trackers.forecast(steps_left=cfg.steps - history.step)
-
-        scores, self._scores = self._scores, {}
-        if scores or self.due(history.step - 1, cfg.log_every):
+        if cfg.steps == pacing.UNDECIDED:
+            self._keep_pace()
+        else:
+            self._trackers.forecast(steps_left=cfg.steps - history.step)
+        if scores or self.due(history.step - 1, cfg.log_every) and cfg.steps != pacing.UNDECIDED:
             row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
             self._trackers.log(row | scores)
             devices.wait_for(self.device)
-        self._validation_loss = scores.get("val_loss", 0)
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
-        self._agreed_signal, any_overdue = ranks.largest(self._signal, overdue)
-        self.stop_due = bool(self._agreed_signal) or self._is_finished()
+        self._stop_signals.agreed, any_overdue = ranks.largest(self._stop_signals.received, overdue)
+        self.stop_due = bool(self._stop_signals.agreed) or self._is_finished()
         self.save_due = bool(self.stop_due or any_overdue or scores)
+
+    def _keep_pace(self) -> None:
+        if n_more := self.pacer.steps_that_fit():
+            if self.pacer.is_short_of_time:
+                self.say(f"warning: preparing takes much of --minutes {self.cfg.minutes:g}; training gets half of it")
+            self._fix_length(self.history.step + n_more)
+            self._trackers.write_settings()
 
     def _is_finished(self) -> bool:
         out_of_patience = 0 < self.cfg.patience <= self.history.stale
@@ -414,12 +386,11 @@ class Run:
 
     def save(self) -> None:
         """Write last.pt, and best.pt after a best validation. Weights that are or compute NaN are never saved."""
-        is_best, self._is_best = self._is_best, False
         self._saved_at = time.monotonic()
         if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
             raise self._diverged()
         keeps_failing = self.history.streak > 1 and self.cfg.precision != "fp16"  # fp16 skips while it finds its scale
-        if keeps_failing or not math.isfinite(self._validation_loss):
+        if keeps_failing or not math.isfinite(self._step.scores.get("val_loss", 0)):
             if self._is_finished():
                 raise self._diverged()
             self.say(f"step {self.history.step} is not saved: its loss is not finite")
@@ -427,22 +398,22 @@ class Run:
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                self._folder.write(self._model_state(), self._training_state(), is_best, self._is_early())
+                self._folder.write(self._model_state(), self._training_state(), self._step.is_best, self._is_early())
         ranks.wait_for_all()
         self._trackers.draw(final=self.stop_due)
 
     def _is_early(self) -> bool:
         """Whether to keep this model for audits: it can spell by now, and does not yet know its labels by heart."""
         cfg = self.cfg
-        n_learning = sum(weight.numel() for weight in self._model.parameters() if weight.requires_grad)
-        step = math.ceil(_EARLY_SHARE * cfg.steps / cfg.val_every) * cfg.val_every
-        return self.history.step == step < cfg.steps and self._model.spec["task"] == "ctc" and n_learning < _SMALL_MODEL
+        if cfg.steps == pacing.UNDECIDED or self._model.spec["task"] != "ctc" or self._n_learning > _SMALL_MODEL:
+            return False
+        return self.history.step == math.ceil(_EARLY_SHARE * cfg.steps / cfg.val_every) * cfg.val_every < cfg.steps
 
     def _model_state(self) -> Checkpoint:
         return {
             "spec": self._model.spec,
             "weights": self._model.state_dict(),
-            "clip_seconds": self._clip_seconds,
+            "clip_seconds": float(np.percentile(self._plan.lengths, 95)) / SAMPLE_RATE,
             "experience": self._experience,
         }
 
@@ -452,7 +423,7 @@ class Run:
             "settings": self._settings(),
             "data": self.data.fingerprint,
             "optimizer": self._optimizer.state_dict(),
-            "scaler": self._scaler.state_dict(),
+            "scaler": self._gradients.scaler.state_dict(),
             "own": runfolder.own_state(self._own),
         }
 
@@ -460,7 +431,7 @@ class Run:
         """Say how the run ended. launch() calls this after the script's loop."""
         cfg, history = self.cfg, self.history
         summary = f"{cfg.out}, {counted(history.step, 'step')} in {history.seconds / 60:.1f} minutes"
-        if self._had_finished:
+        if self.first_step == cfg.steps:
             advice = "raise --steps or --patience to train on"
             self.say(f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}")
         elif history.step >= cfg.steps:
@@ -470,5 +441,5 @@ class Run:
         else:
             but = ", and without --overwrite" if cfg.overwrite and not cfg.resume else ""
             self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}{but}")
-            if self._agreed_signal:
-                raise SystemExit(128 + self._agreed_signal)
+            if self._stop_signals.agreed:
+                raise SystemExit(128 + self._stop_signals.agreed)

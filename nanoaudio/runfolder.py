@@ -42,7 +42,7 @@ def _starts_anew(cfg: RunConfig) -> bool:
 def _peek(path: Path) -> Checkpoint | None:
     """Any fault in the checkpoint is reported later."""
     with suppress(InputError):
-        return storage.load_tensors(path, "checkpoint", checkpoints.VERSION, "", verify=False)
+        return checkpoints.read(path, "", verify=False)
     return None
 
 

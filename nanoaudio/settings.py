@@ -68,8 +68,7 @@ class RunConfig:
 
     COMMON: ClassVar[Sequence[str]] = "data out model init minutes steps epochs".split()  # --help lists these first
     LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs", "minutes"]  # ways to say how long a run is
-    KEPT: ClassVar[Sequence[str]] = ["thaw"]  # if left open on resuming, these stay as they were
-    FORMERLY: ClassVar[Defaults] = {}  # what these were, in effect, for a run that is older than they are
+    KEPT: ClassVar[Sequence[str]] = ["thaw", "draft"]  # if left open on resuming, these stay as they were
     # On resuming, these may change with no effect on the weights, ...
     HARMLESS: ClassVar[Sequence[str]] = (
         "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb".split()

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,9 @@ import yaml
 import nanoaudio
 from nanoaudio import plots
 from nanoaudio.console import InputError, needs, say, say_or_count
+from nanoaudio.history import History
+from nanoaudio.pacing import UNDECIDED
+from nanoaudio.settings import RunConfig
 from nanoaudio.storage import foreign_files, replacing
 
 _SECONDS_BETWEEN_LINES = 10
@@ -27,7 +31,7 @@ _SECONDS_BETWEEN_PICTURES = 120
 _SECONDS_BEFORE_FORECAST = 3
 _WANDB_TIMEOUT_SECONDS = 30
 _HEAD_BYTES = 4096
-_PACKAGES = "nanoaudio torch torchaudio triton apex numpy av soundfile soxr sentencepiece".split()
+_PACKAGES = "nanoaudio torch torchaudio triton apex numpy av soundfile soxr sentencepiece huggingface_hub".split()
 
 
 def peak_memory_mb() -> float:
@@ -91,16 +95,16 @@ def _status_line(row: dict[str, Any], total_steps: int) -> str:
 
 
 class Trackers:
-    """`rows` are the lines of metrics.jsonl. They live in the checkpoint too, so that a resume repeats none.
+    """The rows of metrics.jsonl live in the checkpoint too, so that a resume repeats none.
 
     Every rank keeps the rows, and only the `active` one shows them.
     """
 
-    def __init__(self, settings: dict[str, Any], rows: list[str], run_id: str, active: bool) -> None:
-        self.settings = settings
-        self.rows = rows
+    def __init__(self, cfg: RunConfig, history: History, active: bool) -> None:
+        self.cfg = cfg
+        self.rows = history.rows
         self.active = active
-        self.out = Path(settings["out"])
+        self.out = Path(cfg.out)
         self.wandb: Any = None
         self.board: Any = None
         self.drawn_at = time.monotonic()
@@ -108,18 +112,26 @@ class Trackers:
         self.early_steps: list[float] | None = []  # when they ended, until the forecast is made
         if not active:
             return
-        if settings["tensorboard"]:
+        if cfg.tensorboard:
             self._open_tensorboard()
-        self._write_settings(self.out / "config.yaml")
+        self.write_settings()
         self._note_versions(self.out / "versions.jsonl")
         with replacing(self.out / "metrics.jsonl") as file:
-            file.write("".join(rows).encode())
+            file.write("".join(self.rows).encode())
         if os.environ.get("WAN", "0") not in ("", "0"):
             with self._surviving_wandb():
-                self._open_wandb(run_id)
+                self._open_wandb(history.tracker_id)
 
-    def _write_settings(self, path: Path) -> None:
-        if foreign_files([path]) and not self.settings["overwrite"]:
+    @property
+    def settings(self) -> dict[str, Any]:
+        superseded = "steps" if self.cfg.steps == UNDECIDED else "minutes"
+        return {name: value for name, value in asdict(self.cfg).items() if value is not None and name != superseded}
+
+    def write_settings(self) -> None:
+        path = self.out / "config.yaml"
+        if not self.active:
+            return
+        if foreign_files([path]) and not self.cfg.overwrite:
             say(f"{path} is your own or edited, so it stays as it is; the checkpoints hold this run's settings")
             return
         repeatable = self.settings | {"overwrite": False}  # given to --config, it must resume the run
@@ -193,7 +205,7 @@ class Trackers:
         except OSError as error:  # no reason to lose the steps since the last save
             say_or_count(f"warning: {self.out / 'metrics.jsonl'}: {error.strerror}; it lacks a row until a resume")
         if "val_loss" in row or time.monotonic() - self.printed_at > _SECONDS_BETWEEN_LINES:
-            say(_status_line(row, self.settings["steps"]))
+            say(_status_line(row, self.cfg.steps))
             self.printed_at = time.monotonic()
         if self.board:
             for name, value in numbers.items():

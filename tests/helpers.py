@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 import torch
 
-from nanoaudio import models, preprocess
+from nanoaudio import checkpoints, preprocess
 
 ROOT = Path(__file__).parent.parent
 WORDS = ["ab", "cd", "bad", "dac"]
@@ -30,7 +30,7 @@ def arguments(script, blobs, out, flags=""):
 
 
 def train(script, blobs, out, flags=""):
-    importlib.import_module(script).main(arguments(script, blobs, out, flags))
+    importlib.import_module(f"nanoaudio.{script}").main(arguments(script, blobs, out, flags))
     return out
 
 
@@ -45,7 +45,7 @@ def metrics(out):
 
 
 def weights(out, name="last.pt"):
-    return models.load_checkpoint(out / name)["weights"]
+    return checkpoints.load_checkpoint(out / name)["weights"]
 
 
 def assert_same_run(a, b):

@@ -11,7 +11,14 @@ QUICK = "--script train_ctc --steps 8 --device cpu".split()
 def test_a_sound_machine_passes(capsys):
     check.main(QUICK)
     report = capsys.readouterr().out
-    assert f"torch {torch.__version__.partition('+')[0]}" in report and "train_ctc: ok: cpu loss" in report
+    assert torch.__version__ in report
+    assert "train_ctc: ok: cpu loss" in report
+
+
+@pytest.fixture(autouse=True)
+def quick_description(request, monkeypatch):
+    if "sound_machine" not in request.node.name:
+        monkeypatch.setattr(check, "get_pretty_env_info", str)
 
 
 def test_wrong_arithmetic_is_found(monkeypatch, capsys):

@@ -117,7 +117,7 @@ def test_a_text_column_of_paths(read, tmp_path):
     lay_out(tmp_path, {"txt/a.txt": "x\n", "txt/b.srt": "00:00:00,5 --> 00:00:01,0\ny"})
     corpus = read("audio,text\na,txt\\a.txt\nb,txt/b.srt\nb,txt/gone.txt")
     assert labels(corpus) == [("a", "x"), ("b", "y")] and times(corpus) == [(0, None), (0.5, 1)]
-    assert "gone.txt: no such text file" in corpus.skipped[0]["reason"]
+    assert "gone.txt: no such text file" in str(corpus.skipped[0].reason)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_other_cells_tell_thousands_from_decimals(read, start, end, expected):
 
 
 def test_an_ambiguous_comma_is_named(read):
-    assert "thousands or decimals" in read('audio,Start (ms),End (ms),text\na,0,"1,500",x').skipped[0]["reason"]
+    assert "thousands or decimals" in str(read('audio,Start (ms),End (ms),text\na,0,"1,500",x').skipped[0].reason)
 
 
 def test_a_duration_alone_is_ignored(read):
@@ -231,7 +231,7 @@ def test_doubtful_split_values_never_reach_training(read, capsys):
     table = "audio,text,split\na,x,train\na,x,holdout\na,x,development\na,x,unassigned"
     corpus = read(table)
     assert [clip.split for clip in corpus.clips] == ["train", "test", "val"]
-    assert "'unassigned' is unknown" in corpus.skipped[0]["reason"] and "'holdout'" in capsys.readouterr().err
+    assert "'unassigned' is unknown" in str(corpus.skipped[0].reason) and "'holdout'" in capsys.readouterr().err
     assert [clip.split for clip in read(table, split="none").clips] == [""] * 4
 
 

@@ -16,7 +16,9 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     expected, lengths = encoder.lower(batch.audio, batch.lengths)
     valid, calls = models.valid_mask(expected, lengths), []
     for gigabytes in 1, 2e4 / 2**30:
-        cache = features.MemoryCache(encoder, lambda _, *clip: calls.append(1) or encoder.lower(*clip), gigabytes)
+        cache = features.MemoryCache(
+            encoder, lambda _, *clip: calls.append(1) or encoder.lower(*clip), gigabytes, "fp32", 6
+        )
         first = cache(batch)
         calls.clear()
         assert cache(batch)[0].equal(first[0]) and first[1].equal(lengths)
@@ -27,9 +29,11 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
 
 def test_a_gpu_computes_the_missing_clips_together(blobs, monkeypatch):
     encoder, blob, sizes = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech"), []
-    alone = features.MemoryCache(encoder, type(encoder).lower, 1)(blob.batch(range(6)))
+    alone = features.MemoryCache(encoder, type(encoder).lower, 1, "fp32", 6)(blob.batch(range(6)))
     monkeypatch.setattr(features, "_computes_batches", lambda device: True)
-    cache = features.MemoryCache(encoder, lambda _, *clips: sizes.append(len(clips[1])) or encoder.lower(*clips), 1)
+    cache = features.MemoryCache(
+        encoder, lambda _, *clips: sizes.append(len(clips[1])) or encoder.lower(*clips), 1, "fp32", 6
+    )
     cache(blob.batch([1, 4]))
     torch.testing.assert_close(cache(blob.batch(range(6))), alone, atol=4e-3, rtol=4e-3)
     assert sizes == [2, 4]

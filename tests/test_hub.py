@@ -9,7 +9,7 @@ import pytest
 import torch
 from foreign import TOKENS, theirs
 
-from nanoaudio import infer, models
+from nanoaudio import checkpoints, infer
 from nanoaudio.console import InputError
 
 
@@ -56,10 +56,10 @@ def hub(request, tmp_path, monkeypatch):
 
 def test_a_model_is_fetched_and_then_opens_offline(hub, monkeypatch):
     theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
-    expected = models.load_checkpoint(hub.folder)
+    expected = checkpoints.load_checkpoint(hub.folder)
     for offline in False, True:
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
-        fetched = models.load_checkpoint("someone/model")
+        fetched = checkpoints.load_checkpoint("someone/model")
         assert fetched["spec"] == expected["spec"]
         torch.testing.assert_close(fetched["weights"], expected["weights"])
 
@@ -86,4 +86,4 @@ def test_a_file_that_fails_to_arrive_is_not_taken_for_one_that_the_model_lacks(h
     with pytest.raises(InputError, match="did not supply it"):
         infer.load("someone/model")
     hub.failing.clear()
-    assert models.load_checkpoint("someone/model")["spec"] == models.load_checkpoint(hub.folder)["spec"]
+    assert checkpoints.load_checkpoint("someone/model")["spec"] == checkpoints.load_checkpoint(hub.folder)["spec"]

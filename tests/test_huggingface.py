@@ -13,6 +13,7 @@ from foreign import TOKENS, theirs
 from helpers import beeps, train
 
 from nanoaudio import (
+    checkpoints,
     export,
     infer,
     models,
@@ -46,20 +47,20 @@ def test_hidden_states_in_and_out(name, tmp_path):
 
 def test_old_bin_files_load_and_never_run_code(tmp_path):
     peer = theirs("Wav2Vec2", "Model", tmp_path)
-    expected = models.load_checkpoint(tmp_path)["weights"]
+    expected = checkpoints.load_checkpoint(tmp_path)["weights"]
     for file in tmp_path.glob("model*"):
         file.unlink()
     old = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
     state = {next((k.replace(a, b) for a, b in old.items() if a in k), k): w for k, w in peer.state_dict().items()}
     torch.save(state, tmp_path / "pytorch_model.bin")
-    torch.testing.assert_close(models.load_checkpoint(tmp_path)["weights"], expected)
+    torch.testing.assert_close(checkpoints.load_checkpoint(tmp_path)["weights"], expected)
     torch.save({"a": print}, tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="not plain weights"):
-        models.load_checkpoint(tmp_path)
+        checkpoints.load_checkpoint(tmp_path)
 
 
 def test_our_checkpoints_open_in_transformers(blobs, tmp_path, ctc_run):
-    train("pretrain_ssl", blobs, tmp_path / "ssl", "--objective wav2vec2 --steps 2")
+    train("pretrain_ssl", blobs, tmp_path / "ssl", "--model wav2vec2-tiny --steps 2")
     folder = export.export(tmp_path / "ssl", "hf", tmp_path / "a")
     assert not any(transformers.Wav2Vec2ForPreTraining.from_pretrained(folder, output_loading_info=True)[1].values())
     train("train_ctc", blobs, tmp_path / "ctc", f"--init {folder} --steps 1 --lr 1e-9")

@@ -12,7 +12,7 @@ from helpers import ROOT, beeps
 from nanoaudio import infer
 from nanoaudio.corpora import Clip
 from nanoaudio.inference import report
-from nanoaudio.inference.scoring import Hearing
+from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.inference.sources import Labelled
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"
@@ -34,8 +34,10 @@ onload = () => {
 def write(path, pairs, audio):
     clips = [Clip(MARKUP, MARKUP, speaker=f"{MARKUP}{i}") for i in range(len(pairs))]
     references, texts = map(list, zip(*pairs, strict=True))
-    hearing = Hearing(Labelled(MARKUP, clips, lambda clip: (audio, None)), clips, is_trained_on=[False] * len(clips))
-    path.write_text(report.page(hearing, references, [report.Entrant(MARKUP, texts)], None), "utf-8")
+    evaluation = Evaluation(
+        Labelled(MARKUP, clips, lambda clip: (audio, None)), clips, is_trained_on=[False] * len(clips)
+    )
+    path.write_text(report.page(evaluation, references, [report.Candidate(MARKUP, texts)], None), "utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from nanoaudio import kernels, models, preprocess, train_diffusion
+from nanoaudio import checkpoints, kernels, models, preprocess, train_diffusion
 
-with models.uninitialised():
+with checkpoints.uninitialised():
     NETWORKS = [models.build_encoder(name) for name in models.PRESETS]
     for size in train_diffusion.DENOISERS.values():
         NETWORKS.append(models.PositionalConv(size["dim"], size["kernel"], size["groups"]))

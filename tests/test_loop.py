@@ -114,7 +114,7 @@ class Project:
             model = infer.load(run)
             for source in [*self.sources(), *self.folder.glob("round*/speech")]:
                 try:
-                    scored = model.hear(source, "all", Corpus()).clips
+                    scored = model.evaluate(source, "all", Corpus()).clips
                 except preprocess.InputError as error:
                     assert "--split train" in str(error) or "cannot judge" in str(error)
                     continue

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import assert_same_run, train
 
-from nanoaudio import arithmetic, crowding, devices, int8_product, kernels, machine, models
+from nanoaudio import arithmetic, checkpoints, crowding, devices, int8_product, kernels, machine, models
 
 CPU = torch.device("cpu")
 SKYLAKE = {"cpu_name": "Intel Xeon", "avx2": True, "avx512_f": True}
@@ -24,7 +24,7 @@ def fake_cpu(monkeypatch):
 
 
 def width(preset):
-    with models.uninitialised():
+    with checkpoints.uninitialised():
         return arithmetic.width_of(models.build_encoder(preset).parameters())
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import metrics, train
 
-from nanoaudio import models, muon, preprocess, train_ctc, train_diffusion
+from nanoaudio import checkpoints, models, muon, preprocess, train_ctc, train_diffusion
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_optimisers_and_schedules(flags, kind, last_over_peak, blobs, tmp_path):
     rates = [row["lr"] for row in rows]
     assert rates[0] < rates[1] and last_over_peak[0] <= rates[-1] / max(rates) <= last_over_peak[1]
     assert rows[-1]["loss"] < rows[0]["loss"]
-    assert models.load_checkpoint(tmp_path / "last.pt")["settings"]["optimizer"] == kind
+    assert checkpoints.load_checkpoint(tmp_path / "last.pt")["settings"]["optimizer"] == kind
 
 
 def test_each_plateau_lowers_the_rate(blobs, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import no_curves
 import numpy as np
 import pytest
 import soundfile
@@ -21,7 +22,7 @@ def test_blob_holds_the_audio_and_splits_by_speaker(blobs, corpus):
     blob, rows = preprocess.load(blobs / "speech"), list(map(json.loads, (blobs / "speech/manifest.jsonl").open()))
     assert all(np.array_equal(blob.audio(i), read_audio(corpus / f"{i}.wav")) for i in range(40))
     train, val = ({row["speaker"] for row in rows if row["split"] == split} for split in ("train", "val"))
-    assert val and not train & val and (blobs / "speech/overview.png").read_bytes().startswith(b"\x89PNG")
+    assert val and not train & val
 
 
 def test_a_recording_is_decoded_once_and_its_captions_stay_together(tmp_path, monkeypatch):
@@ -139,3 +140,10 @@ def test_signs_that_look_like_letters_stop_for_a_choice(tmp_path):
 def test_transcripts_of_one_whole_recording_must_be_alike(second, n_kept, tmp_path):
     lay_out(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": f"audio,text\na,Good morning all\na,{second}\nb,bye"})
     assert len(prepare(tmp_path / "t.csv", "--min-kept", 0, out=tmp_path / "out")[0]) == n_kept
+
+
+def test_a_blob_gets_its_picture(tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "overview", no_curves.real_overview)
+    lay_out(tmp_path, {"in/a.wav": None, "in/a.txt": "costs $\\frac{ and $"})
+    prepare(tmp_path / "in", "--keep-punctuation", out=tmp_path / "out")
+    assert (tmp_path / "out/overview.png").read_bytes().startswith(b"\x89PNG")

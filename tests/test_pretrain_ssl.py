@@ -7,7 +7,7 @@ from helpers import metrics, train, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio import models, preprocess, pretrain_ssl
+from nanoaudio import checkpoints, models, preprocess, pretrain_ssl
 
 
 @torch.no_grad()
@@ -48,7 +48,7 @@ def test_about_half_is_masked():
 
 
 def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
-    last = metrics(train("pretrain_ssl", blobs, tmp_path, "--objective wav2vec2 --steps 150 --val-every 150"))[-1]
+    last = metrics(train("pretrain_ssl", blobs, tmp_path, "--model wav2vec2-tiny --steps 150 --val-every 150"))[-1]
     assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
 
 
@@ -92,9 +92,9 @@ def test_the_contrastive_objective_learns_on_a_conformer_and_goes_on_from_its_ch
 
 def test_no_flag_means_bestrq_and_a_run_keeps_its_objective(blobs, tmp_path, capsys):
     def spec(out, flags):
-        return models.load_checkpoint(train("pretrain_ssl", blobs, tmp_path / out, flags) / "last.pt")["spec"]
+        return checkpoints.load_checkpoint(train("pretrain_ssl", blobs, tmp_path / out, flags) / "last.pt")["spec"]
 
     assert spec("a", "--steps 1")["objective"] == "bestrq" and "unlikely" not in capsys.readouterr().err
-    started = spec("b", "--objective wav2vec2 --steps 1")
+    started = spec("b", "--model wav2vec2-tiny --steps 1")
     assert started["encoder"]["kind"] == "wav2vec2" and "unlikely" in capsys.readouterr().err
     assert spec("b", "--steps 2") == started

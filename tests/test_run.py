@@ -75,7 +75,7 @@ def test_resume_is_exact(script, optimizer, blobs, tmp_path, monkeypatch):
     stop_at(monkeypatch, 5)
     with pytest.raises(SystemExit, match="143"):
         train(script, blobs, tmp_path / "broken", flags)
-    assert models.load_checkpoint(tmp_path / "broken/last.pt")["state"]["step"] == 5
+    assert checkpoints.load_checkpoint(tmp_path / "broken/last.pt")["state"]["step"] == 5
     assert_same_run(train(script, blobs, tmp_path / "broken", flags), tmp_path / "whole")
     torch.testing.assert_close(weights(tmp_path / "broken", "best.pt"), weights(tmp_path / "whole", "best.pt"))
 
@@ -86,7 +86,7 @@ def test_resume_is_exact_with_two_ranks(script, blobs, tmp_path):
     train(script, blobs, tmp_path / "whole", flags)
     train(script, blobs, tmp_path / "branch", f"{flags} --resume {tmp_path}/whole/step-00000002.pt")
     assert_same_run(tmp_path / "branch", tmp_path / "whole")
-    assert len({models.load_checkpoint(out / "last.pt")["state"]["tracker_id"] for out in tmp_path.iterdir()}) == 2
+    assert len({checkpoints.load_checkpoint(out / "last.pt")["state"]["tracker_id"] for out in tmp_path.iterdir()}) == 2
 
 
 @linux
@@ -124,7 +124,7 @@ def test_loss_scale_carries_over(blobs, tmp_path, monkeypatch):
     stop_at(monkeypatch, 2)
     with pytest.raises(SystemExit):
         train("train_ctc", blobs, tmp_path, flags)
-    saved = models.load_checkpoint(train("train_ctc", blobs, tmp_path, flags) / "last.pt")
+    saved = checkpoints.load_checkpoint(train("train_ctc", blobs, tmp_path, flags) / "last.pt")
     assert saved["scaler"]["scale"] == 2**16 / 2 ** int(saved["state"]["skipped"]) < 2**16
 
 
@@ -217,7 +217,7 @@ def test_a_hang_up_saves_although_the_terminal_has_gone(under_nohup, blobs, tmp_
                 train("train_ctc", blobs, tmp_path, "--steps 3 --val-every 2")
     finally:
         signal.signal(signal.SIGHUP, previous)
-    assert models.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == (3 if under_nohup else 2)
+    assert checkpoints.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == (3 if under_nohup else 2)
 
 
 def test_a_run_draws_its_curves(run, blobs, monkeypatch):
@@ -240,7 +240,7 @@ def test_full_disk_keeps_the_last_checkpoint(run, blobs, monkeypatch):
     monkeypatch.setattr(torch, "save", fill_up)
     with pytest.raises(SystemExit, match="No space left"):
         train("train_ctc", blobs, run, "--steps 13")
-    assert models.load_checkpoint(run / "last.pt")["state"]["step"] == 12 and not list(run.glob("*.partial"))
+    assert checkpoints.load_checkpoint(run / "last.pt")["state"]["step"] == 12 and not list(run.glob("*.partial"))
 
 
 class Trap:
@@ -346,7 +346,7 @@ def test_signals_deaths_and_a_second_job(blobs, tmp_path):
         if status == 1:
             assert "rank 1 was killed by SIGKILL" in messages
         else:
-            assert models.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == metrics(tmp_path)[-1]["step"]
+            assert checkpoints.load_checkpoint(tmp_path / "last.pt")["state"]["step"] == metrics(tmp_path)[-1]["step"]
 
 
 @linux
@@ -397,7 +397,7 @@ def test_wandb_failure_only_warns(blobs, tmp_path, monkeypatch, capsys):
 
 def test_a_script_that_never_validates_saves_at_its_end(blobs, tmp_path, monkeypatch):
     monkeypatch.setattr(models.Run, "due", lambda *_: False)
-    assert models.load_checkpoint(train("train_ctc", blobs, tmp_path, "--steps 3"))["state"]["step"] == 3
+    assert checkpoints.load_checkpoint(train("train_ctc", blobs, tmp_path, "--steps 3"))["state"]["step"] == 3
 
 
 def train_with_state_of_its_own(run, cfg):
@@ -434,7 +434,7 @@ def test_a_scripts_own_state_is_saved_and_resumed(blobs, tmp_path, monkeypatch):
     def launch(name):
         flags = arguments("train_ctc", blobs, tmp_path / name, "--steps 4 --batch-seconds 1")
         models.launch(train_with_state_of_its_own, train_ctc.Config, "", flags)
-        own = models.load_checkpoint(tmp_path / name / "last.pt")["own"]
+        own = checkpoints.load_checkpoint(tmp_path / name / "last.pt")["own"]
         return own | {"head_optimizer": own["head_optimizer"]["state"]}
 
     whole = launch("whole")

@@ -88,7 +88,7 @@ def test_bad_lines_are_named(folder):
     table = "audio;start;end;text\né0;0,5;1,25;a\né0;x;1;b\nnone;0;1;c\né1;0;1;d;e\né1;2;1;f\né1;0\né1;;1;g"
     corpus = Corpus()
     assert [(c.start, c.end) for c in corpus.add(lay_out(folder, {"b.csv": table}) / "b.csv")] == [(0.5, 1.25)]
-    assert [row["source"][-7:] for row in corpus.skipped] == [f"b.csv:{n}" for n in range(3, 9)]
+    assert [row.source[-7:] for row in corpus.skipped] == [f"b.csv:{n}" for n in range(3, 9)]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_a_json_cell_has_the_limit_of_a_line(folder):
     corpus = Corpus()
     rows = [{"audio": "é0", "text": "a" * (lines.MAX_LINE + 1)}, {"audio": "é1", "text": "b"}]
     assert [clip.texts for clip in corpus.add(lay_out(folder, {"l.json": json.dumps(rows)}) / "l.json")] == [["b"]]
-    assert "longer than 1,000,000" in corpus.skipped[0]["reason"]
+    assert "longer than 1,000,000" in str(corpus.skipped[0].reason)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -7,7 +7,7 @@ import torch
 from helpers import ROOT, beeps, metrics, train, weights
 from nanoaudio.train_caption import END, START
 
-from nanoaudio import infer, models, preprocess, train_caption
+from nanoaudio import checkpoints, infer, models, preprocess, train_caption
 
 DECODERS = ["transformer", "attention", "early", "late"]
 
@@ -66,7 +66,7 @@ def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path,
         tmp_path / "b",
         f"--init {run} --steps 3 --decoder early --precision bf16 --glove {tmp_path}/glove.txt --freeze-words",
     )
-    saved = models.load_checkpoint(tmp_path / "b")
+    saved = checkpoints.load_checkpoint(tmp_path / "b")
     assert all(w.equal(saved["weights"][key]) for key, w in weights(run).items() if key.startswith("encoder."))
     assert saved["weights"]["embed.weight"][saved["spec"]["words"].index("first")].tolist() == [1, 2, 3]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import lay_out, metrics, train, weights
 
-from nanoaudio import models, preprocess, train_ctc
+from nanoaudio import checkpoints, models, preprocess, train_ctc
 from nanoaudio.settings import parse
 
 
@@ -47,7 +47,7 @@ def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys
     preprocess.main([str(corpus / "upper.csv"), "--keep-case", "--out", str(tmp_path / "speech")])
     train("train_ctc", tmp_path, tmp_path / "run", f"--init {ctc_run} --steps 2 --lr 1e-7 --freeze-layers 2")
     assert "new: 'Ð'" in capsys.readouterr().err
-    old, new = models.load_checkpoint(ctc_run), models.load_checkpoint(tmp_path / "run")
+    old, new = checkpoints.load_checkpoint(ctc_run), checkpoints.load_checkpoint(tmp_path / "run")
     rows = [c["weights"]["head.weight"][c["spec"]["vocab"]["symbols"].index(s)] for c, s in ((old, "b"), (new, "B"))]
     torch.testing.assert_close(*rows, atol=1e-5, rtol=0)
     changed = {

@@ -2,5 +2,3 @@
 
 from nanoaudio.audiofiles.reading import SUFFIXES, decode, read_audio
 from nanoaudio.audiofiles.source import MAX_RATE, MIN_RATE, SAMPLE_RATE
-
-__all__ = ["MAX_RATE", "MIN_RATE", "SAMPLE_RATE", "SUFFIXES", "decode", "read_audio"]

@@ -8,30 +8,3 @@ from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.report import check_losses
 from nanoaudio.blobs.splits import prefer_people, settle_splits
 from nanoaudio.blobs.writing import publish, writing
-
-__all__ = [
-    "INDEX",
-    "MIN_SECONDS",
-    "SILENCE",
-    "Batch",
-    "Blob",
-    "ClipReader",
-    "Notes",
-    "Plan",
-    "check_losses",
-    "cut",
-    "fetch",
-    "group",
-    "in_halves_if_need_be",
-    "merge_captions",
-    "normalise_labels",
-    "open_blob",
-    "pad",
-    "pad_samples",
-    "prefer_people",
-    "publish",
-    "send",
-    "settle_splits",
-    "store_audio",
-    "writing",
-]

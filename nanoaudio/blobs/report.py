@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.notes import Notes
-from nanoaudio.console import InputError, counted, say_some, some
-from nanoaudio.corpora import MISSING, Author, Clip, Corpus
+from nanoaudio.console import InputError, counted, some
+from nanoaudio.corpora import AudioNotFound, Author, Clip, Corpus
 
 _FAST_TEXT = 25  # characters a second: the default model's frame rate, and faster than people speak
 _RARE_COUNT = 5  # a symbol is rare if it occurs less often than this,
@@ -21,10 +21,10 @@ Findings = Iterator[tuple[str, str]]  # a fault, and where it is
 
 def check_losses(corpus: Corpus, n_kept: int, min_kept: float, sources: list[str]) -> None:
     """Name what was skipped, and stop if that is too much."""
-    say_some(f"skipped {row['source']}: {row['reason']}" for row in corpus.skipped)
+    corpus.say_skipped()
     lost = corpus.skipped
     if corpus.captions:  # such sets list videos that can no longer be had
-        lost = [row for row in lost if not row["reason"].endswith(MISSING)]
+        lost = [item for item in lost if not isinstance(item.reason, AudioNotFound)]
     if n_kept and n_kept >= min_kept * (n_kept + len(lost)):
         return
     fix = "mend the faults above, or accept the loss with --min-kept 0" if n_kept else "mend the faults above"

@@ -22,7 +22,7 @@ from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.report import describe_validation, find_warnings
 from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
-from nanoaudio.console import InputError, OutOfMemory, counted, printable, say, say_some
+from nanoaudio.console import InputError, OutOfMemory, counted, printable, say, say_or_count
 from nanoaudio.corpora import Author, Corpus
 from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
 
@@ -149,7 +149,8 @@ def _draw_overview(file: IO[bytes], blob: Blob) -> None:
 def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
     if report["removed_signs"]:
         say(f"removed signs: {list_counts(Counter(report['removed_signs']))}")
-    say_some(f"warning: {warning}" for warning in report["warnings"])
+    for warning in report["warnings"]:
+        say_or_count(f"warning: {warning}")
     splits = ", ".join(f"{name} {count}" for name, count in Counter(blob.splits).items())
     kept = f"kept {counted(len(blob), 'clip')}, {report['hours']:.2f} hours ({splits})"
     print(f"{blob.folder}: {kept}; skipped {len(report['skipped'])}")
@@ -172,7 +173,8 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
         "removed_signs": dict(notes.removed_signs.most_common()),
         "validation": describe_validation(stored, corpus.captions, notes),
         "warnings": notes.warnings + find_warnings(stored, corpus.captions, notes),
-        "skipped": corpus.skipped,
+        "warnings_on_reading": list(corpus.warnings),
+        "skipped": [{"source": item.source, "reason": str(item.reason)} for item in corpus.skipped],
         "left_out": notes.left_out,
     }
     with (

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from nanoaudio.console import InputError
+from nanoaudio.console import InputError, counting_repeats, say_or_count
 from nanoaudio.corpora import layouts
-from nanoaudio.corpora.clips import Author, Clip, clips_of, skips_of
+from nanoaudio.corpora.clips import Author, Clip, Skipped, clips_of, skips_of
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.layouts import lists_clips
-from nanoaudio.corpora.paths import MISSING
-
-__all__ = ["MISSING", "Author", "Clip", "Corpus", "add_source_flags", "lists_clips", "open_corpus"]
+from nanoaudio.corpora.paths import AudioNotFound
 
 _NOBODY = {"?", "??", "???", "n/a", "nan", "none", "null", "unknown", "unspecified", "unnamed", "not specified"}
 _NAMEABLE_COLUMNS = ("audio", "text", "speaker", "start", "end", "split")
@@ -32,27 +30,27 @@ class Corpus(Context):
     ) -> None:
         super().__init__(columns, encoding, tiers, wants_text)
         self.clips: list[Clip] = []
-        self.skipped: list[dict[str, str]] = []
-        self.skipped_splits: list[str] = []  # of those rows; empty where it is not known
+        self.skipped: list[Skipped] = []
 
     def add(self, source: str | Path) -> list[Clip]:
         """Read one source, and return the clips that it added."""
         path = Path(source).expanduser()
-        try:
+        with counting_repeats():
             found = layouts.read_source(path, self)
-            clips = clips_of(found)
-        finally:
-            self.print_warnings()
+        clips = clips_of(found)
         if not found:
             raise InputError(f"{path}: found no clips in it; give a table with rows, or a folder with audio")
-        for item in skips_of(found):
-            self.skip(item.source, item.reason, item.split)
+        self.skipped += skips_of(found)
         self.clips += clips
         return clips
 
-    def skip(self, source: str, reason: str, split: str = "") -> None:
-        self.skipped.append({"source": source, "reason": reason})
-        self.skipped_splits.append(split)
+    def skip(self, source: str, reason: str | InputError) -> None:
+        self.skipped.append(Skipped(source, reason))
+
+    def say_skipped(self, label: str = "skipped") -> None:
+        with counting_repeats():
+            for item in self.skipped:
+                say_or_count(f"{label} {item.source}: {item.reason}")
 
     def merge_speakers(self) -> None:
         """Give each speaker one name, or one voice could be on both sides of a split. Call it after the last add()."""
@@ -63,7 +61,6 @@ class Corpus(Context):
             clip.speaker = spellings.setdefault(plain, written) if plain else ""
             if plain and clip.speaker != written:
                 self.warn(f"{clip.source} ({written!r})", f"taken for the speaker {clip.speaker!r}")
-        self.print_warnings()
 
 
 @lru_cache(maxsize=4096)

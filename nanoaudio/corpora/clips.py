@@ -38,9 +38,13 @@ class Clip:
 @dataclass(slots=True)
 class Skipped:
     source: str
-    reason: str
+    reason: str | InputError
     split: str = ""
     author: Author = Author.PERSON
+
+    def __post_init__(self) -> None:
+        if isinstance(self.reason, InputError):  # its traceback would keep every frame's data in memory
+            self.reason = type(self.reason)(str(self.reason).removeprefix(f"{self.source}: "))
 
 
 Found = Clip | Skipped

@@ -1,11 +1,10 @@
 """What every layout is handed: the user's choices, and what has been learnt so far."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, say_or_count
 from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.paths import Finder
 from nanoaudio.storage import Ledger
@@ -30,8 +29,8 @@ class Context:
         self.captions = False  # whether a table had caption columns
         self.tables: dict[Path, None] = {}  # those that were read, in order
         self.ledger_of = cache(Ledger)
-        self._remarks: list[str] = []
-        self._warnings: dict[str, list[str]] = defaultdict(list)
+        self.warnings: dict[str, None] = {}  # in order
+        self.is_quiet = False
 
     def read_lines(self, path: Path) -> list[str]:
         return read_lines(path, self.encoding, self.warn)
@@ -53,22 +52,14 @@ class Context:
         return only
 
     def warn(self, where: object, message: str) -> None:
-        """Note a doubt. Each message is printed once for a source, with a count."""
-        self._warnings[message].append(str(where))
-
-    def remark(self, message: str) -> None:
-        self._remarks.append(message)
+        """Say a doubt, once for each place."""
+        line = f"{where}: {message}"
+        if line not in self.warnings and not self.is_quiet:
+            self.warnings[line] = None
+            say_or_count(f"warning: {line}")
 
     def fresh(self) -> "Context":
         """One with the same choices of tiers and encoding, for a look whose messages nobody sees."""
-        return Context(None, self.encoding, self.tiers, self.wants_text)
-
-    def print_warnings(self) -> None:
-        for message in self._remarks:
-            say(message)
-        self._remarks.clear()
-        for message, places in self._warnings.items():
-            first, *others = dict.fromkeys(places)
-            more = f" and {len(others)} more" if others else ""
-            say(f"warning: {first}{more}: {message}")
-        self._warnings.clear()
+        context = Context(None, self.encoding, self.tiers, self.wants_text)
+        context.is_quiet = True
+        return context

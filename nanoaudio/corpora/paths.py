@@ -10,13 +10,17 @@ from pathlib import Path
 from nanoaudio.audiofiles import SUFFIXES
 from nanoaudio.console import InputError
 
-MISSING = "no such audio file; check the path"
+_MISSING = "no such audio file; check the path"
 _VIDEO_ID_LENGTH = 11
 _AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "audios")
 _MOVED = re.compile(r"[A-Za-z]:|\$?\{\w+\}|\$\w+")  # another machine's drive, or SpeechBrain's {data_root}
 _SMALL_FOLDER = 50  # entries
 _MAX_TAIL = 10  # how many of a moved path's last parts are looked for
 _MAX_PATH = 4096  # characters
+
+
+class AudioNotFound(InputError):
+    pass
 
 
 def fold(name: str) -> str:
@@ -109,7 +113,7 @@ class Finder:
     def audio(self, name: str, folders: list[Path]) -> str:
         """The absolute path of a file that is named from one of the folders, or from the working folder."""
         if len(name) > _MAX_PATH or "\0" in name:
-            raise InputError(f"{name[:40]!r}: {MISSING}")
+            raise AudioNotFound(f"{name[:40]!r}: {_MISSING}")
         path = Path(os.path.expanduser(name.replace("\\", "/")))
         may_have_moved = path.is_absolute() or _MOVED.match(name)
         shorter = range(1, len(path.parts))[-_MAX_TAIL:]
@@ -125,7 +129,7 @@ class Finder:
                 return os.path.abspath(file)
         if len(path.parts) == 1 and len(folders) > 1 and folders[-1].is_relative_to(folders[0]):
             return self.below(name, folders[-1])
-        raise InputError(f"{name}: {MISSING}")
+        raise AudioNotFound(f"{name}: {_MISSING}")
 
     def below(self, name: str, folder: Path) -> str:
         """The one audio file of that name at any depth."""
@@ -135,14 +139,14 @@ class Finder:
         if len(files) > 1:
             raise InputError(f"{name} could be {files[0]} or {files[1]}; write its path")
         if not files:
-            raise InputError(f"{name}: {MISSING}")
+            raise AudioNotFound(f"{name}: {_MISSING}")
         return os.path.abspath(files[0])
 
     def exists(self, name: str, folders: list[Path]) -> bool:
         try:
             return is_audio(self.audio(name, folders))
-        except InputError as error:
-            return not str(error).endswith(MISSING)
+        except InputError as error:  # several files may fit
+            return not isinstance(error, AudioNotFound)
 
     def text(self, name: str, folder: Path) -> Path:
         """The transcript that a table's cell names."""
@@ -184,4 +188,4 @@ class Finder:
             times = re.findall(r"\d+(?:\.\d+)?", file.stem.split(video)[-1])
             if not times or float(times[0]) in (start, start * 1000):
                 return os.path.abspath(file)
-        raise InputError(f"{video}: {MISSING}")
+        raise AudioNotFound(f"{video}: {_MISSING}")

@@ -65,7 +65,7 @@ def _timed_clips(path: Path, audio: str, parts: dict[str, _Part | None], context
                 raise InputError("expected a start, an end and a text; mend the line")
             clip = Clip(source, audio, [part.text], *span(part.start, part.end), speaker=part.speaker)
         except InputError as error:
-            yield Skipped(source, str(error))
+            yield Skipped(source, error)
             continue
         clips.append(clip)
         tiers[part.tier].append(clip)

@@ -68,7 +68,7 @@ def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
                 try:
                     tier.clips.append(Clip(source, audio, [text], *span(*times)))
                 except InputError as error:
-                    yield Skipped(source, str(error))
+                    yield Skipped(source, error)
     if next(values.tokens, None):
         raise InputError(f"it holds more intervals or tiers than it declares; {_FIX}")
     mark = drafts.mark_in_time(end)

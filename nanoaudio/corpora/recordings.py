@@ -76,7 +76,7 @@ def _read(text: Path, audio: str, context: Context) -> list[Found]:
     except Undecided:
         raise
     except InputError as error:
-        return [Skipped(str(text), str(error).removeprefix(f"{text}: "))]
+        return [Skipped(str(text), error)]
     except OSError as error:
         return [Skipped(str(text), f"{error.strerror}; check its permissions")]
 
@@ -124,7 +124,7 @@ def _linked(folder: _Folder, context: Context) -> tuple[dict[Path, list[Path]], 
         try:
             linked[Path(_recording_of(text, context))].append(text)
         except (InputError, OSError) as error:
-            lost.append(Skipped(str(text), str(error).removeprefix(f"{text}: ")))
+            lost.append(Skipped(str(text), InputError(error)))
     return linked, lost
 
 
@@ -154,7 +154,7 @@ def folder_clips(path: Path, context: Context) -> Iterator[Found]:
         try:
             texts = [text for text in folder.beside(audio) if suffix_of(text) not in TIERED]
         except InputError as error:
-            yield Skipped(str(audio), str(error))
+            yield Skipped(str(audio), error)
             continue
         if not texts and len(folder.recordings) == len(stray) == 1 and suffix_of(stray[0]) in _TIMED:
             found = _read(stray[0], os.path.abspath(audio), context)
@@ -184,7 +184,7 @@ def recording_clips(audio: Path, context: Context) -> list[Found]:
     try:
         texts = _listed(audio.parent, context).beside(audio)
     except InputError as error:
-        return [Skipped(str(audio), str(error))]
+        return [Skipped(str(audio), error)]
     return _transcribed(audio, texts, context)
 
 
@@ -200,6 +200,4 @@ def transcript_clips(path: Path, context: Context) -> list[Found]:
     try:
         return transcripts.read(path, _recording_of(path, context), context)
     except InputError as error:
-        if str(error).startswith(str(path)):
-            raise
-        raise InputError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error

@@ -127,7 +127,7 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
         try:
             clips.append(Clip(source, audio, [text], *span(cue.start, cue.end), speaker=cue.speaker, author=author))
         except InputError as error:
-            yield Skipped(source, str(error))
+            yield Skipped(source, error)
     clips.sort(key=lambda clip: clip.start)
 
     _unroll(clips, is_rolling=any(_WORD_TIME.search(line) for line in lines))

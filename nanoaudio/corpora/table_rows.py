@@ -156,7 +156,7 @@ def _found(row: Row, split_column: str, table: Table, context: Context) -> Found
     except Undecided:
         raise
     except InputError as error:
-        return Skipped(source, str(error), split)
+        return Skipped(source, error, split)
     clip.split = split
     return clip
 
@@ -176,7 +176,7 @@ def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iter
         except Undecided:
             raise
         except InputError as error:
-            yield Skipped(clip.source, str(error), clip.split)
+            yield Skipped(clip.source, error, clip.split)
             continue
         for item in found:
             if isinstance(item, Skipped):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from nanoaudio.console import InputError, some
+from nanoaudio.console import InputError, say_or_count, some
 from nanoaudio.corpora.clips import Author, Found, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import entries
@@ -118,14 +118,14 @@ def folder_clips(folder: Path, context: Context) -> list[Found]:
                 if isinstance(error, Undecided):
                     undecided.append(error)
                 elif not context.finder.audio_named(table):
-                    context.remark(f"warning: not read: {error}")
+                    context.warn("not read", str(error))
         read = [table for table in choice if found[table]]
         if read:
             for refusal in undecided:
-                context.remark(f"warning: not read: {refusal}")
+                context.warn("not read", str(refusal))
             unread = sorted(set(tables) - set(read))
             remark = f"; not {listed(unread)}" if unread else ""
-            context.remark(f"{folder}: read {listed(read)}{remark}")
+            say_or_count(f"{folder}: read {listed(read)}{remark}")
             return [item for table in read for item in found[table]]
     if undecided and context.wants_text:
         raise undecided[0]

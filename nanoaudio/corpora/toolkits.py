@@ -21,7 +21,7 @@ def located(clip: Clip, folders: list[Path], context: Context) -> Found:
     try:
         clip.audio = context.finder.audio(clip.audio, folders)
     except InputError as error:
-        return Skipped(clip.source, str(error), clip.split)
+        return Skipped(clip.source, error, clip.split)
     return clip
 
 
@@ -78,7 +78,7 @@ def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
         try:
             clip = _kaldi_segment(entry.source, fields, recordings)
         except InputError as error:
-            yield Skipped(entry.source, str(error))
+            yield Skipped(entry.source, error)
             continue
         if texts:
             clip.texts = [texts[key].value if key in texts else ""]

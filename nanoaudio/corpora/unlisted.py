@@ -39,7 +39,7 @@ def check(folder: Path, listed: list[Found], read: list[Path], others: Iterable[
     if transcribed:
         _transcripts_are_hidden(folder, read, f"it lacks the text that lies beside {_recordings(transcribed)}", context)
     if bare:
-        context.remark(f"warning: {folder}: not read, since not in {_lists(read)}: {_recordings(bare)}")
+        context.warn(folder, f"not read, since not in {_lists(read)}: {_recordings(bare)}")
 
 
 def _lists(read: list[Path]) -> str:
@@ -55,7 +55,7 @@ def _transcripts_are_hidden(folder: Path, read: list[Path], cause: str, context:
     """A corpus's own index may leave things out on purpose. Any other table may be just notes."""
     if not read or any(map(tables.is_index, read)) or not context.wants_text:
         fix = "to read the rest, move that away"
-        context.remark(f"warning: {folder}: only {_lists(read)} was read, and {cause}; {fix}")
+        context.warn(folder, f"only {_lists(read)} was read, and {cause}; {fix}")
         return
     raise Undecided(
         f"{folder}: {tables.listed(read)} lists clips, but {cause}; "

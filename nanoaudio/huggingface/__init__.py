@@ -12,8 +12,6 @@ from nanoaudio.huggingface import vocabulary, w2v_bert, wav2vec2, whisper
 from nanoaudio.huggingface.releases import Release, is_release
 from nanoaudio.huggingface.wav2vec2 import write
 
-__all__ = ["Shorten", "is_release", "read", "write"]
-
 Shorten = Callable[[dict[str, Any]], dict[str, Any]]  # from an encoder's description to that of the part wanted
 _MODELS: dict[str, Any] = {
     "wav2vec2-bert": w2v_bert,

@@ -20,7 +20,7 @@ from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import scoring, sources
 from nanoaudio.inference.ctc import IMPOSSIBLE, CtcModel
 from nanoaudio.inference.model import Model, Result
-from nanoaudio.inference.scoring import Hearing
+from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.timing import viterbi
 
 MAX_SECONDS = 180  # time and memory grow with the frames times the words
@@ -120,20 +120,21 @@ def _row(clip: Clip, heard: str, is_trained_on: bool | None, score: float) -> Re
 
 def audit(
     model: CtcModel, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence[Model] = ()
-) -> tuple[list[Result], Hearing]:
+) -> tuple[list[Result], Evaluation]:
     """A row for each clip, and what each model heard in each, both with the most suspect first."""
     vocab = model.network.vocab
     labelled = sources.labelled(source, split or "all", corpus, or_all=False)
     labelled.read = partial(_short_enough, labelled.read)
     judges = [model]
-    if model.early and model.early.network.spec == model.network.spec:
-        judges.append(model.early)
+    early = model.siblings.get("early")
+    if early and early.network.spec == model.network.spec:
+        judges.append(early)
     works: list[scoring.Work] = [*(judge.emissions for judge in judges), *(rival.texts for rival in rivals)]
-    hearing = scoring.hear([*judges, *rivals], works, labelled, trained_too=True)
+    evaluation = scoring.evaluate([*judges, *rivals], works, labelled, trained_too=True)
 
-    is_trained_on = np.array([sound in model.experience.trained for sound in hearing.sounds])
+    is_trained_on = np.array([sound in model.experience.trained for sound in evaluation.sounds])
     misfits = []
-    for clip, outputs, is_known in zip(hearing.clips, hearing.outputs, is_trained_on, strict=True):
+    for clip, outputs, is_known in zip(evaluation.clips, evaluation.outputs, is_trained_on, strict=True):
         opinions = outputs[: len(judges) if is_known else 1]
         misfits.append(np.mean([misfit(emissions, clip.texts[0], vocab) for emissions in opinions], 0))
         outputs[: len(judges)] = [model.decode(outputs[0], len(outputs[0].ids) * model.frame_seconds)["text"]]
@@ -144,6 +145,6 @@ def audit(
     for i in order:
         can_tell = is_trained_on[i] or model.experience.is_complete
         trained_on = bool(is_trained_on[i]) if can_tell else None
-        rows.append(_row(hearing.clips[i], hearing.outputs[i][0], trained_on, float(scores[i])))
-    hearing.reorder(order)
-    return rows, hearing
+        rows.append(_row(evaluation.clips[i], evaluation.outputs[i][0], trained_on, float(scores[i])))
+    evaluation.reorder(order)
+    return rows, evaluation

@@ -31,7 +31,6 @@ class CtcModel(Model):
     search: BeamSearch | None = None
     lm_clips: language.SourceClips | None = None  # those whose text the language model was built from
     tuned_on = Sounds()
-    early: "CtcModel | None" = None  # the same run before it knew its labels by heart, for an audit
 
     @property
     def frame_seconds(self) -> float:
@@ -63,17 +62,17 @@ class CtcModel(Model):
         labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
         if not labelled.clips:
             raise InputError(f"{source}: corrected drafts lean towards a model; tune on clips transcribed without one")
-        hearing = scoring.hear([self], [self.emissions], labelled, trained_too=False)
-        pairs = list(zip(hearing.clips, hearing.sounds, strict=True))
-        n_in_lm = sum("language_model" in self.familiarity(*pair) for pair in pairs)
+        evaluation = scoring.evaluate([self], [self.emissions], labelled, trained_too=False)
+        pairs = list(zip(evaluation.clips, evaluation.sounds, strict=True))
+        n_in_lm = sum("language_model" in self.leaks(*pair) for pair in pairs)
         if n_in_lm:
             say(f"warning: the language model holds the text of {n_in_lm} of these clips, so it will be overrated")
-        references = [vocab.normalise(clip.texts[0]) for clip in hearing.clips]
-        self.tuned_on = Sounds(hearing.sounds)
-        return language.tune(self.search, vocab, list(map(language.Example, hearing.of_model(0), references)))
+        references = [vocab.normalise(clip.texts[0]) for clip in evaluation.clips]
+        self.tuned_on = Sounds(evaluation.sounds)
+        return language.tune(self.search, vocab, list(map(language.Example, evaluation.of_model(0), references)))
 
-    def familiarity(self, clip: Clip, sound: Sound) -> list[str]:
-        ways = super().familiarity(clip, sound)
+    def leaks(self, clip: Clip, sound: Sound) -> list[str]:
+        ways = super().leaks(clip, sound)
         if sound in self.tuned_on:
             ways.append("tuning")
         if self.lm_clips and self.lm_clips.include(clip, sound):
@@ -114,15 +113,15 @@ class CtcModel(Model):
         spans_of = [silence.sounding_spans(audio, self.network.encoder.hop) for audio in recordings]
         sounds = [silence.join(audio, spans) for audio, spans in zip(recordings, spans_of, strict=True)]
         each = zip(self._windowed(sounds), spans_of, recordings, strict=True)
-        return [self._with_pauses(heard, spans, len(audio)) for heard, spans, audio in each]
+        return [self._with_pauses(emissions, spans, len(audio)) for emissions, spans, audio in each]
 
-    def _with_pauses(self, heard: Emissions, spans: list[slice], n_samples: int) -> Emissions:
+    def _with_pauses(self, emissions: Emissions, spans: list[slice], n_samples: int) -> Emissions:
         """Put the frames of joined spans back at their times, with silence around them."""
         if spans == [slice(0, n_samples)]:
-            return heard
+            return emissions
         hop = self.network.encoder.hop
         seams = np.cumsum([(span.stop - span.start) // hop for span in spans[:-1]], dtype=int)
-        sounds = map(Emissions, np.split(heard.log_p, seams), np.split(heard.ids, seams))
+        sounds = map(Emissions, np.split(emissions.log_p, seams), np.split(emissions.ids, seams))
         parts = []
         n_frames = 0
         for span, sound in zip(spans, sounds, strict=False):  # there may be no span
@@ -134,9 +133,9 @@ class CtcModel(Model):
 
     def _windowed(self, recordings: list[np.ndarray]) -> list[Emissions]:
         """Run long recordings in overlapping windows, and join those so that each frame appears once."""
-        return windows.overlapping(recordings, self.window_samples, self.network.encoder.hop, self._hear)
+        return windows.overlapping(recordings, self.window_samples, self.network.encoder.hop, self._emit)
 
-    def _hear(self, pieces: list[np.ndarray]) -> list[Emissions]:
+    def _emit(self, pieces: list[np.ndarray]) -> list[Emissions]:
         outputs = zip(pieces, self.in_batches(pieces, self._top_symbols), strict=True)
         return [output or self._silence(self._n_frames(len(piece))) for piece, output in outputs]
 

@@ -20,7 +20,7 @@ from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.experience import Experience
 from nanoaudio.inference import scoring, sources
 from nanoaudio.inference.cached import CachedEncoder
-from nanoaudio.inference.scoring import Hearing, Work
+from nanoaudio.inference.scoring import Evaluation, Work
 from nanoaudio.inference.silence import is_silent
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
@@ -86,6 +86,7 @@ class Model:
     ) -> None:
         """`saved` is the rest of the checkpoint that `network` came from."""
         self.name = name
+        self.siblings: dict[str, Any] = {}  # the same run at other moments, by the names of their files
         self.experience = Experience.of(saved)
         self.feature_cache = CachedEncoder.for_model(network, saved, device, precision)
         self.network = network
@@ -146,19 +147,21 @@ class Model:
 
         Clips that the model was trained on are left out, unless `split` is "train".
         """
-        return self.scores(self.hear(source, split, corpus or Corpus()), details)
+        return self.scores(self.evaluate(source, split, corpus or Corpus()), details)
 
-    def hear(self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()) -> Hearing:
+    def evaluate(
+        self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()
+    ) -> Evaluation:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
         models = [self, *rivals]
-        return scoring.hear(models, [model.texts for model in models], labelled, trained_too=split == "train")
+        return scoring.evaluate(models, [model.texts for model in models], labelled, trained_too=split == "train")
 
-    def scores(self, hearing: Hearing, details: int, rivals: Sequence["Model"] = ()) -> Result:
-        counts = {"clips": len(hearing.clips), "skipped": hearing.n_skipped}
-        rates = self.compare(hearing.clips, hearing.of_model(0), details)
-        return rates | counts | scoring.provenance([self, *rivals], hearing) | {"precision": self.precision}
+    def scores(self, evaluation: Evaluation, details: int, rivals: Sequence["Model"] = ()) -> Result:
+        counts = {"clips": len(evaluation.clips), "skipped": evaluation.n_skipped}
+        rates = self.compare(evaluation.clips, evaluation.of_model(0), details)
+        return rates | counts | scoring.provenance([self, *rivals], evaluation) | {"precision": self.precision}
 
-    def familiarity(self, clip: Clip, sound: Sound) -> list[str]:
+    def leaks(self, clip: Clip, sound: Sound) -> list[str]:
         """The ways, short of training, in which this model has met a clip."""
         met = {"pretraining": self.experience.pretrained, "validation": self.experience.validated}
         return [way for way, sounds in met.items() if sound in sounds]

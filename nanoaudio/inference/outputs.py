@@ -136,3 +136,9 @@ def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> No
             n_kept += 1
     if not n_kept:
         raise InputError(f"{args.align}: none of it was found in {audio}; check that the two belong together")
+
+
+def save_language_model(model: CtcModel, args: argparse.Namespace) -> None:
+    assert model.search and model.search.lm
+    with storage.replacing_named(Path(args.save_lm), FIRST_BYTES["save_lm"], args.overwrite) as file:
+        file.write(model.network.vocab.join(model.search.lm.arpa()).encode())

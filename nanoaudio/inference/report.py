@@ -18,7 +18,7 @@ from nanoaudio.alphabet import error_rates, is_unspaced
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import counted, printable
 from nanoaudio.corpora import Clip
-from nanoaudio.inference.scoring import Hearing
+from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.inference.sources import by_recording
 from nanoaudio.timing.words import UNSPACED_BREAK
 
@@ -62,7 +62,7 @@ _HEAD = """<!doctype html>
 
 
 @dataclass
-class Entrant:
+class Candidate:
     """A model, and its normalised text for each clip."""
 
     name: str
@@ -123,15 +123,15 @@ def _player(audio: np.ndarray) -> str:
     return f'<audio controls src="data:audio/mpeg;base64,{source}"></audio>{note}'
 
 
-def _totals(references: list[str], entrants: list[Entrant]) -> str:
+def _totals(references: list[str], candidates: list[Candidate]) -> str:
     rows = []
-    for letter, entrant in zip("AB", entrants, strict=False):
-        rates = error_rates(references, entrant.texts)
-        rows.append([letter, entrant.name, f"{rates['wer']:.1%}", f"{rates['cer']:.1%}"])
+    for letter, candidate in zip("AB", candidates, strict=False):
+        rates = error_rates(references, candidate.texts)
+        rows.append([letter, candidate.name, f"{rates['wer']:.1%}", f"{rates['cer']:.1%}"])
     totals = _table("Totals", ["", "model", "wrong words", "wrong characters"], rows)
-    if len(entrants) == 1:
+    if len(candidates) == 1:
         return totals
-    for unit, result in analysis.difference(references, entrants[0].texts, entrants[1].texts).items():
+    for unit, result in analysis.difference(references, candidates[0].texts, candidates[1].texts).items():
         if unit == "wer" and is_unspaced(references):
             continue
         low, high = (100 * bound for bound in result["interval"])
@@ -141,7 +141,7 @@ def _totals(references: list[str], entrants: list[Entrant]) -> str:
     return totals
 
 
-def _speakers(clips: list[Clip], references: list[str], entrants: list[Entrant]) -> str:
+def _speakers(clips: list[Clip], references: list[str], candidates: list[Candidate]) -> str:
     clips_of = defaultdict(list)
     for i, clip in enumerate(clips):
         if clip.speaker:
@@ -150,16 +150,16 @@ def _speakers(clips: list[Clip], references: list[str], entrants: list[Entrant])
     def rates(speaker: str) -> list[float]:
         own = clips_of[speaker]
         said = [references[i] for i in own]
-        return [error_rates(said, [entrant.texts[i] for i in own])["cer"] for entrant in entrants]
+        return [error_rates(said, [candidate.texts[i] for i in own])["cer"] for candidate in candidates]
 
     rows = []
     for speaker in sorted(clips_of, key=rates, reverse=True)[:MAX_SPEAKERS]:
         rows.append([speaker, len(clips_of[speaker]), *(f"{rate:.1%}" for rate in rates(speaker))])
-    header = ["speaker", "clips", *(f"CER of {letter}" for letter in "AB"[: len(entrants)])]
+    header = ["speaker", "clips", *(f"CER of {letter}" for letter in "AB"[: len(candidates)])]
     return _table(f"Speakers, worst first ({len(rows)} of {len(clips_of)})", header, rows)
 
 
-def _confusions(letter: str, references: list[str], entrant: Entrant) -> str:
+def _confusions(letter: str, references: list[str], candidate: Candidate) -> str:
     def visible(character: str) -> str:
         if character == analysis.NOTHING:
             return "(none)"
@@ -167,56 +167,62 @@ def _confusions(letter: str, references: list[str], entrant: Entrant) -> str:
             return "(space)"
         return "◌" + character if regex.match(r"\p{M}", character) else character
 
-    found = analysis.character_confusions(references, entrant.texts, MAX_CONFUSIONS)
+    found = analysis.character_confusions(references, candidate.texts, MAX_CONFUSIONS)
     rows = [[visible(row["reference"]), visible(row["hypothesis"]), row["count"]] for row in found]
     return _table(f"Characters that {letter} confuses", ["label", "heard", "times"], rows)
 
 
-def _clip(hearing: Hearing, i: int, reference: str, entrants: list[Entrant], measure: str) -> str:
-    clip = hearing.clips[i]
+def _clip(evaluation: Evaluation, i: int, reference: str, candidates: list[Candidate], measure: str) -> str:
+    clip = evaluation.clips[i]
     span = f" at {clip.start:.1f} s" if clip.start else ""
-    trained_on = "trained on" if hearing.is_trained_on[i] else ""
+    trained_on = "trained on" if evaluation.is_trained_on[i] else ""
     facts = [measure, trained_on, Path(clip.audio).name + span, clip.speaker, Path(clip.source).name]
     about = " · ".join(_text(fact) for fact in facts if fact)
-    rows = [f'<tr><th>label<td dir="auto">{_marked(reference, entrants[0].texts[i])}']
-    for letter, entrant in zip("AB", entrants, strict=False):
-        rows.append(f'<tr><th>{letter} heard<td dir="auto">{_marked(entrant.texts[i], reference)}')
-    header = f"<header>{_player(hearing.labelled.read(clip)[0])}<small>{about}</small></header>"
+    rows = [f'<tr><th>label<td dir="auto">{_marked(reference, candidates[0].texts[i])}']
+    for letter, candidate in zip("AB", candidates, strict=False):
+        rows.append(f'<tr><th>{letter} heard<td dir="auto">{_marked(candidate.texts[i], reference)}')
+    header = f"<header>{_player(evaluation.labelled.read(clip)[0])}<small>{about}</small></header>"
     return f"<article>{header}<table>{''.join(rows)}</table></article>"
 
 
-def _statistics(hearing: Hearing, references: list[str], entrants: list[Entrant], ids: list[int]) -> list[str]:
-    clips = [hearing.clips[i] for i in ids]
+def _statistics(
+    evaluation: Evaluation, references: list[str], candidates: list[Candidate], ids: list[int]
+) -> list[str]:
+    clips = [evaluation.clips[i] for i in ids]
     references = [references[i] for i in ids]
-    entrants = [Entrant(entrant.name, [entrant.texts[i] for i in ids]) for entrant in entrants]
-    confusions = [_confusions(letter, references, entrant) for letter, entrant in zip("AB", entrants, strict=False)]
-    speakers = _speakers(clips, references, entrants)
-    return [_totals(references, entrants), '<div class="tables">', speakers, *confusions, "</div>"]
+    candidates = [Candidate(candidate.name, [candidate.texts[i] for i in ids]) for candidate in candidates]
+    confusions = [
+        _confusions(letter, references, candidate) for letter, candidate in zip("AB", candidates, strict=False)
+    ]
+    speakers = _speakers(clips, references, candidates)
+    return [_totals(references, candidates), '<div class="tables">', speakers, *confusions, "</div>"]
 
 
-def page(hearing: Hearing, references: list[str], entrants: list[Entrant], suspicions: list[float] | None) -> str:
+def page(
+    evaluation: Evaluation, references: list[str], candidates: list[Candidate], suspicions: list[float] | None
+) -> str:
     """The clips shown are those with the highest `suspicions`, or else with the first model's most wrong characters."""
     counted_ids = list(range(len(references)))
-    notes = list(hearing.caveats)
+    notes = list(evaluation.caveats)
     if suspicions:
         heading, name, badness = "The most suspect labels", "score", suspicions
-        counted_ids = [i for i in counted_ids if not hearing.is_trained_on[i]]
+        counted_ids = [i for i in counted_ids if not evaluation.is_trained_on[i]]
         n_trained = len(references) - len(counted_ids)
         if n_trained:
             notes.append(f"{n_trained} of them were trained on. Those are marked, and are in no total")
     else:
         heading, name = "The worst clips", "wrong characters"
-        badness = list(map(Levenshtein.distance, references, entrants[0].texts))
-    if hearing.n_skipped:
-        notes.append(f"{hearing.n_skipped} more could not be read")
+        badness = list(map(Levenshtein.distance, references, candidates[0].texts))
+    if evaluation.n_skipped:
+        notes.append(f"{evaluation.n_skipped} more could not be read")
     worst_first = sorted(range(len(badness)), key=badness.__getitem__, reverse=True)
     shown = [i for i in worst_first[:MAX_CLIPS] if badness[i]]
 
-    parts = [_HEAD, f"<h1>{_text(hearing.labelled.source)}: {counted(len(references), 'clip')}</h1>"]
+    parts = [_HEAD, f"<h1>{_text(evaluation.labelled.source)}: {counted(len(references), 'clip')}</h1>"]
     parts += [f"<p>{_text(note)}.</p>" for note in notes]
     if counted_ids:
-        parts += _statistics(hearing, references, entrants, counted_ids)
+        parts += _statistics(evaluation, references, candidates, counted_ids)
     parts.append(f"<h2>{heading} ({len(shown)})</h2>")
-    reading_order = [shown[k] for k in by_recording([hearing.clips[i] for i in shown])]
-    articles = {i: _clip(hearing, i, references[i], entrants, f"{name}: {badness[i]}") for i in reading_order}
+    reading_order = [shown[k] for k in by_recording([evaluation.clips[i] for i in shown])]
+    articles = {i: _clip(evaluation, i, references[i], candidates, f"{name}: {badness[i]}") for i in reading_order}
     return "\n".join(parts + [articles[i] for i in shown])

@@ -17,31 +17,31 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
     """Print the scores or the audit. Returns whether every clip could be read."""
     suspicions = None
     if args.audit:
-        rows, hearing = audit(model, args.audit, args.split, corpus, rivals)
+        rows, evaluation = audit(model, args.audit, args.split, corpus, rivals)
         suspicions = [row["score"] for row in rows]
     else:
-        hearing = model.hear(args.score, args.split, corpus, rivals)
-        rows = [model.scores(hearing, args.details or 0, rivals)]
+        evaluation = model.evaluate(args.score, args.split, corpus, rivals)
+        rows = [model.scores(evaluation, args.details or 0, rivals)]
 
     if args.report or rivals:
         normalise = model.network.vocab.normalise  # the first model's rules hold for both
-        references = [normalise(clip.texts[0]) for clip in hearing.clips]
-        entrants = [
-            report.Entrant(each.name, list(map(normalise, hearing.of_model(number))))
+        references = [normalise(clip.texts[0]) for clip in evaluation.clips]
+        candidates = [
+            report.Candidate(each.name, list(map(normalise, evaluation.of_model(number))))
             for number, each in enumerate([model, *rivals])
         ]
         if rivals and args.score:
-            ours, theirs = (entrant.texts for entrant in entrants)
+            ours, theirs = (candidate.texts for candidate in candidates)
             rows[0]["compared"] = {
                 "model": args.compare,
                 **error_rates(references, theirs),
                 "less_first": analysis.difference(references, ours, theirs),
             }
         if args.report:  # before printing, which a `head` may cut short
-            page = report.page(hearing, references, entrants, suspicions)
+            page = report.page(evaluation, references, candidates, suspicions)
             with storage.replacing_named(Path(args.report), outputs.FIRST_BYTES["report"], args.overwrite) as file:
                 file.write(page.encode())
 
     for row in rows:
         print(to_json(row, indent=1 if args.details else None))
-    return not hearing.n_skipped
+    return not evaluation.n_skipped

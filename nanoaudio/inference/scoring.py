@@ -26,7 +26,7 @@ _FLATTERY = {  # by their names in the result
 
 
 @dataclass
-class Hearing:
+class Evaluation:
     """Labelled clips, and what each of some models made of them."""
 
     labelled: Labelled
@@ -51,7 +51,7 @@ class Hearing:
         return [row[number] for row in self.outputs]
 
 
-def hear(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, trained_too: bool) -> Hearing:
+def evaluate(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, trained_too: bool) -> Evaluation:
     """Do each model's work on each clip. A clip that any of them was trained on is left out, unless it is asked for."""
     found: dict[int, tuple[Sound, bool]] = {}
 
@@ -68,47 +68,47 @@ def hear(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, train
                 columns.append(work(pool))
         return list(map(list, zip(*columns, strict=True)))
 
-    hearing = Hearing(labelled, n_skipped=labelled.n_unlisted)
+    evaluation = Evaluation(labelled, n_skipped=labelled.n_unlisted)
     for clip, outputs in models[0].for_each_clip(labelled.clips, read, with_each_model):
         if outputs is None:
-            hearing.n_skipped += 1
+            evaluation.n_skipped += 1
             continue
         sound, is_trained_on = found[id(clip)]
         if is_trained_on and not trained_too:
-            hearing.n_left_out += 1
+            evaluation.n_left_out += 1
             continue
-        hearing.clips.append(clip)
-        hearing.sounds.append(sound)
-        hearing.outputs.append(outputs)
-        hearing.is_trained_on.append(is_trained_on)
-    _check(hearing, labelled.source, models)
-    return hearing
+        evaluation.clips.append(clip)
+        evaluation.sounds.append(sound)
+        evaluation.outputs.append(outputs)
+        evaluation.is_trained_on.append(is_trained_on)
+    _check(evaluation, labelled.source, models)
+    return evaluation
 
 
-def _check(hearing: Hearing, source: str | Path, models: Sequence[Any]) -> None:
+def _check(evaluation: Evaluation, source: str | Path, models: Sequence[Any]) -> None:
     who = " or ".join(dict.fromkeys(model.name for model in models))
-    trained_on = f"{who} was trained on {counted(hearing.n_left_out, 'clip')}"
-    if hearing.n_left_out and not hearing.clips:
+    trained_on = f"{who} was trained on {counted(evaluation.n_left_out, 'clip')}"
+    if evaluation.n_left_out and not evaluation.clips:
         raise InputError(f"{source}: {trained_on}, and no other is left; give other clips, or --split train for these")
-    if not hearing.clips:
+    if not evaluation.clips:
         raise InputError(f"{source}: none of its audio could be read; mend the faults above")
-    if hearing.n_left_out:
-        hearing.warn(f"{source}: {trained_on}, so only the other {len(hearing.clips)} count")
+    if evaluation.n_left_out:
+        evaluation.warn(f"{source}: {trained_on}, so only the other {len(evaluation.clips)} count")
     for model in models:
         if not model.experience.is_complete:
-            hearing.warn(f"{model.name} cannot tell what it was trained on; make sure that these clips are new to it")
+            evaluation.warn(f"{model.name} cannot tell what it was trained on; be sure that these clips are new to it")
 
 
-def provenance(models: Sequence[Any], hearing: Hearing) -> dict[str, Any]:
+def provenance(models: Sequence[Any], evaluation: Evaluation) -> dict[str, Any]:
     """For a result: how many clips were left out, if that can be told, and how many flatter it in each way."""
     counts: Counter[str] = Counter()
-    for clip, sound, is_trained_on in zip(hearing.clips, hearing.sounds, hearing.is_trained_on, strict=True):
-        counts.update({way for model in models for way in model.familiarity(clip, sound)})
+    for clip, sound, is_trained_on in zip(evaluation.clips, evaluation.sounds, evaluation.is_trained_on, strict=True):
+        counts.update({way for model in models for way in model.leaks(clip, sound)})
         counts["training"] += is_trained_on
         counts["drafts"] += clip.author == Author.CORRECTED
     flattered_by = {way: counts[way] for way in _FLATTERY if counts[way]}
     for way, n in flattered_by.items():
-        share = f"{n} of the {counted(len(hearing.clips), 'clip')}"
-        hearing.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
-    can_tell = hearing.n_left_out or all(model.experience.is_complete for model in models)
-    return {"trained_on": hearing.n_left_out if can_tell else None, "flattered_by": flattered_by}
+        share = f"{n} of the {counted(len(evaluation.clips), 'clip')}"
+        evaluation.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
+    can_tell = evaluation.n_left_out or all(model.experience.is_complete for model in models)
+    return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by}

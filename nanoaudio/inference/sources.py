@@ -15,7 +15,6 @@ from nanoaudio.corpora import Clip, Corpus, lists_clips
 
 Read = Callable[[Clip], tuple[np.ndarray, Sound]]
 
-_FAULTS_SHOWN = 20
 _LISTS = (".txt", ".lst", ".list")
 
 
@@ -54,13 +53,6 @@ def place_of(clip: Clip) -> dict[str, Any]:
     return place
 
 
-def _say_faults(corpus: Corpus, label: str) -> None:
-    for row in corpus.skipped[:_FAULTS_SHOWN]:
-        say(f"{label} {row['source']}: {row['reason']}")
-    if len(corpus.skipped) > _FAULTS_SHOWN:
-        say(f"{label} {len(corpus.skipped) - _FAULTS_SHOWN} more rows")
-
-
 def _open_blob(folder: str | Path) -> Labelled:
     blob = blobs.open_blob(Path(folder).expanduser())
     clips = blob.clips()
@@ -76,14 +68,14 @@ def _open_blob(folder: str | Path) -> Labelled:
 def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled:
     clips = corpus.add(source)
     corpus.merge_speakers()
-    _say_faults(corpus, "skipped")
+    corpus.say_skipped()
     return Labelled(source, blobs.merge_captions(clips) if captions else clips, blobs.ClipReader().identified)
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
     """A fault in another split takes nothing from these clips."""
     own_or_unknown = {"", *(clip.split for clip in clips)}
-    return sum(1 for split in corpus.skipped_splits if split in own_or_unknown)
+    return sum(item.split in own_or_unknown for item in corpus.skipped)
 
 
 def _by_people(found: Labelled) -> list[Clip]:
@@ -107,7 +99,7 @@ def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = F
     found = _open_blob(source) if is_blob else _open_source(source, corpus, captions)
     clips = _by_people(found)
     if splits == "all":
-        return replace(found, clips=clips, n_unlisted=len(corpus.skipped_splits))
+        return replace(found, clips=clips, n_unlisted=len(corpus.skipped))
     for name in splits.split():
         chosen = [clip for clip in clips if (clip.split or "train") == name]
         if chosen:
@@ -145,8 +137,8 @@ def recordings(names: list[str], corpus: Corpus) -> list[Clip]:
             try:
                 clips += corpus.add(path)
             except InputError as error:
-                corpus.skip(name, str(error).removeprefix(f"{path}: "))
+                corpus.skip(str(path), error)
         else:
             clips.append(Clip(name, name))
-    _say_faults(corpus, "error:")
+    corpus.say_skipped("error:")
     return clips

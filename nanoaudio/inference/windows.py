@@ -55,16 +55,16 @@ def stitch(windows: list[Emissions], starts: list[int]) -> Emissions:
 
 
 def overlapping(
-    recordings: list[np.ndarray], window_samples: int, hop: int, hear: Callable[[list[np.ndarray]], list[Emissions]]
+    recordings: list[np.ndarray], window_samples: int, hop: int, emit: Callable[[list[np.ndarray]], list[Emissions]]
 ) -> list[Emissions]:
-    """Give `hear` the windows of all the recordings at once, and join what it makes of each recording's."""
+    """Give `emit` the windows of all the recordings at once, and join what it makes of each recording's."""
     window_frames = window_samples // hop
     plans = [window_starts(len(audio) // hop, window_frames) for audio in recordings]
     pieces = []
     for audio, starts in zip(recordings, plans, strict=True):
         pieces += cut_windows(audio, starts, window_frames, hop)
-    heard = iter(hear(pieces))
-    return [stitch([next(heard) for _ in starts], starts) for starts in plans]
+    emissions = iter(emit(pieces))
+    return [stitch([next(emissions) for _ in starts], starts) for starts in plans]
 
 
 def concatenate(parts: list[Emissions]) -> Emissions:

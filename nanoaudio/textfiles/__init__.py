@@ -2,5 +2,3 @@
 
 from nanoaudio.textfiles.flat_yaml import read_settings
 from nanoaudio.textfiles.lines import read_lines
-
-__all__ = ["read_lines", "read_settings"]

@@ -1,10 +1,10 @@
 """SRT and WebVTT from timed words."""
 
 import html
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import regex
+from wcwidth import wcwidth
 
 from nanoaudio.timing.words import UNSPACED_BREAK, Word, text_of
 
@@ -20,11 +20,7 @@ _WORD_JOINER = "\u2060"  # invisible
 
 
 def _width(text: str) -> int:
-    width = 0
-    for character in text:
-        if unicodedata.category(character) not in ("Mn", "Me", "Cf"):
-            width += 2 if unicodedata.east_asian_width(character) in "WF" else 1
-    return width
+    return sum(max(0, wcwidth(character)) for character in text)
 
 
 def _unbreakable_parts(run: str) -> Iterator[str]:

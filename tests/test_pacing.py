@@ -1,14 +1,12 @@
 """--minutes, on a clock that moves only when a batch is read."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
 import yaml
-from helpers import SCRIPTS, metrics, train, weights
-from torch.testing import assert_close
+from helpers import SCRIPTS, metrics, train
 
-from nanoaudio import preprocess, rehearsal
+from nanoaudio import pacing, preprocess, train_ctc
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def clock(monkeypatch):
         return read(*args, **kwargs)
 
     monkeypatch.setattr(preprocess.Blob, "batch", batch)
-    monkeypatch.setattr(rehearsal, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=time.sleep))
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -37,10 +35,22 @@ def test_the_whole_schedule_fits_the_minutes(script, clock, blobs, tmp_path):
 
 
 def test_minutes_become_steps_that_a_resumed_run_keeps(clock, blobs, tmp_path, capsys):
-    timed = train("train_ctc", blobs, tmp_path / "timed", "--minutes 1")
-    counted = train("train_ctc", blobs, tmp_path / "counted", f"--steps {steps_of(timed)}")
-    assert_close(weights(timed), weights(counted), rtol=0, atol=0)
-
+    train("train_ctc", blobs, tmp_path, "--minutes 1")
     clock.seconds_a_batch /= 10
-    train("train_ctc", blobs, timed, "--minutes 1")
+    train("train_ctc", blobs, tmp_path, "--minutes 1")
     assert "has finished" in capsys.readouterr().err
+
+
+def test_a_timed_run_follows_the_schedule_of_its_length(clock, blobs, tmp_path):
+    timed = train("train_ctc", blobs, tmp_path / "timed", "--minutes 1 --log-every 1")
+    counted = train("train_ctc", blobs, tmp_path / "counted", f"--steps {steps_of(timed)} --log-every 1")
+    rates = [[row["lr"] for row in metrics(run)[-10:]] for run in (timed, counted)]
+    assert rates[0] == pytest.approx(rates[1])
+
+
+def test_the_script_trains_once(clock, blobs, tmp_path, monkeypatch):
+    calls = []
+    loop = train_ctc.train
+    monkeypatch.setattr(train_ctc, "train", lambda *args: calls.append(loop(*args)))
+    train("train_ctc", blobs, tmp_path, "--minutes 1")
+    assert len(calls) == 1
