@@ -14,8 +14,9 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from nanoaudio import checkpoints, huggingface, loading, onnx_file, storage
+from nanoaudio import checkpoints, huggingface, storage
 from nanoaudio.console import InputError, as_a_command, say
+from nanoaudio.inference import loading, onnx_file
 from nanoaudio.inference.model import window_samples
 
 

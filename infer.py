@@ -14,14 +14,15 @@ import sys
 from pathlib import Path
 from typing import cast
 
-from nanoaudio import checkpoints, corpora, devices, loading, models, serving
+from nanoaudio import checkpoints, corpora, models
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.inference import flags, outputs, review, sources
+from nanoaudio.inference import flags, loading, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
 from nanoaudio.inference.model import Model
 from nanoaudio.inference.text import TextModel
+from nanoaudio.nn import hardware, precisions
 from nanoaudio.timing.subtitles import subtitles
 
 __all__ = ["Model", "load", "main", "subtitles"]
@@ -42,7 +43,7 @@ def load(
     model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto"
 ) -> Loaded:
     """Open a run folder, a checkpoint, or a Hugging Face name or folder, as a Model."""
-    place = serving.choose_device(device, precision)
+    place = precisions.choose_device(device, precision)
     saved = checkpoints.load_checkpoint(model)
     task = saved["spec"]["task"]
     if "why_no_text" in saved:
@@ -52,7 +53,7 @@ def load(
     with checkpoints.interpreting_spec(model):
         network = loading.restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
-    precision = serving.prepare(network, place, precision)
+    precision = precisions.prepare(network, place, precision)
     with checkpoints.interpreting_spec(model):
         return _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
 
@@ -65,7 +66,7 @@ def main(argv: list[str] | None = None) -> None:
     clips = sources.recordings(args.audio, corpus)
     outputs.check(clips, args)
 
-    devices.tune_process()
+    hardware.tune_process()
     model = load(args.model, args.device, args.batch_seconds, args.precision)
     flags.check_for_model(args, model)
     flags.configure(model, args)

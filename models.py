@@ -22,12 +22,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
-from nanoaudio import graphs, kernels, launching, optimisers, preprocess, ranks, spectra
+from nanoaudio import preprocess
 from nanoaudio.checkpoints import Checkpoint, Spec, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.features import frozen_features
-from nanoaudio.history import History
-from nanoaudio.layers import (
+from nanoaudio.nn import graphs, kernels, spectra
+from nanoaudio.nn.layers import (
     Block,
     Dropout,
     Frames,
@@ -46,10 +45,13 @@ from nanoaudio.layers import (
     standardise,
     valid_mask,
 )
-from nanoaudio.muon import Muon
-from nanoaudio.randomness import evaluating
-from nanoaudio.run import Run
-from nanoaudio.settings import Defaults, RunConfig, chosen_layers, chosen_sizes, option, parse
+from nanoaudio.nn.randomness import evaluating
+from nanoaudio.training import launching, optimisers, ranks
+from nanoaudio.training.feature_cache import frozen_features
+from nanoaudio.training.history import History
+from nanoaudio.training.muon import Muon
+from nanoaudio.training.run import Run
+from nanoaudio.training.settings import Defaults, RunConfig, chosen_layers, chosen_sizes, option, parse
 
 # Passed on, so that a training script needs only this file and preprocess.py: layers, and what starts a run.
 __all__ = ["Block", "Dropout", "Frames", "PositionalConv", "RelativeBias", "SelfAttention", "attend", "feed_forward"]

@@ -12,13 +12,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nanoaudio import blobs, machine
+from nanoaudio import blobs
 from nanoaudio.acoustics import Acoustics
 from nanoaudio.alphabet import Vocab, choose_rules, error_rates, space_out
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.blobs import MIN_SECONDS, Batch, Blob, Plan, group, merge_captions, pad, send
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
+from nanoaudio.nn import hardware
 
 # What the scripts take from here, besides the functions below.
 __all__ = ["SAMPLE_RATE", "InputError", "Vocab", "error_rates", "load", "read_audio", "space_out"]
@@ -192,7 +193,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--val-fraction", type=float, default=0.1, help="the share to split off, an hour at most (0.1)")
     add("--max-seconds", type=float, help="skip longer clips (60; 1800 for captions)")
     add("--min-kept", type=float, default=0.5, help="fail if a smaller share of the clips is usable (0.5)")
-    add("--workers", type=int, default=min(16, machine.usable_cores()), help="files decoded at a time (one a core)")
+    add("--workers", type=int, default=min(16, hardware.usable_cores()), help="files decoded at a time (one a core)")
     add_source_flags(parser)
     return parser
 

@@ -21,7 +21,8 @@ from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_
 from torch.nn.utils.parametrizations import weight_norm
 
-from nanoaudio import caption_scores, glove, models, preprocess
+from nanoaudio import models, preprocess
+from nanoaudio.captions import caption_scores, glove
 
 option = models.option
 send = preprocess.send

@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanoaudio import analysis, infer
+from nanoaudio import infer
 from nanoaudio.audiofiles import read_audio
-from nanoaudio.beam import Emissions
 from nanoaudio.corpora import Corpus
-from nanoaudio.timing import viterbi
+from nanoaudio.inference import analysis
+from nanoaudio.search import viterbi
+from nanoaudio.search.beam import Emissions
 
 PEER = """
 import json, sys, timeit, numpy, pyctcdecode

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.measure import python
-from nanoaudio import devices, infer, storage
+from nanoaudio import infer, storage
 from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
 from nanoaudio.corpora import Corpus
+from nanoaudio.nn import hardware
 
 TIMED_CLIPS = 40
 
@@ -79,7 +80,7 @@ def main() -> None:
     if args.teacher_steps:
         teacher_flags += ["--steps", args.teacher_steps]
     student_flags = [*shlex.split(args.student_flags), "--steps", args.student_steps]
-    devices.tune_process()
+    hardware.tune_process()
 
     work.mkdir(parents=True, exist_ok=True)
     labelled, bare, guessed = (work / f"{name}.jsonl" for name in ("labelled", "bare", "model-labelled"))

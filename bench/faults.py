@@ -33,7 +33,8 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from nanoaudio import check, checkpoints, features, plots, preprocess  # noqa: E402
+from nanoaudio import check, checkpoints, plots, preprocess  # noqa: E402
+from nanoaudio.training import feature_cache
 
 JOBS = [*check.SCRIPTS, "two_ranks", "cache", "preprocess"]
 FLAGS = "--device cpu --steps 12 --batch-seconds 2 --val-every 4 --log-every 1 --keep 1".split()
@@ -160,7 +161,7 @@ class TwoRanks(Training):
 
 class Caching(Training):
     def run(self, folder: Path) -> None:
-        features.ON_DISK_FROM_PARAMETERS = 0  # even a tiny encoder's features go to disk
+        feature_cache.ON_DISK_FROM_PARAMETERS = 0  # even a tiny encoder's features go to disk
         super().run(folder)
         require(any(folder.glob("cache/**/*.npy")), "no features were cached")
 

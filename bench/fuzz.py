@@ -28,11 +28,12 @@ import torch
 with atheris.instrument_imports(include=["nanoaudio"]):
     from nanoaudio import infer
     from nanoaudio.alphabet import Vocab, normalise
-    from nanoaudio.beam import Emissions
     from nanoaudio.console import InputError
     from nanoaudio.corpora import Corpus
-    from nanoaudio.ngram import START, NGram
-    from nanoaudio.timing import editors, viterbi
+    from nanoaudio.search import viterbi
+    from nanoaudio.search.beam import Emissions
+    from nanoaudio.search.ngram import START, NGram
+    from nanoaudio.timing import editors
     from nanoaudio.timing.sentences import find_sentences
 
 RELEASED = Path(__file__).resolve().parent.parent / "tests/released/v1"

@@ -33,7 +33,8 @@ from torch import Tensor
 
 from bench import peers
 from bench.meter import Finished, Meter, counting_flops, peak_flops
-from nanoaudio import devices, infer, models, preprocess
+from nanoaudio import infer, models, preprocess
+from nanoaudio.nn import hardware
 
 SAMPLE_RATE = preprocess.SAMPLE_RATE
 DEMO_SPEECH = Path(preprocess.__file__).parent / "data/embedded/speech/train.opus"
@@ -264,7 +265,7 @@ def measure(row: Row, log: Path, all_compiled: Any, turn: Any, results: Any) -> 
         has_turn.set()
 
     try:
-        devices.tune_process()
+        hardware.tune_process()
         if not row.compiles:
             take_turn()
         steps = (row.work.warm_steps, row.work.timed_steps) if row.device == "cuda" else (2, 1)

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from transformers import AutoFeatureExtractor, AutoModelForCTC
 
-from nanoaudio import arithmetic, devices, preprocess, train_ctc
+from nanoaudio import preprocess, train_ctc
+from nanoaudio.nn import hardware, precisions
 
 WARM_UP = 0.1  # of the run
 IGNORED_LABEL = -100
@@ -25,8 +26,8 @@ class Recogniser:
     def __init__(self, weights: str, data: preprocess.Blob) -> None:
         self.data = data
         self.vocab = preprocess.Vocab.build([data.text(i) for i in data.split("train")], data.rules, 0)
-        self.device = devices.pick_device()
-        self.precision = arithmetic.for_training(self.device, width=1024)
+        self.device = hardware.pick_device()
+        self.precision = precisions.for_training(self.device, width=1024)
         self.extractor = AutoFeatureExtractor.from_pretrained(weights)
         head = {"vocab_size": len(self.vocab), "pad_token_id": 0, "ignore_mismatched_sizes": True}
         loss = {"ctc_loss_reduction": "mean", "ctc_zero_infinity": True}
@@ -38,7 +39,7 @@ class Recogniser:
     def run(self, ids: list[int], **labels: torch.Tensor) -> Any:
         clips = [self.data.audio(i).numpy() for i in ids]
         inputs = self.extractor(clips, sampling_rate=preprocess.SAMPLE_RATE, padding=True, return_tensors="pt")
-        with devices.autocast(self.device, self.precision):
+        with hardware.autocast(self.device, self.precision):
             return self.model(**inputs.to(self.device), **labels)
 
     def loss(self, ids: list[int]) -> torch.Tensor:
@@ -84,7 +85,7 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=3e-4)
     parser.add_argument("--batch-seconds", type=float, default=16)
     args = parser.parse_args()
-    devices.tune_process()
+    hardware.tune_process()
     torch.manual_seed(0)
     recogniser = Recogniser(args.weights, preprocess.load(args.data))
     print(json.dumps(train(recogniser, args)), flush=True)

@@ -17,10 +17,11 @@ import torch
 
 from bench.measure import python
 from bench.meter import counting_flops, peak_flops, wait_for
-from nanoaudio import devices, infer, machine, preprocess
+from nanoaudio import infer, preprocess
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import sources
-from nanoaudio.int8_product import Channels, Product, Quantised
+from nanoaudio.nn import hardware
+from nanoaudio.nn.int8_product import Channels, Product, Quantised
 
 HERE = Path(__file__).parent.parent
 STEPS = 300
@@ -67,7 +68,7 @@ def main() -> None:
     parser.add_argument("--init", default="facebook/w2v-bert-2.0")
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
-    devices.tune_process()
+    hardware.tune_process()
     clips = sources.recordings([args.recordings], Corpus())
     seconds = sum(len(preprocess.read_audio(clip.audio)) for clip in clips) / preprocess.SAMPLE_RATE
 
@@ -76,7 +77,7 @@ def main() -> None:
         if isinstance(layer, torch.nn.Linear):
             layer.__class__ = torch.nn.Linear
     whole, frozen = forward_flops(network), forward_flops(network.encoder.lower)
-    floats = peak_flops("cpu", torch.bfloat16 if machine.cpu_has_bf16() else torch.float32, 2048)
+    floats = peak_flops("cpu", torch.bfloat16 if hardware.cpu_has_bf16() else torch.float32, 2048)
     integers = peak_int8()
     works: dict[str, tuple[Callable[[Path], float], float]] = {  # each with its share of the peak at a rate of 1
         "Drafting": (lambda checkout: drafting_rate(checkout, args.run, args.recordings, seconds), whole / integers),
@@ -85,7 +86,7 @@ def main() -> None:
             3 * (whole - frozen) / floats,
         ),
     }
-    print(f"{torch.get_num_threads()} threads of {machine.cpu_name()}")
+    print(f"{torch.get_num_threads()} threads of {hardware.cpu_name()}")
     print(f"a large product: {integers / 1e9:.0f} GOP/s in int8, {floats / 1e9:.0f} GFLOP/s in floats")
     print("| Work | Audio-s/s | Of peak | The other's | Ratio |\n|---|---|---|---|---|")
     for title, (rate_of, share) in works.items():

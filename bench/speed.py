@@ -27,9 +27,10 @@ import torch
 from bench.measure import python
 from bench.scale import repeat
 from bench.sides import SAMPLE_RATE, Result
-from nanoaudio import devices, machine, preprocess
+from nanoaudio import preprocess
 from nanoaudio.alphabet import normalise
 from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.nn import hardware
 
 ON_GPU = torch.cuda.is_available()
 BATCH_FACTOR = 8 if ON_GPU else 1
@@ -54,7 +55,7 @@ class Contest:
 
 
 def in_each_precision(peer: str, function: str) -> list[Side]:
-    precisions = ["fp32", "bf16"] if ON_GPU or machine.cpu_has_bf16() else ["fp32"]
+    precisions = ["fp32", "bf16"] if ON_GPU or hardware.cpu_has_bf16() else ["fp32"]
     return [Side(f"{peer}, {precision}", function, precision) for precision in precisions]
 
 
@@ -206,8 +207,8 @@ def main() -> None:
     names = args.only.split(",")
     if unknown := set(names) - set(WORKS):
         parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(WORKS)}")
-    devices.tune_process()
-    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads of {machine.cpu_name()}")
+    hardware.tune_process()
+    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads of {hardware.cpu_name()}")
     print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | WER |")
     print("|---" * 7 + "|")
     for name in names:

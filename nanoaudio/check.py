@@ -23,9 +23,12 @@ import soundfile
 import torch
 from torch.utils.collect_env import get_pretty_env_info
 
-from nanoaudio import arithmetic, checkpoints, devices, loading, machine, preprocess, trackers
+from nanoaudio import checkpoints, preprocess
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, as_a_command, say
+from nanoaudio.inference import loading
+from nanoaudio.nn import hardware, precisions
+from nanoaudio.training import trackers
 
 SCRIPTS = {"train_ctc": "text", "pretrain_ssl": "text", "train_diffusion": "text", "train_caption": "caption"}
 _PITCHES_HZ = {"do": 523, "re": 587, "mi": 659, "so": 784, "la": 880}
@@ -85,8 +88,8 @@ def _encoder_error(run: Path, data: Path, device: torch.device) -> tuple[str, fl
     batch = preprocess.load(data).batch(range(3))
     exact, lengths = copy.deepcopy(network.encoder).double()(batch.audio.double(), batch.lengths)
 
-    arithmetic.apply(network.to(device), device, precision)
-    with devices.autocast(device, precision):
+    precisions.apply(network.to(device), device, precision)
+    with hardware.autocast(device, precision):
         frames, _ = network.encoder(batch.audio.to(device), batch.lengths)
     valid = torch.arange(exact.shape[1]) < lengths[:, None]
     return precision, float((frames.cpu() - exact)[valid].norm() / exact[valid].norm())
@@ -145,9 +148,9 @@ def main(argv: list[str] | None = None) -> None:
         raise InputError(f"--steps {args.steps} shows nothing; give at least {_N_ROWS}")
 
     print(get_pretty_env_info())
-    print(f"{machine.usable_cores()} usable cores, {machine.memory_bytes() / 1e9:.1f} GB free")
+    print(f"{hardware.usable_cores()} usable cores, {hardware.memory_bytes() / 1e9:.1f} GB free")
     print(json.dumps(trackers.versions()), flush=True)
-    device = devices.pick_device(args.device)
+    device = hardware.pick_device(args.device)
     say(f"training each script for {args.steps} steps on {device.type}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows keeps what is mapped
         make_blobs(Path(name))

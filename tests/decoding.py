@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from nanoaudio.beam import Emissions
-from nanoaudio.ngram import NGram
+from nanoaudio.search.beam import Emissions
+from nanoaudio.search.ngram import NGram
 
 SYMBOLS = ["", " ", "a", "b"]
 LM = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])

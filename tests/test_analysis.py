@@ -1,4 +1,4 @@
-from nanoaudio import analysis
+from nanoaudio.inference import analysis
 
 
 def test_error_analysis():

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio.alphabet import Vocab
-from nanoaudio.beam import BeamSearch
-from nanoaudio.ngram import END, START, NGram
-from nanoaudio.spelling import Speller
+from nanoaudio.search.beam import BeamSearch
+from nanoaudio.search.ngram import END, START, NGram
+from nanoaudio.search.spelling import Speller
 
 
 @settings(max_examples=60)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nanoaudio import caption_scores
+from nanoaudio.captions import caption_scores
 
 
 def test_scores_equal_pycocoevalcap():

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from nanoaudio import arithmetic, check, train_ctc
+from nanoaudio import check, train_ctc
+from nanoaudio.nn import precisions
 
 QUICK = "--script train_ctc --steps 8 --device cpu".split()
 
@@ -26,7 +27,7 @@ def test_wrong_arithmetic_is_found(monkeypatch, capsys):
         network.encoder.project.register_forward_hook(lambda layer, inputs, output: output.flip(-1))
         return precision
 
-    monkeypatch.setattr(arithmetic, "apply", break_products)
+    monkeypatch.setattr(precisions, "apply", break_products)
     with pytest.raises(SystemExit, match="a check failed"):
         check.main(QUICK)
     assert "the encoder's output is wrong" in capsys.readouterr().out

@@ -197,8 +197,8 @@ def test_an_unreadable_subfolder_is_named_and_passed_over(tmp_path, monkeypatch,
 
 
 def test_equal_warnings_become_a_count(tmp_path, capsys):
-    files = {f"{i}.wav": None for i in range(3)} | {f"{i}.trs": "<Trans/>" for i in range(3)}
+    files = {f"{i}.wav": None for i in range(8)} | {f"{i}.trs": "<Trans/>" for i in range(8)}
     Corpus().add(lay_out(tmp_path, files))
     *shown, count = capsys.readouterr().err.splitlines()
     assert len(shown) == 5
-    assert count.startswith("... and ")
+    assert count.startswith("... and 3 more")

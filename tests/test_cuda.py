@@ -6,7 +6,8 @@ import pytest
 import torch
 from helpers import SCRIPTS, beeps, metrics, train
 
-from nanoaudio import graphs, infer, models, preprocess, spectra
+from nanoaudio import infer, models, preprocess
+from nanoaudio.nn import graphs, spectra
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -11,8 +11,9 @@ import soxr
 import torch
 from helpers import ROOT, WORDS, beeps, train
 
-from nanoaudio import checkpoints, export, loading, onnx_file
+from nanoaudio import checkpoints, export
 from nanoaudio.console import InputError
+from nanoaudio.inference import loading, onnx_file
 
 
 def assert_same_outputs(path, run):

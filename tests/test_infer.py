@@ -7,11 +7,12 @@ import soundfile
 import torch
 from helpers import WORDS, beeps
 
-from nanoaudio import infer, int8, models, preprocess
+from nanoaudio import infer, models, preprocess
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import flags
-from nanoaudio.timing import viterbi
+from nanoaudio.nn import int8
+from nanoaudio.search import viterbi
 
 
 def test_files_are_answered_in_order_and_a_bad_one_stops_nothing(ctc_run, corpus, tmp_path, capsys):

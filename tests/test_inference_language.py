@@ -6,12 +6,12 @@ from decoding import LM, doubtful
 
 from nanoaudio import infer, preprocess
 from nanoaudio.alphabet import Vocab
-from nanoaudio.beam import BeamSearch
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import language
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.ngram import NGram
+from nanoaudio.search.beam import BeamSearch
+from nanoaudio.search.ngram import NGram
 
 
 @pytest.fixture(scope="module")

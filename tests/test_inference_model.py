@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess
-from nanoaudio.beam import Emissions
 from nanoaudio.blobs import decoding
 from nanoaudio.corpora import Clip
+from nanoaudio.search.beam import Emissions
 
 
 @pytest.fixture(scope="module")

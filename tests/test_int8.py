@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from helpers import ROOT, beeps
 from torch import nn
 
-from nanoaudio import checkpoints, devices, infer, int8, int8_product, models, preprocess
-from nanoaudio.int8_product import Channels, Product, Quantised
+from nanoaudio import checkpoints, infer, models, preprocess
+from nanoaudio.nn import hardware, int8, int8_product
+from nanoaudio.nn.int8_product import Channels, Product, Quantised
 
 pytestmark = pytest.mark.skipif(not int8_product.is_available(), reason="needs oneDNN")
 SIZES = dict(kind="conformer", dim=256, layers=2, heads=4, hidden=256, kernel=3, planes=4)
@@ -101,7 +102,7 @@ def test_a_clip_gives_the_same_whatever_it_is_given_with(encoder, tmp_path):
     checkpoints.write(tmp_path / "best.pt", {"spec": network.spec, "weights": network.state_dict(), "clip_seconds": 2})
     model = infer.load(tmp_path, precision="int8")
     clips = [beeps("ab cd " * n) for n in (1, 3, 2)]
-    with devices.using_threads(2):
+    with hardware.using_threads(2):
         together = model.emissions(clips)
         for clip, emissions in zip(clips, together, strict=True):
             assert (model.emissions([clip])[0].log_p == emissions.log_p).all()

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from nanoaudio import checkpoints, kernels, models, preprocess, train_diffusion
+from nanoaudio import checkpoints, models, preprocess, train_diffusion
+from nanoaudio.nn import kernels
 
 with checkpoints.uninitialised():
     NETWORKS = [models.build_encoder(name) for name in models.PRESETS]

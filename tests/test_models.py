@@ -3,7 +3,8 @@ import pytest
 import torch
 from helpers import ROOT, metrics, train
 
-from nanoaudio import infer, loading, models, preprocess
+from nanoaudio import infer, models, preprocess
+from nanoaudio.inference import loading
 
 
 @pytest.mark.parametrize("preset", models.PRESETS)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio.console import InputError
-from nanoaudio.ngram import END, START, UNKNOWN, NGram, is_arpa
+from nanoaudio.search.ngram import END, START, UNKNOWN, NGram, is_arpa
 
 
 @given(st.lists(st.lists(st.sampled_from("abcd"), max_size=5), min_size=1, max_size=8), st.integers(1, 4))

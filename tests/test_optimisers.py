@@ -4,7 +4,8 @@ import pytest
 import torch
 from helpers import metrics, train
 
-from nanoaudio import checkpoints, models, muon, preprocess, train_ctc, train_diffusion
+from nanoaudio import checkpoints, models, preprocess, train_ctc, train_diffusion
+from nanoaudio.training import muon
 
 
 @pytest.mark.parametrize(

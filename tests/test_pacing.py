@@ -6,7 +6,8 @@ import pytest
 import yaml
 from helpers import SCRIPTS, metrics, train
 
-from nanoaudio import pacing, preprocess, train_ctc
+from nanoaudio import preprocess, train_ctc
+from nanoaudio.training import pacing
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from released.write import NARROW_DENOISER, NARROW_ENCODERS
 
 from nanoaudio import models, train_diffusion
 from nanoaudio.checkpoints import uninitialised
-from nanoaudio.settings import parse
+from nanoaudio.training.settings import parse
 
 RECIPES = {path.stem: path for path in sorted((ROOT / "configs/paper").glob("*.yaml"))}
 NARROW = {

@@ -14,10 +14,12 @@ import pytest
 import torch
 from helpers import lay_out
 
-from nanoaudio import devices, launching, machine, ranks, storage, trackers
+from nanoaudio import storage
 from nanoaudio.console import InputError
 from nanoaudio.inference import outputs
-from nanoaudio.settings import RunConfig
+from nanoaudio.nn import hardware
+from nanoaudio.training import launching, ranks, trackers
+from nanoaudio.training.settings import RunConfig
 
 
 def pretend(monkeypatch, module, platform):
@@ -61,7 +63,7 @@ def test_gpus_talk_through_gloo_where_there_is_no_nccl(has_nccl, backend, monkey
     [(True, (8, 9), 4, ""), (True, (13, 0), 4, ""), (False, (8, 9), 1, "update the driver"), (True, (7, 0), 1, "12.6")],
 )
 def test_gpus_that_torch_cannot_use_get_no_ranks(driver_works, capability, n_ranks, advice, monkeypatch, capsys):
-    monkeypatch.setattr(devices, "cuda_works", devices.cuda_works.__wrapped__)
+    monkeypatch.setattr(hardware, "cuda_works", hardware.cuda_works.__wrapped__)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
@@ -74,8 +76,8 @@ def test_gpus_that_torch_cannot_use_get_no_ranks(driver_works, capability, n_ran
 
 def test_a_macs_gpu_is_asked_for_and_takes_one_process_and_small_batches(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert devices.pick_device("auto").type == "cpu"
-    assert devices.batch_seconds(devices.pick_device("mps")) == devices.batch_seconds(torch.device("cpu"))
+    assert hardware.pick_device("auto").type == "cpu"
+    assert hardware.batch_seconds(hardware.pick_device("mps")) == hardware.batch_seconds(torch.device("cpu"))
     with pytest.raises(InputError, match="one process"):
         launching._device_of_rank("mps", 0, in_group=True)
 
@@ -126,8 +128,8 @@ def test_peak_memory_is_in_megabytes_everywhere(monkeypatch):
 
 def test_a_machine_with_no_proc_and_no_affinity_is_described(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
-    monkeypatch.setattr(machine, "_read", lambda path: "")
-    assert machine.usable_cores() == os.cpu_count()
-    assert 0 < machine.memory_bytes() < math.inf
+    monkeypatch.setattr(hardware, "_read", lambda path: "")
+    assert hardware.usable_cores() == os.cpu_count()
+    assert 0 < hardware.memory_bytes() < math.inf
     monkeypatch.delattr(os, "sysconf")
-    assert machine.memory_bytes() == math.inf
+    assert hardware.memory_bytes() == math.inf

@@ -10,7 +10,7 @@ from helpers import ROOT, SCRIPTS, lay_out
 
 from nanoaudio import models, train_ctc
 from nanoaudio.console import InputError
-from nanoaudio.settings import chosen_layers, parse
+from nanoaudio.training.settings import chosen_layers, parse
 
 
 def test_settings(tmp_path):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from nanoaudio.spelling import Speller
+from nanoaudio.search.spelling import Speller
 
 
 def test_a_start_is_as_likely_as_all_that_can_follow_it():

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio.alphabet import Vocab
-from nanoaudio.timing import editors, viterbi
+from nanoaudio.search import viterbi
+from nanoaudio.timing import editors
 from nanoaudio.timing.sentences import find_sentences, split_sentences
 from nanoaudio.timing.subtitles import subtitles
 from nanoaudio.timing.utterances import utterances

@@ -5,7 +5,7 @@ import torch
 from helpers import lay_out, metrics, train, weights
 
 from nanoaudio import checkpoints, models, preprocess, train_ctc
-from nanoaudio.settings import parse
+from nanoaudio.training.settings import parse
 
 
 @pytest.mark.parametrize("preset", ["conformer-tiny", "wav2letter-tiny", "wav2letter-tiny-waveform"])

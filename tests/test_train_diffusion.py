@@ -7,8 +7,9 @@ from foreign import theirs
 from helpers import beeps, metrics, train, weights
 from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior, unmask
 
-from nanoaudio import features, infer, models, preprocess, train_diffusion
+from nanoaudio import infer, models, preprocess, train_diffusion
 from nanoaudio.inference.windows import cut_where_quiet
+from nanoaudio.training import feature_cache
 
 K = 3
 
@@ -168,7 +169,7 @@ def test_a_ctc_model_is_revised_by_default_and_stays_as_it_is(blobs, ctc_run, tm
 
 def test_a_head_on_a_released_encoder_is_revised_from_the_features_of_its_own_run(blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(features, "ON_DISK_FROM_PARAMETERS", 0)
+    monkeypatch.setattr(feature_cache, "ON_DISK_FROM_PARAMETERS", 0)
     theirs("Wav2Vec2Bert", "Model", tmp_path / "release")
     head = train("train_ctc", blobs, tmp_path / "ctc", f"--init {tmp_path}/release --steps 2")
     assert "computing the frozen features" in capsys.readouterr().err

@@ -22,14 +22,15 @@ def _clip_by_clip(job: Job, encode: Callable[[Any], Any]) -> Result:
 def ours(job: Job) -> Result:
     import torch
 
-    from nanoaudio import devices, models, preprocess, serving
+    from nanoaudio import models, preprocess
+    from nanoaudio.nn import hardware, precisions
 
-    devices.tune_process()
+    hardware.tune_process()
     network: Any = torch.nn.Module()
     network.encoder, _ = models.pretrained_encoder(job.encoder, layers=str(job.layers))
     device = torch.device(job.device)
-    precision = serving.prepare(network.eval(), device, job.precision)
-    with torch.inference_mode(), devices.autocast(device, precision):
+    precision = precisions.prepare(network.eval(), device, job.precision)
+    with torch.inference_mode(), hardware.autocast(device, precision):
         return _clip_by_clip(job, lambda samples: network.encoder(*preprocess.pad([torch.tensor(samples)], device)))
 
 

@@ -7,9 +7,10 @@ from bench.sides import SAMPLE_RATE, Job, Result, timed
 
 
 def ours(job: Job) -> Result:
-    from nanoaudio import devices, infer
+    from nanoaudio import infer
+    from nanoaudio.nn import hardware
 
-    devices.tune_process()
+    hardware.tune_process()
     model = infer.load(job.weights, precision=job.precision)
     if job.device == "cuda":
         model.transcribe(job.files[0])  # loads the kernels

@@ -13,7 +13,6 @@ import numpy as np
 
 from nanoaudio.alphabet import Vocab
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.beam import BLANK, Emissions
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Author, Clip, Corpus
@@ -21,7 +20,8 @@ from nanoaudio.inference import scoring, sources
 from nanoaudio.inference.ctc import IMPOSSIBLE, CtcModel
 from nanoaudio.inference.model import Model, Result
 from nanoaudio.inference.scoring import Evaluation
-from nanoaudio.timing import viterbi
+from nanoaudio.search import viterbi
+from nanoaudio.search.beam import BLANK, Emissions
 
 MAX_SECONDS = 180  # time and memory grow with the frames times the words
 _SHORT_LABEL = 5  # symbols that are added to every label's length, or slips in one-word clips would come first

@@ -8,11 +8,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from nanoaudio import blobs, devices, features, models
+from nanoaudio import blobs, models
 from nanoaudio.blobs.identity import hash_samples
 from nanoaudio.checkpoints import Checkpoint
-from nanoaudio.feature_store import FeatureStore
-from nanoaudio.layers import Frames
+from nanoaudio.nn import hardware
+from nanoaudio.nn.layers import Frames
+from nanoaudio.training import feature_cache
+from nanoaudio.training.feature_store import FeatureStore
 
 
 class CachedEncoder:
@@ -28,13 +30,13 @@ class CachedEncoder:
     def for_model(cls, network: Any, saved: Checkpoint, device: torch.device, precision: str) -> Self | None:
         """None unless the model is a head on a large frozen encoder."""
         encoder = network.encoder
-        is_large = saved.get("n_frozen", 0) >= features.ON_DISK_FROM_PARAMETERS
+        is_large = saved.get("n_frozen", 0) >= feature_cache.ON_DISK_FROM_PARAMETERS
         if not (encoder.has_frozen_bottom and is_large):
             return None
         return cls(encoder, saved["frozen"].removeprefix("frozen-").removesuffix(".pt"), device, precision)
 
     def _rows(self, clips: list[Tensor]) -> list[Tensor]:
-        with torch.inference_mode(), devices.autocast(self.device, self.precision):
+        with torch.inference_mode(), hardware.autocast(self.device, self.precision):
             frames, lengths = self.compute(*blobs.pad(clips, self.device))
         return [row[:length] for row, length in zip(frames.half().cpu(), lengths, strict=True)]
 
@@ -42,7 +44,7 @@ class CachedEncoder:
         clips = [clip[:length] for clip, length in zip(audio, lengths, strict=True)]
         digests = [hash_samples(clip.cpu().numpy()).hex() for clip in clips]
         rows: list[Any] = list(map(store.read, digests))
-        for batch in features.batches_of([i for i, row in enumerate(rows) if row is None], self.device):
+        for batch in feature_cache.batches_of([i for i, row in enumerate(rows) if row is None], self.device):
             for i, row in zip(batch, self._rows([clips[i] for i in batch]), strict=True):
                 store.write(digests[i], row)
                 rows[i] = row

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.beam import BLANK, BeamSearch, Emissions
 from nanoaudio.blobs import fetch
 from nanoaudio.blobs.identity import Sound, Sounds
 from nanoaudio.console import InputError, say
@@ -16,7 +15,8 @@ from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import language, scoring, silence, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
-from nanoaudio.timing import viterbi
+from nanoaudio.search import viterbi
+from nanoaudio.search.beam import BLANK, BeamSearch, Emissions
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
 

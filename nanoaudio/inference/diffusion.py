@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from nanoaudio import train_diffusion
-from nanoaudio.beam import Emissions
 from nanoaudio.console import InputError
 from nanoaudio.inference import windows
 from nanoaudio.inference.text import TextModel
+from nanoaudio.search.beam import Emissions
 
 SAMPLER_FLAGS = ("steps", "guidance", "resample", "jump", "progressive", "seed")
 _RESAMPLING = {"resample", "jump", "progressive"}

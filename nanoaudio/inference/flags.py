@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from nanoaudio import corpora, serving
+from nanoaudio import corpora
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE
 from nanoaudio.console import InputError, say
 from nanoaudio.inference import formats
@@ -13,7 +13,8 @@ from nanoaudio.inference.ctc import LM_FLAGS, CtcModel
 from nanoaudio.inference.diffusion import SAMPLER_FLAGS, DiffusionModel
 from nanoaudio.inference.model import Model
 from nanoaudio.inference.text import TextModel
-from nanoaudio.ngram import MAX_ORDER
+from nanoaudio.nn import precisions
+from nanoaudio.search.ngram import MAX_ORDER
 
 
 def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
@@ -61,7 +62,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("speed").add_argument
     add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
-    add("--precision", default="auto", choices=serving.PRECISIONS, help="int8 is for a CPU, fp16 for a GPU")
+    add("--precision", default="auto", choices=precisions.PRECISIONS, help="int8 is for a CPU, fp16 for a GPU")
     add("--batch-seconds", type=duration, help="padded audio in one batch (1200 on a large GPU; 20 on a CPU)")
 
     add = parser.add_argument_group("search").add_argument

@@ -9,14 +9,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from nanoaudio import audiofiles, ngram, textfiles
+from nanoaudio import audiofiles, textfiles
 from nanoaudio.alphabet import Vocab, error_rates, is_unspaced, space_out
-from nanoaudio.beam import BeamSearch, Emissions
 from nanoaudio.blobs.identity import Sound, Sounds
 from nanoaudio.console import InputError, counted, progress, say
 from nanoaudio.corpora import Clip, Corpus, lists_clips
 from nanoaudio.inference import sources
-from nanoaudio.ngram import MAX_ORDER, NGram
+from nanoaudio.search import ngram
+from nanoaudio.search.beam import BeamSearch, Emissions
+from nanoaudio.search.ngram import MAX_ORDER, NGram
 
 _SAMPLE_LINES = 20  # these tell a table of clips from prose
 _MOST_FOREIGN = 0.5  # a language model with a larger share of words that the model cannot write is refused

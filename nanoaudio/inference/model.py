@@ -11,17 +11,18 @@ import soxr
 import torch
 from torch import Tensor
 
-from nanoaudio import analysis, blobs, devices
+from nanoaudio import blobs
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, progress, progress_bar, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.experience import Experience
-from nanoaudio.inference import scoring, sources
+from nanoaudio.inference import analysis, scoring, sources
 from nanoaudio.inference.cached import CachedEncoder
 from nanoaudio.inference.scoring import Evaluation, Work
 from nanoaudio.inference.silence import is_silent
+from nanoaudio.nn import hardware
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
@@ -92,7 +93,7 @@ class Model:
         self.network = network
         self.device = device
         self.precision = precision
-        self.batch_samples = (batch_seconds or devices.batch_seconds(device)) * SAMPLE_RATE
+        self.batch_samples = (batch_seconds or hardware.batch_seconds(device)) * SAMPLE_RATE
         self.pool_samples = max(_POOL_SECONDS * SAMPLE_RATE, _POOL_BATCHES * self.batch_samples)
         self.window_samples = window_samples(saved["clip_seconds"])
 
@@ -201,15 +202,15 @@ class Model:
         batches = [[sounding[i] for i in group] for group in groups]
 
         def answer(members: list[int]) -> list[Any]:
-            with torch.inference_mode(), devices.autocast(self.device, self.precision):
+            with torch.inference_mode(), hardware.autocast(self.device, self.precision):
                 return compute(*blobs.pad_samples([pieces[i] for i in members], self.device))
 
         work = partial(blobs.in_halves_if_need_be, answer)
-        answers = devices.side_by_side(work, batches, self.device) if one_at_a_time else map(work, batches)
+        answers = hardware.side_by_side(work, batches, self.device) if one_at_a_time else map(work, batches)
         if len(batches) > _FEW_BATCHES:
             answers = progress(answers, "batches", len(batches))
         for members, answered in zip(batches, answers, strict=True):
             for i, result in zip(members, answered, strict=True):
                 results[i] = result
-        devices.wait_for(self.device)
+        hardware.wait_for(self.device)
         return results

@@ -13,11 +13,11 @@ import regex
 import soundfile
 from rapidfuzz.distance import Levenshtein
 
-from nanoaudio import analysis
 from nanoaudio.alphabet import error_rates, is_unspaced
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import counted, printable
 from nanoaudio.corpora import Clip
+from nanoaudio.inference import analysis
 from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.inference.sources import by_recording
 from nanoaudio.timing.words import UNSPACED_BREAK

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from nanoaudio import analysis, storage
+from nanoaudio import storage
 from nanoaudio.alphabet import error_rates
 from nanoaudio.corpora import Corpus
-from nanoaudio.inference import outputs, report
+from nanoaudio.inference import analysis, outputs, report
 from nanoaudio.inference.audit import audit
 from nanoaudio.inference.formats import to_json
 from nanoaudio.inference.model import Model

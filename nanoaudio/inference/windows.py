@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.beam import Emissions
+from nanoaudio.search.beam import Emissions
 
 _STRIDE = 0.85  # of a window, at most
 _AGREEMENT_FRAMES = 7  # windows are compared over so many frames about a seam

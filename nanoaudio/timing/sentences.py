@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import regex
 
 from nanoaudio.alphabet import Vocab
-from nanoaudio.beam import Emissions
-from nanoaudio.timing.viterbi import Token, align
+from nanoaudio.search.beam import Emissions
+from nanoaudio.search.viterbi import Token, align
 from nanoaudio.timing.words import UNSPACED_BREAK
 
 Row = dict[str, Any]

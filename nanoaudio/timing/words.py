@@ -8,7 +8,7 @@ from typing import Any
 import regex
 
 from nanoaudio.alphabet import UNSPACED, Vocab
-from nanoaudio.timing.viterbi import Token
+from nanoaudio.search.viterbi import Token
 
 # word, start, end, confidence and score; and space_before, where the script would mislead text_of().
 Word = dict[str, Any]

@@ -21,10 +21,10 @@ import yaml
 import nanoaudio
 from nanoaudio import plots
 from nanoaudio.console import InputError, needs, say, say_or_count
-from nanoaudio.history import History
-from nanoaudio.pacing import UNDECIDED
-from nanoaudio.settings import RunConfig
 from nanoaudio.storage import foreign_files, replacing
+from nanoaudio.training.history import History
+from nanoaudio.training.pacing import UNDECIDED
+from nanoaudio.training.settings import RunConfig
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_PICTURES = 120

@@ -16,9 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nanoaudio import cache_folder, devices, storage
+from nanoaudio import cache_folder, storage
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError
+from nanoaudio.nn import hardware
 
 _TRIM_EVERY_BYTES = 1e8
 _CHECKSUM_BYTES = 4
@@ -40,7 +41,7 @@ def _checksum(content: bytes) -> bytes:
 class FeatureStore:
     def __init__(self, weights_digest: str, features_of: Callable[[Tensor], Tensor]) -> None:
         """`features_of` takes one clip, (1, samples). An edit that changes its result changes the folder."""
-        with devices.using_threads(1):  # threads may round differently
+        with hardware.using_threads(1):  # threads may round differently
             answer = features_of(test_sound()).half().cpu().numpy()
         identity = f"{weights_digest} {answer.shape}".encode() + answer.tobytes()
         self.folder = cache_folder.root() / "features" / hashlib.sha1(identity).hexdigest()[:16]

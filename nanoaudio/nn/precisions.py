@@ -1,4 +1,4 @@
-"""Choose the fastest sound arithmetic for a device and a network's size."""
+"""Choose the fastest sound precision for a device and a network's size, and convert the network to it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nanoaudio import int8, int8_product, kernels, machine
+from nanoaudio.console import InputError, say
+from nanoaudio.nn import hardware, int8, int8_product, kernels
 
 # In narrower networks, converting the numbers costs about what the faster products save.
 _BF16_FROM_WIDTH = 132  # conformer-tiny gains nothing, and conformer-small 40%
 _INT8_FROM_WIDTH = 512
+PRECISIONS = ["auto", "fp32", "bf16", "fp16", "int8"]
 
 
 def width_of(weights: Iterable[Tensor]) -> float:
@@ -27,7 +29,7 @@ def _half_on_gpu() -> str:
 def for_training(device: torch.device, width: float) -> str:
     if device.type == "cuda":
         return _half_on_gpu()
-    if device.type == "cpu" and machine.cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
+    if device.type == "cpu" and hardware.cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
         return "bf16"
     return "fp32"
 
@@ -36,7 +38,7 @@ def for_applying(device: torch.device, width: float) -> str:
     """Small networks stay exact: they are fast anyway."""
     if width < _INT8_FROM_WIDTH:
         return "fp32"
-    if device.type == "cpu" and machine.cpu_has("avx2") and int8_product.is_available():
+    if device.type == "cpu" and hardware.cpu_has("avx2") and int8_product.is_available():
         return "int8"
     return for_training(device, width)
 
@@ -47,10 +49,10 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
         return f"{precision} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device.type}"
     n_threads = torch.get_num_threads()
     threads = "1 thread" if n_threads == 1 else f"{n_threads} threads"
-    where = f"on {threads} of {machine.cpu_name()}"
+    where = f"on {threads} of {hardware.cpu_name()}"
     # torch's default library leaves AMD's AVX-512 unused.
-    is_native = precision in ("fp32", "int8") or (precision == "bf16" and machine.cpu_has_bf16())
-    through_onednn = is_native and "AMD" in machine.cpu_name() and machine.cpu_has("avx512_f")
+    is_native = precision in ("fp32", "int8") or (precision == "bf16" and hardware.cpu_has_bf16())
+    through_onednn = is_native and "AMD" in hardware.cpu_name() and hardware.cpu_has("avx512_f")
     through_onednn = through_onednn and kernels.multiply_through_onednn(network)
     if precision == "int8":
         n_changed, n_large = int8.quantise(network.encoder.heavy_part())
@@ -60,3 +62,26 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
             return f"int8, but for {n_large - n_changed} of {n_large} layers that it would spoil, {where}"
         return f"int8 {where}"
     return f"{precision} through oneDNN {where}" if through_onednn else f"{precision} {where}"
+
+
+def choose_device(device: str, precision: str) -> torch.device:
+    """Check both choices. Call it before the slow loading."""
+    if precision not in PRECISIONS:
+        raise InputError(f"--precision {precision} is unknown; choose from {', '.join(PRECISIONS)}")
+    if precision != "int8":
+        return hardware.pick_device(device)
+    if device not in ("auto", "cpu"):
+        raise InputError(f"--precision int8 is for a CPU; leave out --device {device}, or use bf16")
+    return torch.device("cpu")
+
+
+def prepare(network: Any, device: torch.device, precision: str) -> str:
+    """Move and convert `network` in place. Returns the precision to give devices.autocast."""
+    network.to(device)
+    is_our_choice = precision == "auto"
+    if is_our_choice:
+        precision = for_applying(device, width_of(network.encoder.parameters()))
+    how = apply(network, device, precision)
+    if is_our_choice:
+        say(f"computing in {how}")
+    return precision

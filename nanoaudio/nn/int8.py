@@ -15,10 +15,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import cache_folder, checkpoints, devices, int8_product, machine, storage
+from nanoaudio import cache_folder, checkpoints, storage
 from nanoaudio.audiofiles import read_audio
 from nanoaudio.console import InputError
-from nanoaudio.int8_product import Channels, Product, Quantised, is_available
+from nanoaudio.nn import hardware, int8_product
+from nanoaudio.nn.int8_product import Channels, Product, Quantised, is_available
 
 LAYER_TOLERANCE = 0.05  # errors are shares of the spread of what they spoil
 ENCODER_TOLERANCE = 0.15
@@ -123,11 +124,11 @@ def quantise(encoder: nn.Module) -> tuple[int, int]:
     linear = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
     layers = {name: layer for name, layer in linear.items() if min(layer.weight.shape) >= _NARROWEST}
     quantised = _prepare_once(encoder, layers) if layers else {}
-    products = list(devices.side_by_side(Product, quantised.values(), torch.device("cpu")))
+    products = list(hardware.side_by_side(Product, quantised.values(), torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):
         layers[name].forward = product  # type: ignore[method-assign, assignment]
         layers[name].weight = nn.Parameter(torch.empty(0), requires_grad=False)
     for part in encoder.modules():
-        if getattr(part, "tolerates_bf16", False) and layers and machine.cpu_has_bf16():
+        if getattr(part, "tolerates_bf16", False) and layers and hardware.cpu_has_bf16():
             part.forward = partial(_in_bf16, part.forward)  # type: ignore[method-assign]
     return len(quantised), len(layers)

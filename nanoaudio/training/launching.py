@@ -10,10 +10,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nanoaudio import devices, runfolder
 from nanoaudio.console import InputError, is_out_of_memory
-from nanoaudio.run import Run
-from nanoaudio.settings import RunConfig
+from nanoaudio.nn import hardware
+from nanoaudio.training import runfolder
+from nanoaudio.training.run import Run
+from nanoaudio.training.settings import RunConfig
 
 Train = Callable[[Run, Any], None]
 
@@ -24,7 +25,7 @@ def is_under_torchrun() -> bool:
 
 def default_ranks(device: str) -> int:
     """One for each usable GPU."""
-    return torch.cuda.device_count() if device in ("auto", "cuda") and devices.cuda_works() else 1
+    return torch.cuda.device_count() if device in ("auto", "cuda") and hardware.cuda_works() else 1
 
 
 def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
@@ -50,7 +51,7 @@ def join_torchrun(train: Train, cfg: RunConfig) -> None:
 def _device_of_rank(name: str, local_rank: int, in_group: bool) -> torch.device:
     if in_group and name == "mps":
         raise InputError("--device mps runs one process; leave out --nprocs and torchrun, or use --device cpu")
-    return devices.pick_device(name, local_rank)
+    return hardware.pick_device(name, local_rank)
 
 
 def _make_deterministic(cleanup: ExitStack) -> None:
@@ -63,7 +64,7 @@ def _make_deterministic(cleanup: ExitStack) -> None:
 def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
     device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
-    devices.tune_process()
+    hardware.tune_process()
     if group:
         # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")

@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from nanoaudio import blobs, ranks
-from nanoaudio.settings import RunConfig
+from nanoaudio import blobs
+from nanoaudio.training import ranks
+from nanoaudio.training.settings import RunConfig
 
 _LABELS_A_SECOND = 10  # roughly: dividing a summed loss by this many keeps it near the mean, within fp16's range
 

@@ -7,8 +7,10 @@ import torch
 from foreign import theirs
 from helpers import ROOT, assert_same_run, beeps, metrics, train, weights
 
-from nanoaudio import export, features, infer, machine, models, preprocess, train_ctc
-from nanoaudio.feature_store import FeatureStore
+from nanoaudio import export, infer, models, preprocess, train_ctc
+from nanoaudio.nn import hardware
+from nanoaudio.training import feature_cache
+from nanoaudio.training.feature_store import FeatureStore
 
 
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
@@ -16,7 +18,7 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     expected, lengths = encoder.lower(batch.audio, batch.lengths)
     valid, calls = models.valid_mask(expected, lengths), []
     for gigabytes in 1, 2e4 / 2**30:
-        cache = features.MemoryCache(
+        cache = feature_cache.MemoryCache(
             encoder, lambda _, *clip: calls.append(1) or encoder.lower(*clip), gigabytes, "fp32", 6
         )
         first = cache(batch)
@@ -29,9 +31,9 @@ def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
 
 def test_a_gpu_computes_the_missing_clips_together(blobs, monkeypatch):
     encoder, blob, sizes = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech"), []
-    alone = features.MemoryCache(encoder, type(encoder).lower, 1, "fp32", 6)(blob.batch(range(6)))
-    monkeypatch.setattr(features, "_computes_batches", lambda device: True)
-    cache = features.MemoryCache(
+    alone = feature_cache.MemoryCache(encoder, type(encoder).lower, 1, "fp32", 6)(blob.batch(range(6)))
+    monkeypatch.setattr(feature_cache, "_computes_batches", lambda device: True)
+    cache = feature_cache.MemoryCache(
         encoder, lambda _, *clips: sizes.append(len(clips[1])) or encoder.lower(*clips), 1, "fp32", 6
     )
     cache(blob.batch([1, 4]))
@@ -49,7 +51,7 @@ def release(tmp_path_factory):
 def computed(tmp_path, monkeypatch):
     """Even a tiny encoder's features go to disk. Returns the digests of the clips that are computed."""
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(features, "ON_DISK_FROM_PARAMETERS", 0)
+    monkeypatch.setattr(feature_cache, "ON_DISK_FROM_PARAMETERS", 0)
     write, written = FeatureStore.write, []
     monkeypatch.setattr(FeatureStore, "write", lambda *args: written.append(args[1]) or write(*args))
     return written
@@ -199,7 +201,7 @@ def test_lack_of_room_is_told_before_the_long_work(release, computed, blobs, tmp
                 shutil, "disk_usage", lambda path, full=full: usage._replace(free=9) if full in path.parts else usage
             )
             train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
-    monkeypatch.setattr(machine, "memory_bytes", lambda: 1e8)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 1e8)
     with pytest.raises(SystemExit, match="GB of memory"):
         train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
     assert len(computed) == 1

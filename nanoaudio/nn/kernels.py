@@ -82,7 +82,7 @@ def _at_least_fp32(x: Tensor) -> torch.dtype:
 @torch.library.custom_op("nanoaudio::depthwise", mutates_args=())
 def _depthwise(x: Tensor, taps: Tensor, padding: int) -> Tensor:
     if x.is_cuda:
-        from nanoaudio import triton_kernels
+        from nanoaudio.nn import triton_kernels
 
         return triton_kernels.depthwise(x, taps, padding)
     padded = F.pad(x.to(taps.dtype), (0, 0, padding, padding))
@@ -98,7 +98,7 @@ def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Te
     But it is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
     """
     if x.is_cuda:
-        from nanoaudio import triton_kernels
+        from nanoaudio.nn import triton_kernels
 
         return triton_kernels.taps_gradient(x, upstream, padding, kernel)
     x = F.pad(x.to(_at_least_fp32(x)), (0, 0, padding, padding))

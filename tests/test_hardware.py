@@ -8,7 +8,8 @@ import pytest
 import torch
 from helpers import assert_same_run, train
 
-from nanoaudio import arithmetic, checkpoints, crowding, devices, int8_product, kernels, machine, models
+from nanoaudio import checkpoints, models
+from nanoaudio.nn import crowding, hardware, int8_product, kernels, precisions
 
 CPU = torch.device("cpu")
 SKYLAKE = {"cpu_name": "Intel Xeon", "avx2": True, "avx512_f": True}
@@ -25,7 +26,7 @@ def fake_cpu(monkeypatch):
 
 def width(preset):
     with checkpoints.uninitialised():
-        return arithmetic.width_of(models.build_encoder(preset).parameters())
+        return precisions.width_of(models.build_encoder(preset).parameters())
 
 
 @pytest.mark.parametrize(
@@ -42,22 +43,22 @@ def test_the_arithmetic_follows_the_cpu_and_the_size(cpu, training, applying, fa
     fake_cpu(cpu)
     monkeypatch.setattr(int8_product, "is_available", lambda: True)
     large, small = width("wav2vec2-base"), width("conformer-tiny")
-    assert (arithmetic.for_training(CPU, large), arithmetic.for_applying(CPU, large)) == (training, applying)
-    assert (arithmetic.for_training(CPU, small), arithmetic.for_applying(CPU, small)) == ("fp32", "fp32")
+    assert (precisions.for_training(CPU, large), precisions.for_applying(CPU, large)) == (training, applying)
+    assert (precisions.for_training(CPU, small), precisions.for_applying(CPU, small)) == ("fp32", "fp32")
 
 
 @pytest.mark.parametrize("cpu", [ZEN_3, ZEN_5, SKYLAKE])
 def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
     fake_cpu(cpu)
     network = torch.nn.Sequential(torch.nn.Linear(4, 4))
-    how = arithmetic.apply(network, CPU, "fp32")
+    how = precisions.apply(network, CPU, "fp32")
     assert cpu["cpu_name"] in how
     assert ("oneDNN" in how) == (cpu is ZEN_5)
     assert isinstance(network[0], kernels.OnednnLinear) == (cpu is ZEN_5 and torch.backends.mkldnn.is_available())
 
 
 def test_a_run_keeps_its_arithmetic_on_another_cpu_and_resumes_exactly(fake_cpu, blobs, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(arithmetic, "_BF16_FROM_WIDTH", 0)
+    monkeypatch.setattr(precisions, "_BF16_FROM_WIDTH", 0)
     fake_cpu(SAPPHIRE_RAPIDS)
     whole = train("train_ctc", blobs, tmp_path / "whole", "--steps 4 --val-every 2 --keep 2")
     assert capsys.readouterr().err.count("parameters in bf16 on") == 1
@@ -87,23 +88,23 @@ def test_threads_stay_within_affinity_and_quota(files, cores, tmp_path, monkeypa
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(hardware, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS")
     threads = [32]
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
     monkeypatch.setattr(crowding, "watch", lambda: None)
-    devices.tune_process()
+    hardware.tune_process()
     assert threads[-1] == cores
 
 
 def test_a_container_limits_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(hardware, "_CGROUP", tmp_path)
     (tmp_path / "memory.max").write_text("max\n")
-    assert machine.memory_bytes() > 1e6
+    assert hardware.memory_bytes() > 1e6
     (tmp_path / "memory.max").write_text("1000000\n")
-    assert machine.memory_bytes() == 1e6
+    assert hardware.memory_bytes() == 1e6
 
 
 def test_threads_sleep_for_longer_while_the_cores_stay_crowded(monkeypatch):

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from nanoaudio import kernels
 from nanoaudio.blobs.batches import send
+from nanoaudio.nn import kernels
 
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
 

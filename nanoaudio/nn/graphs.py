@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from nanoaudio.blobs.batches import send
 from nanoaudio.console import InputError, is_out_of_memory
-from nanoaudio.kernels import round_up
+from nanoaudio.nn.kernels import round_up
 
 Work = Callable[..., Sequence[Tensor]]
 

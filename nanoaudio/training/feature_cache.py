@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import arithmetic, blobs, checkpoints, devices, machine, ranks
+from nanoaudio import blobs, checkpoints
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, counted, progress
-from nanoaudio.feature_store import FeatureStore
-from nanoaudio.layers import Frames
-from nanoaudio.randomness import evaluating, seed_from
-from nanoaudio.run import Run
+from nanoaudio.nn import hardware, precisions
+from nanoaudio.nn.layers import Frames
+from nanoaudio.nn.randomness import evaluating, seed_from
+from nanoaudio.training import ranks
+from nanoaudio.training.feature_store import FeatureStore
+from nanoaudio.training.run import Run
 
 Compute = Callable[..., Frames]  # takes the network, audio, lengths and, for a cache in memory, any variant
 
@@ -94,7 +96,7 @@ class MemoryCache:
         keys = [(batch.ids[place], *variant) for place in places]
         lengths = batch.lengths[places]
         audio = batch.audio[places, : int(lengths.max())]
-        with evaluating(self.network, seed_from(*keys[0])), devices.autocast(audio.device, self.precision):
+        with evaluating(self.network, seed_from(*keys[0])), hardware.autocast(audio.device, self.precision):
             frames, n_frames = self.compute(self.network, audio, lengths, *variant)
         rows = [row[:n].clone() for row, n in zip(frames.half().cpu(), n_frames, strict=True)]
         n_bytes = sum(row.nbytes for row in rows)
@@ -114,7 +116,7 @@ class DiskCache:
         self.compute = compute
         self.identity = identity
         self.precision = run.cfg.cache_precision
-        self.free_bytes = min(run.cfg.cache_gb * 2**30, machine.memory_bytes() / 8)
+        self.free_bytes = min(run.cfg.cache_gb * 2**30, hardware.memory_bytes() / 8)
         self.kept: dict[int, Tensor] = {}
 
     @cached_property
@@ -124,7 +126,7 @@ class DiskCache:
         weights = {id(weight): weight for weight in self.network.parameters()}
         with torch.random.fork_rng(devices=[]):
             twin = copy.deepcopy(self.network, weights).eval()
-            self.how = arithmetic.apply(twin, self.run.device, self.precision)
+            self.how = precisions.apply(twin, self.run.device, self.precision)
         return twin
 
     @cached_property
@@ -166,7 +168,7 @@ class DiskCache:
             self._compute_missing(ids)  # another machine's share is not on this one's disk
         self.store.trim()
         del self.twin  # it is large, and seldom needed again
-        devices.give_memory_back()
+        hardware.give_memory_back()
         self.run.say(f"the features are in {self.store.folder}; that may be deleted at any time")
 
     def _compute_missing(self, ids: Sequence[int]) -> None:
@@ -181,9 +183,10 @@ class DiskCache:
             run.say(f"{self.store.folder}: the features of {counted(n_damaged, 'clip')} were damaged")
         run.say(f"computing the frozen features of {minutes:.1f} minutes of audio once, in {self.how}")
 
-        budget = _GPU_BATCH_SHARE * devices.batch_seconds(run.device) * SAMPLE_RATE * _computes_batches(run.device)
+        batch_seconds = _GPU_BATCH_SHARE * hardware.batch_seconds(run.device) if _computes_batches(run.device) else 0
+        budget = batch_seconds * SAMPLE_RATE
         batches = [[missing[k] for k in members] for members in blobs.group(run.data.lengths[missing], budget)]
-        n_at_once = min(len(batches), devices.n_workers(run.device))
+        n_at_once = min(len(batches), hardware.n_workers(run.device))
         started = time.monotonic()
         computed = self._computed(batches)
         for number, rows in enumerate(progress(computed, "features", len(batches)) if run.rank == 0 else computed):
@@ -200,7 +203,7 @@ class DiskCache:
             batch = data.batch(ids, self.run.device)
             return self._rows(twin, batch.audio, batch.lengths)
 
-        answers = devices.side_by_side(partial(blobs.in_halves_if_need_be, compute), batches, self.run.device)
+        answers = hardware.side_by_side(partial(blobs.in_halves_if_need_be, compute), batches, self.run.device)
         for ids, rows in zip(batches, answers, strict=True):
             for i, row in zip(ids, rows, strict=True):
                 store.write(data.digest(i), row)
@@ -208,7 +211,7 @@ class DiskCache:
             yield rows
 
     def _rows(self, twin: nn.Module, audio: Tensor, lengths: Tensor) -> list[Tensor]:
-        with torch.no_grad(), devices.autocast(self.run.device, self.precision):
+        with torch.no_grad(), hardware.autocast(self.run.device, self.precision):
             frames, lengths = self.compute(twin, audio, lengths)
         rows = [row[:length].clone() for row, length in zip(frames.half().cpu(), lengths, strict=True)]
         if not all(row.isfinite().all() for row in rows):
@@ -221,9 +224,9 @@ class DiskCache:
             return
         n_bytes = sum(weight.nbytes for weight in self.network.parameters())
         needed = _WORKING_BYTES + (n_bytes / 4 if self.precision == "int8" else n_bytes)
-        if needed > machine.memory_bytes():
+        if needed > hardware.memory_bytes():
             raise InputError(
-                f"{self.run.cfg.init} needs {needed / 1e9:.1f} GB of memory, and {machine.memory_bytes() / 1e9:.1f} GB "
+                f"{self.run.cfg.init} needs {needed / 1e9:.1f} GB of memory, and {hardware.memory_bytes() / 1e9:.1f} GB "
                 "is free; close other programs, or choose a smaller encoder such as openai/whisper-small"
             )
 

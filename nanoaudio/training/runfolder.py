@@ -13,11 +13,12 @@ from typing import Any
 
 from torch import Tensor
 
-from nanoaudio import checkpoints, ranks, storage, trackers
+from nanoaudio import checkpoints, storage
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, say
-from nanoaudio.history import History
-from nanoaudio.settings import RunConfig
+from nanoaudio.training import ranks, trackers
+from nanoaudio.training.history import History
+from nanoaudio.training.settings import RunConfig
 
 _FIRST_SAVE = ".first-save"  # while this exists, a best.pt with no last.pt is only a save that was cut short
 _MOST_DIFFERENCES = 6  # that a message names

@@ -11,8 +11,8 @@ import numpy as np
 
 from nanoaudio.alphabet import space_out
 from nanoaudio.console import InputError
-from nanoaudio.ngram import END, START, UNKNOWN, Gram, NGram
-from nanoaudio.spelling import Speller
+from nanoaudio.search.ngram import END, START, UNKNOWN, Gram, NGram
+from nanoaudio.search.spelling import Speller
 
 BLANK = 0
 

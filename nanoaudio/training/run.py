@@ -19,18 +19,20 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import arithmetic, blobs, checkpoints, devices, graphs, machine, optimisers, pacing, ranks, runfolder
+from nanoaudio import blobs, checkpoints
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
-from nanoaudio.gradients import Gradients
-from nanoaudio.history import History
-from nanoaudio.layers import Block, Dropout
-from nanoaudio.randomness import evaluating, seed_from
-from nanoaudio.settings import RunConfig
-from nanoaudio.trackers import Trackers
+from nanoaudio.nn import graphs, hardware, precisions
+from nanoaudio.nn.layers import Block, Dropout
+from nanoaudio.nn.randomness import evaluating, seed_from
+from nanoaudio.training import optimisers, pacing, ranks, runfolder
+from nanoaudio.training.gradients import Gradients
+from nanoaudio.training.history import History
+from nanoaudio.training.settings import RunConfig
+from nanoaudio.training.trackers import Trackers
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
@@ -65,7 +67,7 @@ class Run:
     def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
         self.cfg = cfg
         self.device = device
-        self.gpu_bytes = machine.gpu_bytes(device) if device.type == "cuda" else 0
+        self.gpu_bytes = hardware.gpu_bytes(device) if device.type == "cuda" else 0
         self.rank = ranks.rank()
         self.world = ranks.world()
         self.pacer = pacing.Pacer(cfg)
@@ -174,16 +176,16 @@ class Run:
         cfg, encoder = self.cfg, self._model.encoder
         learning = [weight for weight in self._model.parameters() if weight.requires_grad]
         if cfg.precision == "auto":
-            cfg.precision = arithmetic.for_training(self.device, arithmetic.width_of(learning))
+            cfg.precision = precisions.for_training(self.device, precisions.width_of(learning))
         if cfg.cache_precision == "auto":
             heavy = list(encoder.heavy_part().parameters())
             if any(weight.requires_grad for weight in heavy):  # int8 pays only where the whole encoder is frozen
                 cfg.cache_precision = cfg.precision
             else:
-                cfg.cache_precision = arithmetic.for_applying(self.device, arithmetic.width_of(heavy))
+                cfg.cache_precision = precisions.for_applying(self.device, precisions.width_of(heavy))
         if cfg.cache_precision == "int8" and self.device.type != "cpu":
             raise InputError("--cache-precision int8 is for a CPU; leave it out")
-        return arithmetic.apply(self._model, self.device, cfg.precision)
+        return precisions.apply(self._model, self.device, cfg.precision)
 
     def resume(self, optimizer: Optimizer, **own: Any) -> None:
         """Claim --out, and go on from its checkpoint if it has one.
@@ -275,7 +277,7 @@ class Run:
         return self._plan[0 if self.cfg.overfit else step + steps_on][part::n_parts]
 
     def autocast(self) -> Any:
-        return devices.autocast(self.device, self.cfg.precision)
+        return hardware.autocast(self.device, self.cfg.precision)
 
     def backward(self, loss: Tensor, count: Any, **logged: Any) -> None:
         """Add to the gradients, given a `loss` summed over `count` labels, tokens or frames.
@@ -366,7 +368,7 @@ class Run:
         if scores or self.due(history.step - 1, cfg.log_every) and cfg.steps != pacing.UNDECIDED:
             row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
             self._trackers.log(row | scores)
-            devices.wait_for(self.device)
+            hardware.wait_for(self.device)
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
         self._stop_signals.agreed, any_overdue = ranks.largest(self._stop_signals.received, overdue)

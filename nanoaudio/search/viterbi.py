@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanoaudio.beam import BLANK, Emissions
+from nanoaudio.search.beam import BLANK, Emissions
 
 BAND = 2048  # states kept at each frame: about 500 characters either side of the best
 _UNWRITTEN = 2.5  # the cost of a frame of speech between sentences

@@ -1,26 +1,86 @@
-"""Where a network runs, and in which arithmetic."""
+"""What this computer offers, within the limits that a container sets, and how work is placed on it."""
 
 import ctypes
 import gc
+import math
 import os
 import platform
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from nanoaudio import crowding, machine
 from nanoaudio.console import InputError, say
+from nanoaudio.nn import crowding
 
+_CGROUP = Path("/sys/fs/cgroup")
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_WORKERS = 4  # each takes memory of its own
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
+
+
+def _read(path: Path) -> str:
+    """Empty where the system has no such file."""
+    with suppress(OSError):
+        return path.read_text()
+    return ""
+
+
+def _own_groups() -> list[Path]:
+    """This process's control group and those above it, any of which may set a limit."""
+    own = re.search(r"^0::/(.*)", _read(Path("/proc/self/cgroup")), re.MULTILINE)
+    path = Path(own[1] if own else "")
+    return [_CGROUP / part for part in (path, *path.parents)]
+
+
+def usable_cores() -> int:
+    """The fewest that affinity and CPU quotas allow."""
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    quotas = [_read(group / "cpu.max") for group in _own_groups()]
+    quotas.append(_read(_CGROUP / "cpu/cpu.cfs_quota_us") + _read(_CGROUP / "cpu/cpu.cfs_period_us"))  # version 1
+    for quota in quotas:
+        microseconds = re.match(r"(\d+)\s+(\d+)", quota)  # "max" and -1 mean no limit
+        if microseconds:
+            cores.append(max(1, round(int(microseconds[1]) / int(microseconds[2]))))
+    return min(cores)
+
+
+def memory_bytes() -> float:
+    """About what this process could take, if the system says."""
+    available = re.search(r"MemAvailable:\s+(\d+) kB", _read(Path("/proc/meminfo")))
+    limits = [_read(group / "memory.max") for group in _own_groups()]
+    limits.append(_read(_CGROUP / "memory/memory.limit_in_bytes"))  # version 1
+    sizes = [int(limit) for limit in limits if limit.strip().isdecimal()]
+    if available:
+        sizes.append(1024 * int(available[1]))
+    elif hasattr(os, "sysconf"):  # macOS tells only the total, of which the system keeps a good part
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 2 // 3)
+    return min(sizes, default=math.inf)
+
+
+def cpu_name() -> str:
+    return str(torch.cpu.get_capabilities().get("cpu_name", "unknown CPU"))
+
+
+def cpu_has(*instructions: str) -> bool:
+    """Whether it has any of these, by torch's names."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in instructions)
+
+
+def cpu_has_bf16() -> bool:
+    return cpu_has("avx512_bf16", "amx_bf16")
+
+
+def gpu_bytes(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)
 
 
 @cache
@@ -72,7 +132,7 @@ def batch_seconds(device: torch.device) -> float:
     """How much audio to apply a network to at once. Apple's GPU shares the system's memory, as a CPU does."""
     if device.type != "cuda":
         return 20
-    return min(1200, 30 * round(machine.gpu_bytes(device) / 2**30))
+    return min(1200, 30 * round(gpu_bytes(device) / 2**30))
 
 
 def wait_for(device: torch.device) -> None:
@@ -131,8 +191,8 @@ def tune_process() -> None:
     # oneDNN takes two milliseconds to make a kernel, and a run has a few dozen for each of its shapes.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "16")  # torch's own cache of them only takes memory
-    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > machine.usable_cores():
-        torch.set_num_threads(machine.usable_cores())
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
     if torch.get_num_threads() > 1:
         crowding.watch()
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")  # a first step may be skipped

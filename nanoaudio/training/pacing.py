@@ -4,8 +4,8 @@ import math
 import time
 from typing import Any
 
-from nanoaudio import ranks
-from nanoaudio.settings import RunConfig
+from nanoaudio.training import ranks
+from nanoaudio.training.settings import RunConfig
 
 UNDECIDED = 10**9  # the steps of a run that is still being timed
 _WARM_UP_STEPS = 2  # not timed: they load kernels and take memory

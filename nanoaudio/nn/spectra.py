@@ -7,9 +7,9 @@ import torch.nn.functional as F
 import torchaudio
 from torch import Tensor, nn
 
-from nanoaudio import kernels
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.layers import Frames, valid_mask
+from nanoaudio.nn import kernels
+from nanoaudio.nn.layers import Frames, valid_mask
 
 _LOG_80_DB = 8 * math.log(10)
 _BELOW_ANY_SOUND = -100  # as a log power

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 
-from nanoaudio.ngram import END, START, Gram, NGram
+from nanoaudio.search.ngram import END, START, Gram, NGram
 
 _MAX_WORDS = 30_000  # more would teach it little, and take long
 _CACHED = 100_000

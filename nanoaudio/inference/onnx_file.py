@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nanoaudio import blobs
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import InputError, needs, say
-from nanoaudio.layers import valid_mask
+from nanoaudio.nn.layers import valid_mask
 
 FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)

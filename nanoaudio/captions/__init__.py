@@ -1,0 +1,1 @@
+"""What only train_caption.py needs."""

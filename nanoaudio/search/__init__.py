@@ -1,0 +1,1 @@
+"""From a CTC model's frames to text: beam search, language models and Viterbi."""

@@ -1,0 +1,1 @@
+"""What the four scripts' runs share: settings, ranks, gradients, caches, logs and the run's folder."""
