@@ -5,7 +5,7 @@ NEWEST_PYTHON ?= python3.14
 OLDEST_PYTHON ?= python3.11
 # Whole files go to a worker, so that the models which a file shares are trained once.
 # They keep the order that tests/conftest.py gives them.
-PYTEST := pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := pytest -q -m "" -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-newest test-oldest
 

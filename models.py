@@ -25,7 +25,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 from nanoaudio import preprocess
 from nanoaudio.checkpoints import Checkpoint, Spec, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.nn import graphs, kernels, spectra
+from nanoaudio.nn import kernels, shapes, spectra
 from nanoaudio.nn.layers import (
     Block,
     Dropout,
@@ -174,7 +174,6 @@ class Encoder(nn.Module):
         """Pretrained weights that learn beside new ones, and so need a lower rate."""
         return []
 
-    @graphs.replayed
     def through(self, blocks: Any, x: Tensor, lengths: Tensor, layer_drop: float = 0) -> list[Tensor]:
         """`x`, and the output of each block."""
         context = self.context(x, lengths)
@@ -205,7 +204,7 @@ class Encoder(nn.Module):
         shown = ~preprocess.send(channels, x.device)
         return x * shown[:, None], preprocess.send(frames, x.device)
 
-    @graphs.in_few_shapes
+    @shapes.in_few_shapes
     def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         """The input of the remaining blocks, and the output of each. Frames are hidden where `masked` is True."""
         if not self.frozen_layers:

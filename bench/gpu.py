@@ -141,7 +141,8 @@ def our_training(row: Row, meter: Any) -> None:
             meter.step(int(batch.lengths.sum()) / SAMPLE_RATE)
 
     flags = f"--data {row.data} --model {row.model} --batch-seconds {row.batch_seconds} --device {row.device} "
-    flags += f"--compile {row.compiles} --cuda-graphs {row.side != 'plain'} --nprocs 1 {row.work.flags} "
+    replays = row.side == "graphs" and row.device == "cuda"
+    flags += f"--compile {row.compiles} --cuda-graphs {replays} --nprocs 1 {row.work.flags} "
     flags += "--dropout 0.1 --steps 100000"
     with patch.object(models.Run, "batches", batches), tempfile.TemporaryDirectory() as out:
         import_module(f"nanoaudio.{row.work.script}").main([*flags.split(), "--out", out])

@@ -53,7 +53,7 @@ def overview(
     histograms = {"seconds": seconds, "characters a second": np.array(n_characters) / seconds}
     for column, (name, values) in enumerate(histograms.items(), 1):
         axes = figure.add_subplot(n_rows, 2, column, title=f"clips by {name}")
-        axes.hist(values, _N_BARS, (0, values.max() + 0.1), histtype="stepfilled")
+        axes.hist(values, _N_BARS, range=(0, values.max() + 0.1), histtype="stepfilled")
     for row, (audio, text) in enumerate(clips, 2):
         axes = figure.add_subplot(n_rows, 1, row)
         title = text if len(text) <= _TITLE_CHARACTERS else f"{text[:_TITLE_CHARACTERS]}..."

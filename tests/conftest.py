@@ -18,7 +18,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SLOW_FILES = {"test_run", "test_package", "test_export", "test_train_diffusion", "test_features", "test_released"}
+SLOW_FILES = {
+    "test_run",
+    "test_package",
+    "test_export",
+    "test_train_diffusion",
+    "test_feature_cache",
+    "test_flags",
+    "test_released",
+}
 
 
 def pytest_collection_modifyitems(items):

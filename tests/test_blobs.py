@@ -170,3 +170,20 @@ def test_advice_never_sends_a_blob_into_the_users_recordings(corpus, tmp_path):
             preprocess.load(source)
     with pytest.raises(InputError, match="SOURCE --out .*unmade$"):
         preprocess.load(tmp_path / "unmade")
+
+
+def test_each_split_has_only_its_own_clips(tmp_path):
+    rows = "audio,text,split\na.wav,ab,train\nb.wav,cd,val\nc.wav,bad,test"
+    lay_out(tmp_path, {"a.wav": None, "b.wav": None, "c.wav": None, "t.csv": rows})
+    soundfile.write(tmp_path / "b.wav", beeps("cd"), 16_000)
+    soundfile.write(tmp_path / "c.wav", beeps("bad"), 16_000)
+    prepare(tmp_path / "t.csv", out=tmp_path / "out")
+    blob = preprocess.load(tmp_path / "out")
+    texts = {name: [blob.text(i) for i in blob.split(name)] for name in ("train", "val", "test")}
+    assert texts == {"train": ["ab"], "val": ["cd"], "test": ["bad"]}
+
+
+def test_each_epoch_has_other_batches():
+    plan = preprocess.Plan(range(60), np.arange(1000, 1060), batch_samples=7000, seed=0)
+    epochs = [{frozenset(plan[epoch * len(plan) + step]) for step in range(len(plan))} for epoch in range(3)]
+    assert epochs[0] != epochs[1] != epochs[2]

@@ -9,6 +9,7 @@ from nanoaudio.nn import precisions
 QUICK = "--script train_ctc --steps 8 --device cpu".split()
 
 
+@pytest.mark.slow
 def test_a_sound_machine_passes(capsys):
     check.main(QUICK)
     report = capsys.readouterr().out

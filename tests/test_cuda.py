@@ -1,13 +1,11 @@
 """These need a GPU, which the other tests hide: CUDA_VISIBLE_DEVICES=0 pytest tests/test_cuda.py"""
 
-import copy
-
 import pytest
 import torch
 from helpers import SCRIPTS, beeps, metrics, train
 
 from nanoaudio import infer, models, preprocess
-from nanoaudio.nn import graphs, spectra
+from nanoaudio.nn import spectra
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -48,56 +46,11 @@ def test_fine_tuning_through_the_cache(blobs, tmp_path):
     assert metrics(train("train_ctc", blobs, tmp_path / "b", flags))[-1]["val_wer"] == 0
 
 
-def gradients_of_two_states(encoder, clips):
-    encoder.zero_grad()
-    for part in clips, clips[:2]:  # two passes add up, as with --accumulate
-        states, lengths = encoder.upper(*encoder.lower(*preprocess.pad(part, "cuda")))
-        valid = models.valid_mask(states[-1], lengths)[..., None]
-        ((states[-1].sin() + states[2].cos()) * valid).sum().backward()
-    return torch.cat([weight.grad.flatten() for weight in encoder.parameters()])
-
-
-@pytest.mark.parametrize("preset", ["conformer-tiny", "wav2vec2-tiny"])
-def test_graphs_give_the_plain_gradients_as_shapes_and_weights_change(preset):
-    torch.manual_seed(0)
-    plain = models.build_encoder(preset).cuda()
-    graphed = copy.deepcopy(plain)
-    graphs.use_in(graphed)
-    for n_clips, n_samples in [(3, 20_000), (17, 9_000), (3, 20_100), (5, 70_000), (17, 9_000)]:
-        clips = [0.1 * torch.randn(n_samples - 300 * i) for i in range(n_clips)]
-        expected = gradients_of_two_states(plain, clips)
-        assert (gradients_of_two_states(graphed, clips) - expected).norm() < 2e-3 * expected.norm()
-        with torch.no_grad():
-            for weight, twin in zip(plain.parameters(), graphed.parameters(), strict=True):
-                twin.copy_(weight.mul_(0.95))
-    assert all(graphs._RECORDERS[graphed].graphs.values())
-
-
-def test_two_forward_passes_before_one_backward_pass():
-    torch.manual_seed(0)
-    plain = models.build_encoder("conformer-tiny").cuda()
-    graphed = copy.deepcopy(plain)
-    graphs.use_in(graphed)
-    batches = [preprocess.pad([0.1 * torch.randn(16_000)], "cuda") for _ in range(2)]
-    for encoder in plain, graphed:
-        sum(encoder(*batch)[0].sin().sum() for batch in batches).backward()
-    expected, found = (encoder.blocks[0].project.weight.grad for encoder in (plain, graphed))
-    assert (found - expected).norm() < 2e-3 * expected.norm()
-
-
-def test_a_graph_draws_new_dropout_and_follows_a_change_of_its_rate():
-    encoder = models.build_encoder("conformer-tiny").cuda()
-    graphs.use_in(encoder)
-    batch = preprocess.pad([0.1 * torch.randn(16_000)], "cuda")
-
-    def frames(rate, seed):
-        encoder.blocks[0].dropout.p = rate
-        torch.manual_seed(seed)
-        return encoder(*batch)[0].detach()
-
-    assert torch.equal(frames(0.5, seed=0), frames(0.5, seed=0))
-    assert not torch.equal(frames(0.5, seed=0), frames(0.5, seed=1))
-    assert torch.equal(frames(0.0, seed=0), frames(0.0, seed=1))
+def test_cuda_graphs_learn_as_plain_blocks_do(blobs, tmp_path):
+    flags = "--device cuda --steps 30 --overfit"
+    plain = metrics(train("train_ctc", blobs, tmp_path / "plain", flags))
+    graphed = metrics(train("train_ctc", blobs, tmp_path / "graphed", f"{flags} --cuda-graphs"))
+    assert graphed[-1]["loss"] == pytest.approx(plain[-1]["loss"], rel=0.2)
 
 
 def test_the_filterbank_of_narrow_band_audio_agrees_with_the_cpu():

@@ -97,6 +97,7 @@ def test_the_readmes_path_for_a_new_language_runs(desk, ctc_run):
     assert " --> " in (desk / "drafts/interview.srt").read_text()
 
 
+@pytest.mark.slow
 def test_the_loop_runs(desk, ctc_run):
     follow((ROOT / "docs/loop.md").read_text(), ctc_run)
     for made in "audit.html", "drafts/2021/talk.eaf", "errors.html", "runs/small/best.pt":

@@ -15,6 +15,8 @@ from nanoaudio import checkpoints, export
 from nanoaudio.console import InputError
 from nanoaudio.inference import loading, onnx_file
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_outputs(path, run):
     import onnxruntime

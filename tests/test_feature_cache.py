@@ -12,6 +12,8 @@ from nanoaudio.nn import hardware
 from nanoaudio.training import feature_cache
 from nanoaudio.training.feature_store import FeatureStore
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     encoder, batch = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech").batch(range(6))

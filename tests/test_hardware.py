@@ -1,6 +1,9 @@
 """What the machine offers, and the arithmetic and threads that follow from it. Capabilities are faked."""
 
+import ctypes
 import os
+import sys
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -57,6 +60,7 @@ def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
     assert isinstance(network[0], kernels.OnednnLinear) == (cpu is ZEN_5 and torch.backends.mkldnn.is_available())
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_arithmetic_on_another_cpu_and_resumes_exactly(fake_cpu, blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(precisions, "_BF16_FROM_WIDTH", 0)
     fake_cpu(SAPPHIRE_RAPIDS)
@@ -120,3 +124,15 @@ def test_threads_sleep_for_longer_while_the_cores_stay_crowded(monkeypatch):
     monkeypatch.setattr(crowding, "time", SimpleNamespace(sleep=events.append))
     crowding._respond_to(iter([False, *[True] * 6, False, True]))
     assert events == [event for seconds in (1, 2, 4, 8, 16, 16, 1) for event in ("sleep", seconds, "spin")]
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "GOMP_parallel"), reason="needs GNU OpenMP"
+)
+def test_sleeping_waits_hold_a_spare_team_of_threads():
+    n_before = len(os.listdir("/proc/self/task"))
+    deadline = time.monotonic() + 60
+    with crowding.sleeping_waits():
+        while len(os.listdir("/proc/self/task")) <= n_before + len(os.sched_getaffinity(0)):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)

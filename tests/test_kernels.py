@@ -63,6 +63,7 @@ def input_for(conv, n_clips, n_outputs):
     return torch.randn(n_clips, n_frames, conv.in_channels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES["plain"] + SHAPES["positional"][:2] + [(250, 500, 32, 1, 16)], ids=str)
 def test_convolve(shape):
     conv = nn.Conv1d(*shape)

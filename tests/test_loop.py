@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 from helpers import beeps, prepare, train
 from hypothesis import example, given, settings
@@ -125,6 +126,7 @@ class Project:
             assert model.score(run.parent / "speech")["clips"] <= int(validation.split()[0])
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 11)), min_size=4, max_size=10))
 @example([("retrain", 0), ("draft", 1), ("correct", 0), ("move", 1), ("recut", 2), ("add", 0), ("go on", 2)])

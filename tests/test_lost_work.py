@@ -98,6 +98,7 @@ def test_overwrite_starts_a_new_run_but_only_once_that_can_be_saved(blobs, tmp_p
     assert "overwrite: false" in (run / "config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_wandb_gets_no_sentence_or_path(blobs, tmp_path):
     script = [
         sys.executable,

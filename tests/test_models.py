@@ -7,6 +7,7 @@ from nanoaudio import infer, models, preprocess
 from nanoaudio.inference import loading
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", models.PRESETS)
 def test_shapes_lengths_and_padding(preset):
     torch.manual_seed(0)

@@ -28,6 +28,7 @@ def steps_of(run):
     return yaml.safe_load((run / "config.yaml").read_text())["steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_the_whole_schedule_fits_the_minutes(script, clock, blobs, tmp_path):
     run = train(script, blobs, tmp_path, "--minutes 1")

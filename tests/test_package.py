@@ -5,7 +5,10 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from helpers import ROOT, metrics
+
+pytestmark = pytest.mark.slow
 
 
 def test_installed_wheel_runs_the_demo(tmp_path):

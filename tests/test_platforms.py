@@ -33,9 +33,13 @@ def test_ctrl_c_does_not_kill_the_ranks_on_windows(platform, n_terminated, monke
     child = SimpleNamespace(terminate=lambda: terminated.append(1))
     pretend(monkeypatch, ranks, platform)
     monkeypatch.setattr(multiprocessing, "active_children", lambda: [child])
-    monkeypatch.setattr(ranks, "_wait", lambda processes: signal.raise_signal(signal.SIGINT) or [130])
+
+    def join(grace_period):
+        signal.raise_signal(signal.SIGINT)
+        raise torch.multiprocessing.ProcessExitedException("", 0, 0, exit_code=130)
+
     with pytest.raises(SystemExit, match="130"), ranks.Supervisor(print, 1) as supervisor:
-        supervisor.wait(SimpleNamespace(processes=[child]))
+        supervisor.wait(SimpleNamespace(join=join))
     assert len(terminated) == n_terminated
 
 

@@ -147,3 +147,18 @@ def test_a_blob_gets_its_picture(tmp_path, monkeypatch):
     lay_out(tmp_path, {"in/a.wav": None, "in/a.txt": "costs $\\frac{ and $"})
     prepare(tmp_path / "in", "--keep-punctuation", out=tmp_path / "out")
     assert (tmp_path / "out/overview.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_columns_are_chosen_by_flag(tmp_path):
+    table = "audio,text,who,t0,t1,part\na.wav,ab,Ann,0.2,0.7,train\nb.wav,cd,Bob,0.8,1.4,val"
+    lay_out(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": table})
+    flags = "--speaker-column who --start-column t0 --end-column t1 --split-column part".split()
+    rows, _ = prepare(tmp_path / "t.csv", *flags, out=tmp_path / "out")
+    found = [(row["speaker"], row["start"], row["end"], row["split"]) for row in rows]
+    assert found == [("Ann", 0.2, 0.7, "train"), ("Bob", 0.8, 1.4, "val")]
+
+
+@pytest.mark.parametrize("kind", ["speech", "captions", "audio"])
+def test_kind_says_what_the_text_is(kind, corpus, tmp_path):
+    prepare(corpus / "speech.csv", "--kind", kind, out=tmp_path)
+    assert preprocess.load(tmp_path).kind == kind

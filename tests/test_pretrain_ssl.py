@@ -47,6 +47,7 @@ def test_about_half_is_masked():
     assert pretrain_ssl.span_mask(torch.full([50], 700), 700, 0.65, 10).float().mean() == pytest.approx(0.49, abs=0.01)
 
 
+@pytest.mark.slow
 def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
     last = metrics(train("pretrain_ssl", blobs, tmp_path, "--model wav2vec2-tiny --steps 150 --val-every 150"))[-1]
     assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
@@ -61,6 +62,7 @@ def test_a_collapsed_model_is_never_best(blobs, tmp_path, capsys):
     assert "made new: nothing" in messages and "collapsed" in messages and not (tmp_path / "run/best.pt").exists()
 
 
+@pytest.mark.slow
 def test_bestrq_learns_and_fine_tunes(blobs, tmp_path):
     last = metrics(train("pretrain_ssl", blobs, tmp_path / "a", "--objective bestrq --steps 60 --overfit"))[-1]
     assert last["val_accuracy"] > 1.5 * last["val_chance"] and not last["val_collapsed"]
@@ -82,6 +84,7 @@ def test_bestrq_hides_the_masked_frames_and_takes_its_labels_from_them():
     assert seen[0].equal(seen[1]) and not usages[0].equal(usages[1])
 
 
+@pytest.mark.slow
 def test_the_contrastive_objective_learns_on_a_conformer_and_goes_on_from_its_checkpoint(blobs, tmp_path, capsys):
     flags = "--objective wav2vec2 --model conformer-tiny --steps 50 --overfit"
     last = metrics(train("pretrain_ssl", blobs, tmp_path / "a", flags))[-1]

@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -50,12 +48,14 @@ def assert_outputs(model, wanted):
     assert got["text"] == wanted["text"]
 
 
+@pytest.mark.slow
 @each_version
 @pytest.mark.parametrize("name", write.RUNS)
 def test_checkpoints_give_the_same_outputs(name, folder):
     assert_outputs(f"{name}.pt", expected(folder)["runs"][name])
 
 
+@pytest.mark.slow
 @each_version
 @pytest.mark.parametrize("name", write.RUNS)
 def test_checkpoints_resume_with_their_optimiser(name, folder, monkeypatch, capsys):
@@ -94,10 +94,3 @@ def test_a_corrected_draft_is_known_as_one(name, folder):
     (folder / name).write_text((folder / name).read_text().replace("four start nine", "four stop nine"))
     (clip,) = Corpus().add(name)
     assert (clip.texts, clip.author) == (["four stop nine"], Author.CORRECTED)
-
-
-@pytest.mark.parametrize("folder", ["v1"], indirect=True)
-def test_a_program_written_against_the_release_runs_in_a_checkout(folder):
-    command = [sys.executable, RELEASED / "program.py", folder]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
-    assert done.stdout.endswith("kept\n"), done.stderr

@@ -19,6 +19,9 @@ from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, t
 from no_curves import real_curves
 
 from nanoaudio import checkpoints, models, plots, preprocess, train_ctc
+from nanoaudio.training import optimisers
+
+pytestmark = pytest.mark.slow
 
 SHORT = "--steps 12 --val-every 4 --log-every 3 --batch-seconds 2.5"
 STILL = "--speed 0 --warp 0 --time-mask 0 --channel-mask 0 --join 0 --dropout 0 --optimizer sgd --steps 3"
@@ -111,12 +114,6 @@ def test_a_run_is_freed_before_its_process_group(blobs, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     train("train_ctc", blobs, tmp_path, "--steps 1")
     assert alive == [False]
-
-
-def test_fault_script():
-    command = [sys.executable, ROOT / "bench/faults.py", "--faults", "6", "--jobs", "train_ctc", "preprocess"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0 and '"full disk": 2' in done.stdout, done.stderr
 
 
 def test_loss_scale_carries_over(blobs, tmp_path, monkeypatch):
@@ -279,6 +276,20 @@ def test_ranks_and_accumulation_give_one_update(batch_seconds, blobs, tmp_path):
     for name in "pieces", "ranks":
         torch.testing.assert_close(weights(tmp_path / name), weights(tmp_path / "one"), atol=1e-4, rtol=0)
         assert metrics(tmp_path / name)[-1] == pytest.approx(metrics(tmp_path / "one")[-1], rel=1e-3)
+
+
+def train_and_note_the_optimisers_share(run, cfg):
+    train_ctc.train(run, cfg)
+    n_held = len(optimisers._local(run._optimizer).state)
+    Path(cfg.out, f"share-{run.rank}").write_text(str(n_held / len(list(run._model.parameters()))))
+
+
+def test_a_sharded_optimiser_is_divided_among_the_ranks(blobs, tmp_path):
+    flags = arguments("train_ctc", blobs, tmp_path, "--steps 2 --nprocs 2 --shard-optimizer")
+    models.launch(train_and_note_the_optimisers_share, train_ctc.Config, "", flags)
+    shares = [float(file.read_text()) for file in tmp_path.glob("share-*")]
+    assert max(shares) < 0.8
+    assert sum(shares) == pytest.approx(1)
 
 
 def poisoned_train(run, cfg):

@@ -51,6 +51,7 @@ def test_whole_songs_are_encoded_in_chunks():
     torch.testing.assert_close(frames[:, -last.shape[1] :], last, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path, capsys):
     run = train("train_caption", blobs, tmp_path / "a", "--steps 200 --val-every 200")
     assert metrics(run)[-1]["val_cider"] > metrics(run)[-1]["val_cider_other_clips"]

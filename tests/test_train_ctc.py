@@ -8,6 +8,7 @@ from nanoaudio import checkpoints, models, preprocess, train_ctc
 from nanoaudio.training.settings import parse
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["conformer-tiny", "wav2letter-tiny", "wav2letter-tiny-waveform"])
 def test_overfits_one_batch(preset, blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 120 --batch-seconds 2.5")

@@ -156,6 +156,7 @@ def test_revising_changes_only_what_is_doubtful(monkeypatch):
     assert train_diffusion.transcribe(model, encoded, Sampler(trust=1), None) == ["ac"]
 
 
+@pytest.mark.slow
 def test_a_ctc_model_is_revised_by_default_and_stays_as_it_is(blobs, ctc_run, tmp_path):
     model = infer.load(train("train_diffusion", blobs, tmp_path, f"--init {ctc_run} --steps 30 --val-every 30"))
     trained = weights(tmp_path)
@@ -167,6 +168,7 @@ def test_a_ctc_model_is_revised_by_default_and_stays_as_it_is(blobs, ctc_run, tm
         train("train_diffusion", blobs, tmp_path / "b", f"--init {ctc_run} --draft --noise uniform")
 
 
+@pytest.mark.slow
 def test_a_head_on_a_released_encoder_is_revised_from_the_features_of_its_own_run(blobs, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(feature_cache, "ON_DISK_FROM_PARAMETERS", 0)
@@ -184,6 +186,7 @@ def run(request, blobs, ctc_run, tmp_path_factory):
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 
 
+@pytest.mark.slow
 def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
     assert metrics(run)[-1]["val_wer"] < 0.2
     trained = weights(run)
@@ -206,6 +209,7 @@ def test_a_long_recording_is_read_piece_by_piece(run):
     assert preprocess.error_rates([" ".join(said)], [heard])["cer"] < 0.4
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_text_in_any_batch_and_a_full_canvas_grows(blobs, tmp_path):
     model = infer.load(train("train_diffusion", blobs, tmp_path, "--noise uniform --align false --steps 1"))
     model.sampler, clips = Sampler(12, jump=3, resample=2, seed=3), [beeps("ab cd bad"), beeps("ab")]

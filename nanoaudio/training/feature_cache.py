@@ -224,9 +224,9 @@ class DiskCache:
             return
         n_bytes = sum(weight.nbytes for weight in self.network.parameters())
         needed = _WORKING_BYTES + (n_bytes / 4 if self.precision == "int8" else n_bytes)
-        if needed > hardware.memory_bytes():
+        if needed > (free := hardware.memory_bytes()):
             raise InputError(
-                f"{self.run.cfg.init} needs {needed / 1e9:.1f} GB of memory, and {hardware.memory_bytes() / 1e9:.1f} GB "
+                f"{self.run.cfg.init} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB "
                 "is free; close other programs, or choose a smaller encoder such as openai/whisper-small"
             )
 

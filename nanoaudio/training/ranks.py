@@ -134,7 +134,7 @@ class Supervisor(ExitStack):
             if failure.signal_name and not self.received:
                 hint = "; if memory ran out, lower --batch-seconds" if failure.signal_name == "SIGKILL" else ""
                 raise InputError(f"rank {failure.error_index} was killed by {failure.signal_name}{hint}") from None
-            if self.endings.empty():
-                sys.exit(128 + self.received[0] if self.received else failure.exit_code)
+            self.endings.put(SystemExit(failure.exit_code))
         if not self.endings.empty():
-            raise self.endings.get()
+            ending = self.endings.get()
+            raise SystemExit(128 + self.received[0]) if self.received and isinstance(ending, SystemExit) else ending

@@ -25,7 +25,7 @@ from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
-from nanoaudio.nn import graphs, hardware, precisions
+from nanoaudio.nn import hardware, precisions
 from nanoaudio.nn.layers import Block, Dropout
 from nanoaudio.nn.randomness import evaluating, seed_from
 from nanoaudio.training import optimisers, pacing, ranks, runfolder
@@ -149,6 +149,8 @@ class Run:
     def place(self, model: nn.Module) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg = self.cfg
+        if cfg.cuda_graphs and (self.device.type != "cuda" or cfg.accumulate > 1):
+            raise InputError("--cuda-graphs needs an NVIDIA GPU, and no --accumulate; leave it out")
         self._model: Any = model.to(self.device).train()
         how = self._choose_precision()
         self._gradients = Gradients(model, self.device, cfg)
@@ -158,12 +160,10 @@ class Run:
                 module.p = cfg.dropout or 0.0
         for block in blocks:
             block.recompute = cfg.recompute
-            if cfg.compile:
-                block.compile(dynamic=True)
+            if cfg.compile or cfg.cuda_graphs:
+                block.compile(dynamic=True, mode="reduce-overhead" if cfg.cuda_graphs else None)
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
-        if cfg.cuda_graphs and self.device.type == "cuda" and self.world == 1 and not cfg.recompute:
-            graphs.use_in(self._model.encoder)
         millions = sum(weight.numel() for weight in model.parameters()) / 1e6
         processes = f", in {self.world} processes" if self.world > 1 else ""
         self.say(f"training {self._n_learning / 1e6:.2f}M of {millions:.2f}M parameters in {how}{processes}")
@@ -249,6 +249,8 @@ class Run:
             self._stop_signals.defer()
             self._step_started = self._saved_at = time.monotonic()
         self._step = _Step(self._model)
+        if self.cfg.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
 
     def batches(self, step: int) -> Iterator[blobs.Batch]:
         """Begin a step, and yield this rank's share of it: --accumulate pieces, each with a random seed of its own."""

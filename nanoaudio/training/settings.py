@@ -62,7 +62,7 @@ class RunConfig:
     cache_precision: str = option("auto", "of a large frozen encoder", "auto", "fp32", "bf16", "fp16", "int8")
     cache_gb: float = option(4.0, "each rank's memory for the output of a frozen encoder")
     compile: bool = option(False, "torch.compile the blocks")
-    cuda_graphs: bool = option(False, "on one GPU, replay the blocks' kernels from CUDA graphs")
+    cuda_graphs: bool = option(False, "compile the blocks, and replay their kernels from CUDA graphs")
     recompute: bool = option(False, "activation checkpointing: less memory, more time")
     shard_optimizer: bool = option(False, "divide the optimiser's state among the ranks")
 

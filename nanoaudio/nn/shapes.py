@@ -1,0 +1,35 @@
+"""Batches in a few shapes. Libraries make a plan for each shape, and a CUDA graph fits one shape only."""
+
+from functools import wraps
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nanoaudio.nn.kernels import round_up
+
+_FRAME_MULTIPLE = 8  # fused attention wants rows of this many
+
+
+def in_few_shapes(upper: Any) -> Any:
+    """Around Encoder.upper, in training or on a GPU: add clips and frames of padding, and cut them from the result."""
+
+    @wraps(upper)
+    def padded(encoder: Any, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> Any:
+        if x.is_cpu and not (encoder.training and torch.is_grad_enabled()):
+            return upper(encoder, x, lengths, masked)
+        n_clips, n_frames, _ = x.shape
+        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * encoder.hop // encoder.lower_hop
+        more_frames = round_up(n_frames, multiple) - n_frames
+        more_clips = round_up(n_clips) - n_clips
+        x = F.pad(x, (0, 0, 0, more_frames, 0, more_clips))
+        if masked is not None:
+            masked = F.pad(masked, (0, more_frames, 0, more_clips))
+        added_length = 1 if len(encoder.blocks) else 0  # attention needs a frame, and a batch norm must count none
+        states, lengths = upper(encoder, x, F.pad(lengths, (0, more_clips), value=added_length), masked)
+        lengths = lengths[:n_clips]
+        longest = int(lengths.max())
+        return [state[:n_clips, :longest] for state in states], lengths
+
+    return padded
