@@ -11,6 +11,7 @@ MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is 
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -55,7 +56,9 @@ def load(
     del saved["weights"]  # so that converting the network frees them
     precision = precisions.prepare(network, place, precision)
     with checkpoints.interpreting_spec(model):
-        return _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
+        loaded = _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
+    loaded.open_another = partial(load, device=device, batch_seconds=batch_seconds, precision=precision)
+    return loaded
 
 
 @as_a_command()
@@ -74,8 +77,6 @@ def main(argv: list[str] | None = None) -> None:
         outputs.save_language_model(cast(CtcModel, model), args)
 
     complete = True
-    if args.audit and (early := checkpoints.early_model(args.model)):
-        model.siblings["early"] = load(early, args.device, args.batch_seconds, model.precision)
     if args.score or args.audit:
         rivals: list[Model] = (
             [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []

@@ -43,6 +43,7 @@ from nanoaudio.nn.layers import (
     pool_frames,
     split_heads,
     standardise,
+    upsample,
     valid_mask,
 )
 from nanoaudio.nn.randomness import evaluating
@@ -101,7 +102,7 @@ class Encoder(nn.Module):
     feature_hop: int  # and from one frame of the features to the next
     mel = False  # whether the features have a frequency axis
     denser: dict[str, Any] = {}  # a change to the preset that gives more frames, for dense text
-    best_depth = 0.0  # how far up a new head should listen; 0 if it is better to fine-tune the encoder itself
+    best_depths: Sequence[float] = ()  # how far up a new head should listen; none if it is better to fine-tune it
     stays_mapped = False  # whether it is too large to copy: it is read from its file, and saved once if frozen
 
     def __init_subclass__(cls) -> None:
@@ -706,7 +707,7 @@ class W2vBert(Encoder):
     """Pairs of filterbank frames, then Conformer blocks. Seamless, section 3.2.1: https://arxiv.org/abs/2312.05187"""
 
     kind = "w2v-bert"
-    best_depth = 14 / 24  # below it the sounds are less clear, and above it they fade fast
+    best_depths = (10 / 24, 12 / 24, 14 / 24, 16 / 24)  # lower, the sounds are less clear, and higher they fade fast
     stays_mapped = True
     feature_hop = 2 * TEN_MS
     N_MELS = 80
@@ -768,7 +769,7 @@ class Whisper(Encoder):
     """
 
     kind = "whisper"
-    best_depth = 3 / 4
+    best_depths = (3 / 4,)
     stays_mapped = True
     mel = True
     feature_hop = TEN_MS
@@ -809,41 +810,21 @@ class Whisper(Encoder):
 # ---- A small encoder on top of a large, frozen one
 
 
-class Probe(Encoder):
-    """The mean of some layers of a pretrained `base`, pooled in time, under a few Conformer blocks.
+class Head(Encoder):
+    """A small network on the mean of some layers of a pretrained `base`, pooled in time.
 
     After SUPERB, section 3: https://arxiv.org/abs/2105.01051
     """
 
-    kind = "probe"
     stays_mapped = True
-    denser = {"pool": 1}
-    SIZES = dict(dim=192, heads=4, hidden=384, kernel=7, pool=2)
-    deviation: Tensor
+    SIZES: ClassVar[dict[str, int]]
 
-    def __init__(
-        self,
-        base: dict[str, Any],
-        taps: list[int],
-        pool: int,
-        dim: int,
-        layers: int,
-        heads: int,
-        hidden: int,
-        kernel: int,
-    ) -> None:
+    def __init__(self, base: dict[str, Any], taps: list[int], pool: int) -> None:
         super().__init__()
         with uninitialised():  # its weights always come from a checkpoint
             self.base = build_encoder(base)
         self.taps = taps
         self.pool = pool
-        self.dim = dim
-        self.heads = heads
-        self.hop = self.base.hop * pool
-        self.register_buffer("deviation", torch.ones(self.base.dim))
-        self.project = nn.Linear(self.base.dim, dim)
-        self.dropout = Dropout()
-        self.blocks.extend(ConformerBlock(dim, heads, hidden, kernel) for _ in range(layers))
         self.has_frozen_bottom = True
         self.is_new = False  # if so, it needs calibrating
         self.thaw(0)
@@ -851,10 +832,10 @@ class Probe(Encoder):
     @classmethod
     def over(cls, base: Encoder, taps: list[int], layers: int, **changes: Any) -> Any:
         config = {"kind": cls.kind, "base": base.config, "taps": taps, "layers": layers, **cls.SIZES}
-        probe: Any = build_encoder(config, **changes)
-        load_weights(probe.base, base.state_dict(), mapped=True)
-        probe.is_new = True
-        return probe
+        head: Any = build_encoder(config, **changes)
+        load_weights(head.base, base.state_dict(), mapped=True)
+        head.is_new = True
+        return head
 
     def thaw(self, n_layers: int) -> None:
         """Let the top layers of the base learn, and no others of it."""
@@ -863,7 +844,7 @@ class Probe(Encoder):
             raise InputError(f"--thaw {n_layers}: only {len(blocks)} layers of this encoder are used; give fewer")
         self.n_frozen = len(blocks) - n_layers
         self.is_thawed = n_layers > 0
-        self.feature_hop = self.base.hop if self.is_thawed else self.hop
+        self.feature_hop = self.base.hop if self.is_thawed else self.base.hop * self.pool
         self.base.requires_grad_(False)
         blocks[self.n_frozen :].requires_grad_(True)
 
@@ -899,22 +880,14 @@ class Probe(Encoder):
             x, lengths = pool_frames(mixed, lengths, self.pool)
         return x - masked_mean(x, valid_mask(x, lengths)), lengths
 
-    @torch.no_grad()
-    def calibrate(self, features: Iterable[Frames]) -> None:
-        """Learn each channel's deviation from a sample. A few channels are far larger than the rest."""
-        if not self.is_new:
-            return
+    def sample_frames(self, features: Iterable[Frames]) -> Tensor:
+        """(frames, D) to calibrate on."""
         mixed = (self.mix(x, lengths) for x, lengths in features)
-        frames = torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
-        self.deviation.copy_(frames.std(0, correction=0) + 1e-4)
+        return torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
 
-    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
-        x, lengths = self.mix(x, lengths)
-        x = x / self.deviation
-        if masked is not None:
-            x = x * ~masked[:, :: self.hop // self.feature_hop, None]
-        x = self.project(x)  # (B, T, D)
-        return self.dropout(F.layer_norm(x, [self.dim])), lengths
+    def shown(self, x: Tensor, masked: Tensor | None) -> Tensor:
+        """Pooled frames, with zeros where the features were `masked`."""
+        return x if masked is None else x * ~masked[:, :: self.pool if self.is_thawed else 1, None]
 
     def mask(self, x: Tensor, lengths: Tensor, time_share: float, channel_share: float) -> tuple[Tensor, Tensor]:
         """Thawed layers expect all their channels."""
@@ -928,9 +901,112 @@ class Probe(Encoder):
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return (self.base.n_frames(n_samples) + self.pool - 1) // self.pool
 
+
+class Probe(Head):
+    """A head of a few Conformer blocks."""
+
+    kind = "probe"
+    denser = {"pool": 1}
+    SIZES = dict(dim=192, heads=4, hidden=384, kernel=7, pool=2)
+    deviation: Tensor
+
+    def __init__(
+        self, base: dict[str, Any], taps: list[int], pool: int, dim: int, layers: int, heads: int, **block: int
+    ) -> None:
+        super().__init__(base, taps, pool)
+        self.dim = dim
+        self.heads = heads
+        self.hop = self.base.hop * pool
+        self.register_buffer("deviation", torch.ones(self.base.dim))
+        self.project = nn.Linear(self.base.dim, dim)
+        self.dropout = Dropout()
+        self.blocks.extend(ConformerBlock(dim, heads, **block) for _ in range(layers))
+
+    @torch.no_grad()
+    def calibrate(self, features: Iterable[Frames]) -> None:
+        """Learn each channel's deviation from a sample. A few channels are far larger than the rest."""
+        if self.is_new:
+            self.deviation.copy_(self.sample_frames(features).std(0, correction=0) + 1e-4)
+
+    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        x, lengths = self.mix(x, lengths)
+        x = self.project(self.shown(x / self.deviation, masked))  # (B, T, D)
+        return self.dropout(F.layer_norm(x, [self.dim])), lengths
+
     def context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
         valid = valid_mask(x, lengths)
         return valid, distance_bias(valid, self.heads)
+
+
+class GatedBlock(Block):
+    """A depthwise convolution, then a gated feed-forward layer."""
+
+    def __init__(self, dim: int, hidden: int, kernel: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.depthwise = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=dim)
+        self.expand = nn.Linear(dim, 2 * hidden)
+        self.project = nn.Linear(hidden, dim)
+        self.dropout = Dropout()
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        y = self.norm(x)  # (B, T, D)
+        value, gate = self.expand(y + convolve(self.depthwise, y, valid)).chunk(2, 2)
+        return x + self.dropout(self.project(value * F.silu(gate)))
+
+
+class ConvHead(Head):
+    """A head of a few convolutional blocks, on the principal components of the base's frames.
+
+    Its last block runs at the base's full rate, which fast speech needs.
+    """
+
+    kind = "conv-head"
+    SIZES = dict(components=384, dim=192, hidden=384, kernel=11, pool=2)
+    components: Tensor
+
+    def __init__(
+        self, base: dict[str, Any], taps: list[int], pool: int, components: int, dim: int, layers: int, **block: int
+    ) -> None:
+        super().__init__(base, taps, pool)
+        self.dim = dim
+        self.hop = self.base.hop
+        self.register_buffer("components", torch.eye(self.base.dim)[:, :components].clone())
+        self.project = nn.Linear(self.components.shape[1], dim)
+        self.dropout = Dropout()
+        self.blocks.extend(GatedBlock(dim, **block) for _ in range(layers))
+        self.final_norm = nn.LayerNorm(dim)
+
+    @torch.no_grad()
+    def calibrate(self, features: Iterable[Frames]) -> None:
+        """Find the components, and rotate them so that each channel has some of all, and can be dropped."""
+        if not self.is_new:
+            return
+        frames = self.sample_frames(features).float().cpu()
+        deviation = frames.std(0, correction=0) + 1e-4
+        frames /= deviation
+        n_kept = self.components.shape[1]
+        _, axes = torch.linalg.eigh(frames.T @ frames / len(frames))
+        rotation, _ = torch.linalg.qr(torch.randn(n_kept, n_kept, generator=torch.Generator().manual_seed(0)))
+        components = axes[:, -n_kept:] @ rotation  # not whitened: the strong ones generalise best
+        self.components.copy_(components / deviation[:, None] / ((frames @ components).std() + 1e-4))
+
+    def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
+        x, lengths = self.mix(x, lengths)
+        x = self.shown(x @ self.components, masked)  # (B, T, components)
+        x = self.dropout(x) * self.dropout(torch.ones_like(x[:, :1]))  # single values, and whole channels
+        return self.dropout(F.layer_norm(self.project(x).float(), [self.dim])), lengths
+
+    @shapes.in_few_shapes
+    def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
+        x, lengths = self.stem(x, lengths, masked)
+        states = self.through(self.blocks[:-1], x, lengths)
+        x, lengths = upsample(states[-1], lengths, self.pool)
+        x = self.through(self.blocks[-1:], x, lengths)[-1]
+        return [*(state.repeat_interleave(self.pool, 1) for state in states), self.final_norm(x)], lengths
+
+    def n_frames(self, n_samples: Tensor) -> Tensor:
+        return self.pool * super().n_frames(n_samples)
 
 
 # ---- musicnn
@@ -1059,8 +1135,9 @@ def pretrained_encoder(
         is_whole = config.get("whole", True)
         if layers:
             taps[:] = chosen_layers(layers, n_layers)
-        elif kind.best_depth:
-            taps[:] = [math.ceil(round(kind.best_depth * n_layers, 6)) if is_whole else n_layers]
+        elif kind.best_depths:
+            best = {math.ceil(round(depth * n_layers, 6)) for depth in kind.best_depths}
+            taps[:] = sorted(best) if is_whole else [n_layers]
         if taps and layers != "last" and issubclass(kind, tuple(cuttable)):
             return config | {"layers": max(taps), "whole": False}
         return config
@@ -1271,13 +1348,18 @@ def build_schedule(optimizer: Optimizer, cfg: RunConfig, history: History) -> Sc
 def traits_of(encoder: Encoder, cfg: RunConfig) -> set[str]:
     """The words by which a script's table of defaults knows a run."""
     holds = {f"over-{millions}M": encoder.n_parameters > millions * 1e6 for millions in (3, 20, 50)}
-    holds |= {"any": True, "narrow": encoder.heavy_part().dim < 512, "overfit": cfg.overfit}
+    holds |= {
+        "any": True,
+        "head": isinstance(encoder, Head),
+        "narrow": encoder.heavy_part().dim < 512,
+        "overfit": cfg.overfit,
+    }
     return encoder.kinds | set(filter(holds.get, holds))
 
 
 def fill_defaults(cfg: RunConfig, table: dict[str, Defaults], traits: set[str]) -> None:
     """Merge the rows of a script's table that hold for this run, and give their values to the open settings."""
-    defaults: Defaults = {}
+    defaults: Defaults = {"weight_decay": 0.05}
     for words, row in table.items():
         if traits.issuperset(words.split()):
             defaults |= row

@@ -9,6 +9,7 @@ WAN=1 python train_ctc.py --config configs/an4.yaml --data data/an4  # also logs
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +17,12 @@ from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from nanoaudio import models, preprocess
+from nanoaudio.language import fitting
 
 option = models.option
 Lower = Callable[[preprocess.Batch], models.Frames]  # a batch through encoder.lower, perhaps from a cache
+
+HEADS: dict[str, tuple[type[models.Head], int]] = {"conv": (models.ConvHead, 3), "conformer": (models.Probe, 2)}
 
 
 @dataclass
@@ -35,18 +39,27 @@ class Config(models.RunConfig):
     rooms: str = option(None, "add reverberation: generated, or a folder of impulse responses")
     disturb: float = option(0.5, "the share of clips that get the noise, and the share that get a room", high=1)
     layers: str = option(None, "train a head on the mean of these frozen layers of --init, such as 14 or 6-9")
-    head_blocks: int = option(2, "the Conformer blocks of that head; 0 fine-tunes the encoder itself instead")
+    head: str = option(None, "the blocks of that head (conv)", *HEADS)
+    head_blocks: int = option(None, "how many it has (3, or 2 Conformer blocks); 0 fine-tunes the encoder itself")
     thaw: int = option(None, "how many of the layers under that head learn too (a few, on a GPU with room)")
     freeze_convs: bool = option(None, "freeze the convolutions that read the waveform, or a Conformer's log-mels")
     freeze_layers: int = option(None, "freeze this many blocks and all below them (half of a large --init on a CPU)")
     freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
+    passage_seconds: float = option(None, "join neighbouring clips of a recording up to this length (12 for a head)")
+    self_train: bool = option(None, "label the clips that have no text, and train on those too (for a head)")
+    learn_validation: float = option(
+        None, "the last share of the steps trains on validation too (a head's 0.2)", high=0.9
+    )
+    lm_text: list[str] = option(None, "more text for the run's language model: a book, a word list or an ARPA file")
 
 
 AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join=0.5)
+ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2)
 # What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
 # `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
 DEFAULTS: dict[str, models.Defaults] = {
-    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **AUGMENTATION),
+    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **AUGMENTATION)
+    | dict(passage_seconds=0.0, self_train=False, learn_validation=0.0),
     "mels": dict(warp=0.1, channel_mask=0.15),
     "new over-3M": dict(lr=3e-4),
     "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
@@ -55,12 +68,15 @@ DEFAULTS: dict[str, models.Defaults] = {
     "pretrained over-50M": dict(lr=1e-4),
     "pretrained wav2vec2": dict(freeze_convs=True),
     "pretrained new-alphabet": dict(freeze_steps=50),  # a random head would send noise into the encoder
-    "probe": dict(
-        optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15, channel_mask=0.2
-    ),
-    "overfit": dict.fromkeys([*AUGMENTATION, "dropout"], 0.0),
+    "head": dict(optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15, **ALL_THE_DATA),
+    "probe": dict(channel_mask=0.2),
+    "conv-head": dict(muon_lr=1.5e-2, weight_decay=0.15, batch_seconds=30.0, speed=0.25, channel_mask=0.0, join=0.25),
+    "overfit": dict.fromkeys([*AUGMENTATION, *ALL_THE_DATA, "dropout"], 0.0),
 }
-LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500)}  # epochs, and the fewest steps
+# Epochs, and the fewest steps.
+LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000)}
+LABELLING_SHARES = (0.3, 0.55)  # of the steps, after each of which the clips with no text are labelled anew
+VALIDATION_REPEATS = 2  # those clips come late, and so count more
 THAWED_ON_A_GPU = 4
 CALIBRATION_CLIPS = 200
 
@@ -82,7 +98,7 @@ def ctc_loss(
         x, lengths, texts = preprocess.join_pairs(x, lengths, batch, model.vocab)
     labels = [model.vocab.encode(text) for text in texts]
     needed = torch.tensor([models.frames_needed(row) for row in labels])
-    shortest = needed * (encoder.hop // encoder.lower_hop)
+    shortest = (needed * encoder.hop / encoder.lower_hop).ceil().long()
     x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest)
 
     n_views = 1
@@ -208,13 +224,16 @@ def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: lis
 def from_pretrained(
     run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]
 ) -> tuple[models.CTC, set[str]]:
-    base, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers if cfg.head_blocks else "last")
-    if cfg.head_blocks and saved["taps"]:
-        probe = models.Probe.over(base, saved["taps"], cfg.head_blocks)
-        if is_too_dense(run, probe, vocab, ids):
-            probe = models.Probe.over(base, saved["taps"], cfg.head_blocks, **probe.denser)
-        run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, probe.taps))}")
-        return models.CTC(probe, vocab), {"pretrained"}
+    base, saved = models.pretrained_encoder(cfg.init, cfg.model, "last" if cfg.head_blocks == 0 else cfg.layers)
+    if cfg.head_blocks != 0 and saved["taps"]:
+        cfg.use_defaults({"head": "conv"})
+        kind, n_blocks = HEADS[cfg.head]
+        cfg.use_defaults({"head_blocks": n_blocks})
+        head = kind.over(base, saved["taps"], cfg.head_blocks)
+        if is_too_dense(run, head, vocab, ids):
+            head = kind.over(base, saved["taps"], cfg.head_blocks, **head.denser)
+        run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, head.taps))}")
+        return models.CTC(head, vocab), {"pretrained"}
 
     model = models.CTC(base, vocab)
     new_symbols = models.keep_head_rows(model.head, vocab, saved)
@@ -226,7 +245,7 @@ def from_pretrained(
 
 def what_to_freeze(run: models.Run, traits: set[str], encoder: models.Encoder) -> models.Defaults:
     """It depends on the machine: what is frozen runs only once for each clip."""
-    if "probe" in traits:
+    if "head" in traits:
         base = encoder.heavy_part()
         has_room = run.gpu_bytes > 8 * 4 * base.n_parameters
         return {"freeze_layers": 0, "thaw": min(THAWED_ON_A_GPU, len(base.blocks)) if has_room else 0}
@@ -246,9 +265,9 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
         traits.add("mels")
     models.fill_defaults(cfg, DEFAULTS, traits)
 
-    if cfg.layers and "probe" not in traits:
+    if (cfg.layers or cfg.head) and "head" not in traits:
         raise preprocess.InputError(
-            "--layers is for a head on a frozen encoder; give --init, and --head-blocks above 0"
+            "--layers and --head are for a head on a frozen encoder; give --init, and --head-blocks above 0"
         )
     if cfg.freeze_convs or cfg.freeze_layers:
         encoder.freeze(cfg.freeze_layers)
@@ -257,16 +276,15 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
 
 
 def usual_length(encoder: models.Encoder) -> tuple[int, int]:
-    if "probe" in encoder.kinds:
-        return LENGTHS["probe"]
-    return LENGTHS["frozen" if encoder.has_frozen_bottom else "any"]
+    own = [LENGTHS[kind] for kind in LENGTHS if kind in encoder.kinds]
+    return own[-1] if own else LENGTHS["frozen" if encoder.has_frozen_bottom else "any"]
 
 
 def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]:
     """The clips that CTC can learn from. The others are named."""
     short = too_short(model, run.data, ids)
     if short:
-        lines = ", ".join(str(i + 1) for i in short[:10])
+        lines = ", ".join(str(i + 1) for i in run.data.unjoined(short)[:10])
         notice = f"{len(short)} of {len(ids)} clips are too short for their text (manifest.jsonl lines {lines})"
         if len(short) == len(ids):
             raise preprocess.InputError(f"{run.cfg.data}: {notice}; check the transcripts, or use --subwords")
@@ -277,7 +295,9 @@ def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]
 # ---- Training
 
 
-def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Lower:
+def feature_reader(
+    run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], other_ids: list[int]
+) -> Lower:
     """How batches get through encoder.lower: from a cache if that is frozen, unless the audio itself is augmented."""
     encoder = model.encoder
     acoustics = preprocess.Acoustics(cfg.noise, cfg.rooms)
@@ -292,29 +312,73 @@ def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: l
 
     lower: Lower = afresh
     if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
-        lower = models.frozen_features(run, model, compute, train_ids + val_ids)
+        lower = models.frozen_features(run, model, compute, train_ids + other_ids)
     if run.first_step == 0:
         sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
         encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
     return lower
 
 
+def emissions(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> dict[int, fitting.Emissions]:
+    """Each frame's likeliest symbols, for a search."""
+
+    def measure(batch: preprocess.Batch) -> list[tuple[int, fitting.Emissions]]:
+        states, lengths = model.encoder.upper(*lower(batch))
+        return list(zip(batch.ids, fitting.emissions_of(model.emit(states[-1]), lengths), strict=True))
+
+    return dict(run.evaluate(ids, measure))
+
+
+def with_labels(data: preprocess.Blob, train_ids: list[int], labels: dict[int, str]) -> list[int]:
+    """The training clips, and those that the model has labelled. People's labels stay a third of the audio."""
+    for i, text in labels.items():
+        data.texts[i] = [text]
+    n_repeats = max(1, round(data.hours(list(labels)) / data.hours(train_ids) / 2))
+    return n_repeats * train_ids + sorted(labels)
+
+
+def add_language_model(run: models.Run, model: models.CTC, fitter: fitting.Fitter, lower: Lower) -> None:
+    """Tune it with the model that has not learnt the validation clips, so that the errors are honest."""
+    identity = Path(run.cfg.out), run.id, run.history.step
+    if run.first_step == run.cfg.steps and fitter.is_stored(*identity):
+        return
+    heard = emissions(run, model, fitter.val_ids, lower) if run.go_back_to_validated() else {}
+    if run.writes:
+        language = fitter.fit(heard, model.encoder.hop / preprocess.SAMPLE_RATE, run.has_learnt_validation)
+        fitter.store(language, *identity)
+        run.last_words = fitter.summary(language, heard, run.cfg.out)
+
+
 def train(run: models.Run, cfg: Config) -> None:
-    train_ids = run.data.split("train", "speech")
-    val_ids = run.validation_ids("speech")
+    data = run.data
+    train_ids = data.split("train", "speech")
+    val_ids = run.validation_ids("speech", optional=True)
     model = build(run, cfg, train_ids)
-    train_ids = long_enough(run, model, train_ids)
-    run.plan(train_ids, *usual_length(model.encoder))
+    train_ids = long_enough(run, model, data.join(train_ids, cfg.passage_seconds, model.vocab.gap))
+    val_ids = data.join(val_ids, cfg.passage_seconds, model.vocab.gap)
+    bare_ids = data.bare() if cfg.self_train else []
+    fitter = fitting.Fitter(data, model.vocab, train_ids, val_ids, cfg.lm_text or [])
+    epochs, min_steps = usual_length(model.encoder)
+    run.plan(train_ids, epochs * data.hours(train_ids + bare_ids) / data.hours(train_ids), min_steps)
     cfg.use_defaults({"dropout": 0.1 if run.epochs > 30 else 0.0})  # a short run has no time to overfit
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
-    run.resume(optimizer)
-    lower = feature_reader(run, model, cfg, train_ids, val_ids)
+    labels: dict[int, str] = {}  # the model's own, of the clips with no text
+    run.resume(optimizer, **({"labels": labels} if bare_ids else {}))
+    lower = feature_reader(run, model, cfg, train_ids, val_ids + bare_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
 
     for step in range(run.first_step, cfg.steps):
+        is_labelling = bool(bare_ids) and step in [round(share * cfg.steps) for share in LABELLING_SHARES]
+        if is_labelling:
+            labels |= fitter.label(emissions(run, model, bare_ids, lower))
+        held_out_steps = cfg.steps - int(cfg.learn_validation * cfg.steps)
+        if is_labelling or step in (run.first_step, held_out_steps):
+            has_ended = step >= held_out_steps or run.has_learnt_validation
+            run.train_on(with_labels(data, train_ids, labels) + has_ended * VALIDATION_REPEATS * val_ids)
+
         ramp = 1 if cfg.init else min(1, 3 * step / cfg.steps)  # alignment is found sooner on easy clips
         optimizer.zero_grad()
         for batch in run.batches(step):
@@ -330,7 +394,7 @@ def train(run: models.Run, cfg: Config) -> None:
         else:
             run.skip_step()
 
-        if run.due(step, cfg.val_every):
+        if run.is_validating and (run.due(step, cfg.val_every) or step + 1 == held_out_steps):
             scores = validate(run, model, val_ids, lower)
             run.report(scores, scores["cer"])  # WER says nothing while it is near 100%
         run.end_step(grad_norm)
@@ -339,6 +403,9 @@ def train(run: models.Run, cfg: Config) -> None:
             run.save()
         if run.stop_due:
             break
+
+    if run.is_finished():
+        add_language_model(run, model, fitter, lower)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -21,7 +21,7 @@ from nanoaudio import infer
 from nanoaudio.audiofiles import read_audio
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import analysis
-from nanoaudio.search import viterbi
+from nanoaudio.search import arpa, viterbi
 from nanoaudio.search.beam import Emissions
 
 PEER = """
@@ -61,7 +61,7 @@ def timed_peer(peer_python: str, search: Any, clips: list[Emissions]) -> Timed:
     settings = json.dumps([search.symbols, search.weight, search.word_bonus, search.width])
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "emissions.npz"), *matrices)
-        Path(folder, "lm.arpa").write_text(search.lm.arpa(), "utf-8")
+        Path(folder, "lm.arpa").write_text("\n".join(arpa.lines_of(search.lm.as_one())), "utf-8")
         answer = subprocess.check_output([peer_python, "-c", PEER, folder], input=settings.encode())
     return Timed(*json.loads(answer))
 

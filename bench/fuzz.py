@@ -30,9 +30,9 @@ with atheris.instrument_imports(include=["nanoaudio"]):
     from nanoaudio.alphabet import Vocab, normalise
     from nanoaudio.console import InputError
     from nanoaudio.corpora import Corpus
-    from nanoaudio.search import viterbi
+    from nanoaudio.search import arpa, viterbi
     from nanoaudio.search.beam import Emissions
-    from nanoaudio.search.ngram import START, NGram
+    from nanoaudio.search.ngram import NGram
     from nanoaudio.timing import editors
     from nanoaudio.timing.sentences import find_sentences
 
@@ -107,13 +107,13 @@ TIER_WORDS = 'REF_ANNOTATION ANNOTATION_REF="a1" PREVIOUS_ANNOTATION="a2" TIME_O
 def read_arpa(data: bytes) -> None:
     path = Path("lm.arpa")
     path.write_bytes(data)
-    lm = NGram.read(path)
-    context: tuple[str, ...] = (START,)
+    lm = arpa.read(path)
+    context = lm.start
     for word in [*sorted(lm.words)[:5], "never heard"]:
-        log_p, context = lm.score(context, word)
+        log_p, context = lm.score(context, lm.id_of(word))
         assert math.isfinite(log_p), "a score is not finite"
-    path.write_text(lm.arpa(), "utf-8")
-    assert NGram.read(path).words == lm.words, "it does not read back"
+    path.write_text("\n".join(arpa.lines_of(lm)), "utf-8")
+    assert arpa.read(path).words == lm.words, "it does not read back"
 
 
 # ---- The aligner: a transcript, a NUL, and a byte for each frame
@@ -171,7 +171,9 @@ TARGETS = {
     "subtitles": source_target(SUBTITLES, "--> <br> STYLE 99:99:99,999 &#xD800; ： 【 】 （ ） 1e999"),
     "tiers": source_target(TIERS, TIER_WORDS),
     "arpa": Target(
-        read_arpa, [NGram.build([["a", "b"], ["b"]]).arpa().encode()], ["inf", "nan", "<UNK>", "\\4-grams:"]
+        read_arpa,
+        ["\n".join(arpa.lines_of(NGram.build([["a", "b"], ["b"]]))).encode()],
+        ["inf", "nan", "<UNK>", "\\4-grams:"],
     ),
     "aligner": Target(align, ["a b. 北b! ab\0".encode() + bytes([52, 50, 51, 53, 50, 54, 53, 50] * 3)], ["Dr.", "。"]),
     "checkpoints": Target(open_checkpoint, [bytes([number, 9, 1, 4]) for number in range(len(_MODELS))], []),

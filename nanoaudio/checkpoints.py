@@ -26,6 +26,7 @@ from nanoaudio.experience import Experience
 Checkpoint = dict[str, Any]
 VERSION = 2
 EARLY = "early.pt"
+HELD_OUT = "heldout.pt"  # the best before a run went on to learn from its validation clips
 MAX_LAYERS = 1000
 MAX_SIZE = 1 << 24  # of any other number that describes a network
 
@@ -125,9 +126,24 @@ def read_frozen(path: Path) -> dict[str, Tensor]:
     return storage.load_tensors(path, "frozen encoder", VERSION, fix, permanent=True)["weights"]
 
 
+def _from_the_release(saved: Checkpoint, missing: Path) -> dict[str, Tensor]:
+    """A checkpoint that came without its frozen weights names the release that has them."""
+    release = str(saved["release"])
+    say(f"{missing.name} is not beside the model, so its weights are taken from {release}")
+    encoder = saved["spec"]["encoder"]
+    released = huggingface.read_pinned(release, encoder.get("base", encoder))["weights"]
+    frozen = {
+        key: released.get(key.replace("encoder.base.", "encoder."), torch.zeros(0)) for key in saved["frozen_keys"]
+    }
+    if f"frozen-{digest(frozen)}.pt" != missing.name:
+        raise InputError(f"{release}: its weights are not those under this model; copy the whole run folder")
+    return frozen
+
+
 def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
     if "frozen" in saved:
-        frozen = read_frozen(folder / Path(str(saved["frozen"])).name)
+        path = folder / Path(str(saved["frozen"])).name
+        frozen = _from_the_release(saved, path) if saved.get("release") and not path.exists() else read_frozen(path)
         saved["weights"] |= frozen
         saved["n_frozen"] = sum(weight.numel() for weight in frozen.values())
     return saved
@@ -162,13 +178,34 @@ def _own_file(name: str | Path) -> Path | None:
     return _best_in(path) if path.is_dir() else path
 
 
-def early_model(name: str | Path) -> Path | None:
-    """The early.pt of the run that a model is from, if it has one."""
-    path = _own_file(name)
-    if not path or not re.fullmatch(r"best|last|step-\d+", path.stem):
+def folder_of(name: str | Path) -> Path | None:
+    """Where a checkpoint of ours lies."""
+    path = Path(name).expanduser()
+    if huggingface.is_release(str(name)) and not any((path / own).exists() for own in ("best.pt", "last.pt")):
         return None
-    early = path.with_name(EARLY)
-    return early if early.exists() else None
+    return path if path.is_dir() else path.parent
+
+
+def sibling(name: str | Path, file_name: str) -> Path | None:
+    """Another checkpoint of the run that a model is from, if it has that one."""
+    path, folder = Path(name).expanduser(), folder_of(name)
+    if not folder or not (path.is_dir() or re.fullmatch(r"best|last|step-\d+", path.stem)):
+        return None
+    return folder / file_name if (folder / file_name).exists() else None
+
+
+def starting_point(name: str) -> str:
+    """For --init. A run folder means the model that has not learnt the validation clips, which the new run needs."""
+    held_out = sibling(name, HELD_OUT) if Path(name).expanduser().is_dir() else None
+    return str(held_out or name)
+
+
+def release_under(name: str | None) -> str | None:
+    """The hub's model that one is, or was started from, as OWNER/NAME@COMMIT."""
+    if not name:
+        return None
+    path = _own_file(name)
+    return read(path, _NO_MODEL, verify=False).get("release") if path else huggingface.pinned(name)
 
 
 def inherited_experience(name: str | None) -> Experience:

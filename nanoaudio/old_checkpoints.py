@@ -42,5 +42,9 @@ def upgrade(saved: dict[str, Any]) -> None:
         spec["network"] = _NETWORKS[spec.get("objective", spec["task"])]
     if "vocab" in spec:  # fields that it lacks get their defaults
         spec["vocab"] = asdict(Vocab(**spec["vocab"]))
+    if "settings" in saved and spec["task"] == "ctc" and "passage_seconds" not in saved["settings"]:
+        saved["settings"] |= {"passage_seconds": 0.0, "learn_validation": 0.0, "self_train": False}
+        if spec["encoder"]["kind"] == "probe":
+            saved["settings"] |= {"head": "conformer", "layers": ",".join(map(str, spec["encoder"]["taps"]))}
     if saved["version"] == 1:
         _from_format_1(saved)

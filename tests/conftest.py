@@ -74,4 +74,6 @@ def ctc_run(corpus, tmp_path_factory):
         rows.append(f"{i}.wav,{text},train")
     (folder / "pauses.csv").write_text("\n".join(rows))
     preprocess.main([str(corpus / "speech.csv"), str(folder / "pauses.csv"), "--out", str(folder / "speech")])
-    return train("train_ctc", folder, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 200 --warp 0")
+    run = train("train_ctc", folder, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 200 --warp 0")
+    (run / "lm.pt").unlink()  # whether it helps may depend on the CPU
+    return run

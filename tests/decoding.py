@@ -3,12 +3,24 @@
 import numpy as np
 from hypothesis import strategies as st
 
+from nanoaudio.search import arpa
 from nanoaudio.search.beam import Emissions
+from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import NGram
 
 SYMBOLS = ["", " ", "a", "b"]
-LM = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])
+WORDS = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])
+LM = LanguageModel([TextModel(WORDS)])
 seeds = st.integers(0, 10_000)
+
+
+def model_of(*texts):
+    """Each text has a sentence on each line."""
+    return LanguageModel([TextModel(NGram.build(line.split() for line in text.splitlines())) for text in texts])
+
+
+def as_arpa(model):
+    return "\n".join(arpa.lines_of(model)) + "\n"
 
 
 def emissions_of(log_p):

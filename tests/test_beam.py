@@ -4,14 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from decoding import LM, SYMBOLS, doubtful, emissions_of, random_log_p, seeds
+from decoding import LM, SYMBOLS, doubtful, emissions_of, model_of, random_log_p, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio.alphabet import Vocab
 from nanoaudio.search.beam import BeamSearch
-from nanoaudio.search.ngram import END, START, NGram
-from nanoaudio.search.spelling import Speller
 
 
 @settings(max_examples=60)
@@ -21,18 +19,15 @@ def test_beam_search_equals_exhaustive_search(seed, n_frames, with_lm):
     for path in itertools.product(range(4), repeat=n_frames):
         totals[tuple(k for k, _ in itertools.groupby(path) if k)] += math.exp(log_p[range(n_frames), path].sum())
 
-    speller = Speller(LM.words)
-
     def score(labels):
         words = "".join(SYMBOLS[i] for i in labels).split()
-        total, history = math.log(totals[labels]) + 1.5 * words.count("b"), (START,)
-        for word in [*words, END] if with_lm else []:
-            value, history = LM.score(history, word)
-            if word not in {*LM.words, END}:
-                value += speller.whole(word)
-            total += 0.7 * value
-            if word != END:
-                total += 0.7 * BeamSearch.letter_bonus * len(word) + 2
+        total = math.log(totals[labels]) + 1.5 * words.count("b")
+        if with_lm:
+            state = LM.start
+            for word in words:
+                value, state = LM.score(state, word, 0.1 if word == "b" else 0)
+                total += 0.7 * (value + BeamSearch.letter_bonus * len(word)) + 2
+            total += 0.7 * LM.ending(state)
         return total
 
     search = BeamSearch(SYMBOLS, LM if with_lm else None, 10**6, 0.7, 2, ["b"], 1.5, -math.inf, math.inf)
@@ -51,9 +46,25 @@ def test_hotwords_raise_whole_words_only():
 
 def test_unknown_words_are_spelt_like_known_ones_and_stay_apart():
     vocab = Vocab(["", *" aikmnt"])
-    lm = NGram.build([[a + b + c] for a in ("ka", "ti", "ma") for b in ("na", "ki") for c in ("ta", "mi")][1:])
+    lm = model_of("\n".join([a + b + c for a in ("ka", "ti", "ma") for b in ("na", "ki") for c in ("ta", "mi")][1:]))
     search = BeamSearch(vocab.symbols, lm)
-    assert "kanata" not in lm.words
+    assert "kanata" not in lm.texts[0].words.words
     assert vocab.decode(search(doubtful(vocab, "kanata", "kanatk", 0.7))) == "kanata"
     emissions = doubtful(vocab, "kanata kanata", "kanatankanata", 0.6)
     assert vocab.decode(search(emissions)) == "kanata kanata"
+
+
+@pytest.mark.parametrize("possible, impossible", [("കാലം", "കാിം"), ("മാല", "ിാല"), ("한국", "한\u116e\u116e\u11a8")])
+def test_letters_that_the_script_cannot_have_lose_even_when_they_sound_likelier(possible, impossible):
+    text = "മലം കലി പാലം" if "ാ" in possible else "항구 각"
+    vocab = Vocab.build([text, possible], {"version": 2})
+    search = BeamSearch(vocab.symbols, model_of(vocab.spell(text)), weight=0.05)
+    assert vocab.decode(search(doubtful(vocab, possible, impossible, 0.95))) == possible
+
+
+def test_a_long_list_of_hotwords_does_not_outweigh_what_is_heard():
+    vocab = Vocab(["", *" abcd"])
+    many = ["".join(letters) for letters in itertools.product("abcd", repeat=5)]
+    emissions = doubtful(vocab, "bad", "bcd", 0.15)
+    assert vocab.decode(BeamSearch(vocab.symbols, hotwords=["bcd"])(emissions)) == "bcd"
+    assert vocab.decode(BeamSearch(vocab.symbols, hotwords=["bcd", *many])(emissions)) == "bad"

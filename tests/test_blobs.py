@@ -187,3 +187,10 @@ def test_each_epoch_has_other_batches():
     plan = preprocess.Plan(range(60), np.arange(1000, 1060), batch_samples=7000, seed=0)
     epochs = [{frozenset(plan[epoch * len(plan) + step]) for step in range(len(plan))} for epoch in range(3)]
     assert epochs[0] != epochs[1] != epochs[2]
+
+
+def test_long_clips_are_cropped_at_random_places(blobs):
+    blob = preprocess.load(blobs / "speech")
+    torch.manual_seed(0)
+    crops = [blob.batch([0], max_samples=800).audio[0] for _ in range(4)]
+    assert len({tuple(crop.tolist()) for crop in crops}) == 4

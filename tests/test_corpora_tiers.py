@@ -165,3 +165,9 @@ def test_corrected_drafts_read_back_with_no_flag(folder):
     lay_out(folder, drafts)
     for source in folder / "out", folder / "talk.TextGrid":
         assert intervals(source) == [(0, 1.25, "all put right")]
+
+
+def test_words_with_no_pause_are_joined_only_up_to_a_length(tmp_path):
+    rows = [f"words\tAnn\t{i / 4:.2f}\t{(i + 1) / 4:.2f}\tab" for i in range(100)]
+    clips = Corpus().add(lay_out(tmp_path, {"a.wav": None, "a.txt": "\n".join(rows)}))
+    assert [clip.end - clip.start for clip in clips] == [15, 10]

@@ -32,7 +32,7 @@ CHANGES = {
     "head": (
         "train_ctc",
         "--steps 2 --init {ctc} --layers 2",
-        "--layers 1, --head-blocks 1, --thaw 1, --cache-precision bf16",
+        "--layers 1, --head conformer, --learn-validation 0.5, --head-blocks 1, --thaw 1, --cache-precision bf16",
     ),
     "bestrq": (
         "pretrain_ssl",

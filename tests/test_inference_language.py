@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from decoding import LM, doubtful
+from decoding import WORDS, as_arpa, doubtful, model_of
 
 from nanoaudio import infer, preprocess
 from nanoaudio.alphabet import Vocab
@@ -10,24 +10,55 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import language
 from nanoaudio.inference.ctc import CtcModel
+from nanoaudio.language import texts, tuning
 from nanoaudio.search.beam import BeamSearch
-from nanoaudio.search.ngram import NGram
+from nanoaudio.search.language_model import LanguageModel
+
+VOCAB = Vocab(["", *" abcd"], {"version": 2})
 
 
-@pytest.fixture(scope="module")
-def model(ctc_run):
-    return infer.load(ctc_run)
-
-
-def test_arpa_files(model, tmp_path, capsys):
-    (tmp_path / "lm.gz").write_bytes(gzip.compress(LM.arpa().replace("ab", "AB").encode()))
-    lm, _ = language.open_model(tmp_path / "lm.gz", model.network.vocab, 3, Corpus())
-    assert lm.log_p == pytest.approx(LM.log_p, abs=1e-5) and lm.backoff == pytest.approx(LM.backoff, abs=1e-5)
+def test_arpa_files(tmp_path, capsys):
+    (tmp_path / "lm.gz").write_bytes(gzip.compress(as_arpa(WORDS).replace("ab", "AB").encode()))
+    text, _ = language.open_text(tmp_path / "lm.gz", VOCAB, 3, Corpus())
+    assert text.words.levels[1].log_p == pytest.approx(WORDS.levels[1].log_p, abs=1e-5)
     assert "AB to ab" in capsys.readouterr().err
-    for name, content, message in ("cut.arpa", LM.arpa()[:-30], r"cut.arpa:\d+"), ("ru.txt", "да нет", "alphabet"):
+    for name, content, message in ("cut.arpa", as_arpa(WORDS)[:-30], r"cut.arpa:\d+"), ("ru.txt", "да нет", "alphabet"):
         (tmp_path / name).write_bytes(content.encode())
         with pytest.raises(InputError, match=message):
-            language.open_model(tmp_path / name, model.network.vocab, 3, Corpus())
+            language.open_text(tmp_path / name, VOCAB, 3, Corpus())
+
+
+def test_an_arpa_word_that_the_model_writes_as_two_is_left_out(tmp_path, capsys):
+    (tmp_path / "lm.arpa").write_text(as_arpa(WORDS).replace("ab", "a-b"))
+    assert texts.from_arpa(tmp_path / "lm.arpa", VOCAB).words.words == ["a", "b"]
+    assert "left out 1 word" in capsys.readouterr().err
+
+
+def test_several_texts_make_one_model(ctc_run, tmp_path):
+    for name, text in {"a.txt": "ab cd", "b.txt": "bad dac"}.items():
+        (tmp_path / name).write_text(text)
+    infer.main([str(ctc_run), f"--lm={tmp_path}/a.txt", f"--lm={tmp_path}/b.txt", f"--save-lm={tmp_path}/ab.arpa"])
+    assert texts.from_arpa(tmp_path / "ab.arpa", VOCAB).words.words == ["ab", "bad", "cd", "dac"]
+
+
+def test_a_list_of_words_does_not_end_sentences(tmp_path):
+    words = [[a + b + c] for a in "abcd" for b in "abcd" for c in "abcd"]
+    listed = LanguageModel([texts.from_sentences(words, VOCAB, 3, tmp_path)])
+    _, state = listed.score(listed.start, "abc")
+    assert listed.ending(state) < -2
+
+
+def test_text_is_spelt_alike_word_by_word_and_line_by_line():
+    lines = ["Ab, CD! b'ad [door slams] a-b", "Dac;  <no speech> AB", "cafÃ© ab"]
+    assert list(texts.sentences_of(lines, VOCAB)) == [texts.words_of(line, VOCAB) for line in lines]
+
+
+def test_a_file_of_hotwords_is_read(tmp_path, capsys):
+    (tmp_path / "names.txt").write_text("Bad\nab cd, dac\nxyz\n")
+    assert texts.spell_hotwords([str(tmp_path / "names.txt"), "a,b"], VOCAB) == ["bad", "ab cd", "dac", "a", "b"]
+    assert "xyz" in capsys.readouterr().err
+    with pytest.raises(FileNotFoundError):
+        texts.spell_hotwords("bad.txt", VOCAB)
 
 
 def test_the_command_builds_and_tunes_on_the_right_splits(ctc_run, blobs, capsys):
@@ -44,7 +75,12 @@ def test_the_language_model_and_its_weight_reach_the_text(ctc_run, corpus, tmp_p
     (tmp_path / "lm.txt").write_text("bad\n" * 20 + "bcd\n")
     (tmp_path / "t.csv").write_text(f"audio,text\n{corpus / '0.wav'},bad")
     search = ["--lm", str(tmp_path / "lm.txt"), "--lm-weight"]
-    for flags in [], [*search, "0.1"], [*search, "1"], [*search, "0.1", "--tune", str(tmp_path / "t.csv")]:
+    for flags in (
+        ["--lm", "none"],
+        [*search, "0.1"],
+        [*search, "1"],
+        [*search, "0.1", "--tune", str(tmp_path / "t.csv")],
+    ):
         infer.main([str(ctc_run), str(corpus / "0.wav"), *flags])
     assert capsys.readouterr().out.split() == ["bcd", "bcd", "bad", "bad"]
 
@@ -52,22 +88,26 @@ def test_the_language_model_and_its_weight_reach_the_text(ctc_run, corpus, tmp_p
 @pytest.mark.parametrize(("said", "p_rare", "helps"), [("bad", 0.95, True), ("bcd", 0.51, False)])
 def test_tuning_beats_the_defaults_and_no_model(said, p_rare, helps):
     vocab = Vocab(["", *" abcd"])
-    search = BeamSearch(vocab.symbols, NGram.build([["bad"]] * 20 + [["bcd"]]))
+    search = BeamSearch(vocab.symbols, model_of("bad\n" * 20 + "bcd"))
     emissions = doubtful(vocab, "bad", "bcd", p_rare)
     assert vocab.decode(search(emissions)) != said
-    chosen = language.tune(search, vocab, [language.Example(emissions, said)])
-    assert vocab.decode(search(emissions)) == said and chosen["weight"] == search.weight
-    assert search.weight > BeamSearch.weight if helps else chosen == {"weight": 0, "word_bonus": 0}
+    chosen = tuning.tune(search, vocab, [tuning.Example(emissions, said)])
+    assert vocab.decode(search(emissions)) == said and chosen.weight == search.weight
+    assert search.weight > BeamSearch.weight if helps else chosen == tuning.OFF
 
 
 def test_hangul_text_and_hotwords_are_spelt_as_the_model_spells(tmp_path):
     vocab = Vocab.build(["한국 항국"], {"version": 2})
     (tmp_path / "lm.txt").write_text("한국\n" * 20, "utf-8")
-    built, _ = language.open_model(tmp_path / "lm.txt", vocab, 2, Corpus())
-    (tmp_path / "lm.arpa").write_text(vocab.join(built.arpa()), "utf-8")
-    read, _ = language.open_model(tmp_path / "lm.arpa", vocab, 2, Corpus())
+    built, _ = language.open_text(tmp_path / "lm.txt", vocab, 2, Corpus())
+    (tmp_path / "lm.arpa").write_text(vocab.join(as_arpa(built.words)), "utf-8")
+    read, _ = language.open_text(tmp_path / "lm.arpa", vocab, 2, Corpus())
     emissions = doubtful(vocab, "한국", "항국", 0.6)
-    for options in {"lm": built}, {"lm": read}, {"hotwords": language.spell_hotwords("한국", vocab)}:
+    for options in (
+        {"lm": LanguageModel([built])},
+        {"lm": LanguageModel([read])},
+        {"hotwords": texts.spell_hotwords("한국", vocab)},
+    ):
         assert vocab.decode(BeamSearch(vocab.symbols, **options)(emissions)) == "한국"
 
 
@@ -75,7 +115,7 @@ def test_a_table_named_txt_gives_a_language_model_of_its_transcripts(ctc_run, co
     (tmp_path / "list.txt").write_text(f"{corpus}/0.wav|ab cd\n{corpus}/1.wav|bad\n")
     model = infer.load(ctc_run)
     model.use_search(tmp_path / "list.txt")
-    assert model.search.lm.words == {"ab", "cd", "bad"}
+    assert model.search.lm.texts[0].words.words == ["ab", "bad", "cd"]
 
 
 def test_one_string_of_hotwords_is_words_and_not_letters(ctc_run):

@@ -99,3 +99,11 @@ def test_an_unreadable_subfolder_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(os, "scandir", scandir)
     assert [clip.audio for clip in sources.recordings([str(tmp_path)], Corpus())] == [str(tmp_path / "a.wav")]
     assert "lost+found: skipped" in capsys.readouterr().err
+
+
+def test_the_words_of_a_part_are_timed_from_the_start_of_its_recording(ctc_run, tmp_path, capsys):
+    soundfile.write(tmp_path / "a.wav", beeps("ab ab ab cd"), 16_000)
+    (tmp_path / "parts.csv").write_text("audio,start,end\na.wav,0.9,1.3")
+    infer.main([str(ctc_run), str(tmp_path / "parts.csv"), "--format", "jsonl"])
+    (word,) = json.loads(capsys.readouterr().out)["words"]
+    assert (word["start"], word["end"]) == pytest.approx((1.0, 1.2), abs=0.06)

@@ -11,10 +11,10 @@ from nanoaudio import models
 # From the bottom up. A module or folder imports only those that come before it.
 ORDER = """
     _build without_torch console storage cache_folder audiofiles textfiles alphabet corpora plots blobs acoustics
-    experience huggingface old_checkpoints checkpoints nn search timing captions training
+    experience huggingface old_checkpoints checkpoints nn search timing language captions training
     preprocess models train_ctc pretrain_ssl train_diffusion train_caption inference infer export check
 """.split()
-OWN_MODULES = {"train_caption": {"captions"}}  # those that one script alone uses
+OWN_MODULES = {"train_caption": {"captions"}, "train_ctc": {"language"}}  # those that no other training script uses
 FILES = sorted({*ROOT.glob("*.py"), *ROOT.glob("nanoaudio/**/*.py")} - {ROOT / "nanoaudio/__init__.py"})
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from helpers import metrics, train
+from helpers import metrics, train, weights
 
 from nanoaudio import checkpoints, models, preprocess, train_ctc, train_diffusion
 from nanoaudio.training import muon
+from nanoaudio.training.history import History
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,31 @@ def test_muon_moves_a_hidden_matrix_equally_in_every_direction(shape):
 def test_muon_leaves_the_output_layer_to_adamw():
     options = train_diffusion.DENOISERS["tiny"] | {"noise": "absorbing", "align": True}
     model = train_diffusion.Diffusion(models.build_encoder("conformer-tiny"), preprocess.Vocab([""] * 40), options)
-    cfg = train_diffusion.Config(optimizer="muon", lr=1)
+    cfg = train_diffusion.Config(optimizer="muon", lr=1, weight_decay=0)
     hidden = set(models.build_optimizer(model, cfg).param_groups[-1]["params"])
     assert model.layers[0].qkv.weight in hidden and not {model.out[1].weight, model.head.weight} & hidden
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_weight_decay_shrinks_matrices_and_spares_norms(optimizer):
+    model = models.CTC(models.build_encoder("conformer-tiny", layers=1), preprocess.Vocab(["", "a"]))
+    block = model.encoder.blocks[0]
+    before = block.project.weight.detach().clone()
+    for weight in model.parameters():
+        weight.grad = torch.zeros_like(weight)
+    models.build_optimizer(model, train_ctc.Config(optimizer=optimizer, lr=0.1, weight_decay=1)).step()
+    torch.testing.assert_close(block.project.weight, 0.9 * before)
+    assert block.final_norm.weight.eq(1).all()
+
+
+def test_a_new_best_restores_the_patience():
+    history = History()
+    for score in 0.5, 0.6, 0.4, 0.6:
+        history.add_validation(score, 1, plateau_patience=9)
+    assert history.stale == 1
+
+
+def test_a_skipped_step_leaves_the_batch_norms_as_they_were(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr(models.Run, "is_finite", lambda *_: False)
+    saved = weights(train("train_caption", blobs, tmp_path, "--steps 1"))
+    assert not any(value.any() for key, value in saved.items() if key.endswith("running_mean"))

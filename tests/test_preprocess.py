@@ -162,3 +162,10 @@ def test_columns_are_chosen_by_flag(tmp_path):
 def test_kind_says_what_the_text_is(kind, corpus, tmp_path):
     prepare(corpus / "speech.csv", "--kind", kind, out=tmp_path)
     assert preprocess.load(tmp_path).kind == kind
+
+
+def test_joined_clips_keep_the_order_of_their_texts():
+    x, lengths = preprocess.pad([torch.full((2, 1), 1.0), torch.full((1, 1), 2.0)])
+    batch = preprocess.Batch([0, 1], x, lengths, ["one", "two"])
+    joined, _, texts = preprocess.join_pairs(x, lengths, batch, preprocess.Vocab(["", " "]))
+    assert (joined.flatten().tolist(), texts) == ([1, 1, 2], ["one two"])

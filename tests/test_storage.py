@@ -70,3 +70,10 @@ def test_lack_of_memory_is_not_called_damage(error, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "load", fail)
     with pytest.raises(InputError, match="not enough memory"):
         storage.load_tensors(tmp_path / "a.pt", "blob", 1, "")
+
+
+def test_one_changed_byte_in_a_tensor_is_noticed(tmp_path):
+    storage.save_tensors(tmp_path / "a.pt", "thing", 1, {"x": torch.full([999], 7, dtype=torch.uint8)})
+    (tmp_path / "a.pt").write_bytes((tmp_path / "a.pt").read_bytes().replace(b"\7" * 999, b"\7" * 998 + b"\0"))
+    with pytest.raises(InputError, match="damaged"):
+        storage.load_tensors(tmp_path / "a.pt", "thing", 1, "")

@@ -86,3 +86,11 @@ def test_the_best_checkpoint_is_chosen_by_cer(blobs, tmp_path, monkeypatch):
     monkeypatch.setattr(preprocess, "error_rates", lambda *_: next(rates))
     train("train_ctc", blobs, tmp_path, "--steps 3 --val-every 1 --keep 3")
     torch.testing.assert_close(weights(tmp_path, "best.pt"), weights(tmp_path, "step-00000002.pt"))
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [1, 1, 2], [1, 1, 1]])
+def test_the_frames_needed_are_the_fewest_with_a_loss(labels):
+    n_frames = models.frames_needed(labels)
+    log_probs = torch.zeros(1, n_frames, 4).log_softmax(2)
+    assert models.summed_ctc(log_probs, torch.tensor([n_frames]), [labels]) > 0
+    assert models.summed_ctc(log_probs, torch.tensor([n_frames - 1]), [labels]) == 0

@@ -1,6 +1,6 @@
 """The machinery behind preprocess.py: each step from listed clips to a blob, and from a blob to batches."""
 
-from nanoaudio.blobs.batches import Batch, Plan, fetch, group, in_halves_if_need_be, pad, pad_samples, send
+from nanoaudio.blobs.batches import Batch, Plan, group, in_halves_if_need_be, pad, pad_samples, send
 from nanoaudio.blobs.blob import INDEX, Blob, open_blob
 from nanoaudio.blobs.decoding import MIN_SECONDS, SILENCE, ClipReader, cut, store_audio
 from nanoaudio.blobs.labels import merge_captions, normalise_labels

@@ -29,11 +29,6 @@ def send(x: Tensor, device: torch.device | str) -> Tensor:
     return x.to(device, non_blocking=to_cuda)
 
 
-def fetch(x: Tensor) -> Tensor:
-    """Copy to the CPU; from CUDA, without waiting, so the values are there only after devices.wait_for."""
-    return x.to("cpu", non_blocking=x.is_cuda)
-
-
 def pad_samples(clips: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
     """As pad, for audio in arrays. It is copied just once on its way to a GPU."""
     lengths = torch.tensor([len(clip) for clip in clips])

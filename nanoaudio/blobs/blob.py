@@ -18,6 +18,7 @@ from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs import format1, identity
 from nanoaudio.blobs.batches import Batch, pad, send
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples
+from nanoaudio.blobs.passages import passages
 from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Author, Clip
@@ -67,6 +68,7 @@ class Blob:
         self.kind: str = index["kind"]  # speech, captions or audio
         self.rules: Rules = index["rules"]
         self.fingerprint: str = index["fingerprint"]
+        self.tier: str = index.get("tier", "")  # the usual name of the ELAN or Praat tier that its text is from
         self.texts: list[list[str]] = labels["texts"]
         self.splits: list[str] = labels["splits"]
         self._places = index["places"].numpy()  # a row for each clip: shard, offset, length
@@ -75,6 +77,7 @@ class Blob:
         self._paths = [folder / name for name in index["shards"]]
         self.has_sounds = "sounds" in index  # if so, no audio is in two of its splits
         self._is_format1 = "digests" not in index
+        self.parts: dict[int, list[int]] = {}  # the clips of each passage that join() has added
         self._checked = np.zeros(len(self), bool)
         self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
         if self._is_format1:
@@ -88,6 +91,8 @@ class Blob:
 
     def _samples(self, i: int) -> Tensor:
         """A clip as it is stored. Its first reading checks it, when it has to come from the disk anyway."""
+        if i in self.parts:
+            return torch.cat([self._samples(part) for part in self.parts[i]])
         shard, offset, length = self._places[i]
         samples = self._shards[shard][offset : offset + length]
         if not self._checked[i]:
@@ -105,7 +110,7 @@ class Blob:
 
     def digest(self, i: int) -> str:
         """A hash of a clip's samples: the same in any blob that holds them, whatever its text or split."""
-        if self._is_format1:
+        if self._is_format1 or i in self.parts:
             return hash_samples(self._samples(i).numpy()).hex()
         return self._index["digests"][i].numpy().tobytes().hex()
 
@@ -135,12 +140,37 @@ class Blob:
         rows = zip(origins, self.texts, self.splits, strict=True)
         return [Clip(**origin, texts=list(texts), split=split) for origin, texts, split in rows]
 
+    def join(self, ids: Sequence[int], max_seconds: float, gap: str) -> list[int]:
+        """Ids for the same audio, with neighbours joined into passages. Those get new ids, in memory only."""
+        if not max_seconds or not self.has_sounds:
+            return list(ids)
+        joined = []
+        lengths = self.lengths.tolist()
+        for run in passages([self.sound(i) for i in ids], max_seconds):
+            parts = [ids[k] for k in run]
+            joined.append(parts[0] if len(parts) == 1 else len(lengths))
+            if len(parts) > 1:
+                self.parts[len(lengths)] = parts
+                lengths.append(sum(lengths[i] for i in parts))
+                self.texts.append([gap.join(map(self.text, parts))])
+                self.splits.append("")
+        self.lengths = np.array(lengths)
+        return joined
+
+    def unjoined(self, ids: Sequence[int]) -> list[int]:
+        """The clips that these clips and passages are made of."""
+        return [part for i in ids for part in self.parts.get(i, [i])]
+
     def text(self, i: int) -> str:
         """The transcript, the first caption, or nothing."""
         return "".join(self.texts[i][:1])
 
     def hours(self, ids: Sequence[int]) -> float:
         return float(self.lengths[list(ids)].sum()) / SAMPLE_RATE / 3600
+
+    def bare(self) -> list[int]:
+        """The training clips that have no text."""
+        return [i for i, split in enumerate(self.splits) if split == "train" and not self.texts[i]]
 
     def split(self, name: str, kind: str | None = None) -> list[int]:
         """The ids of a split. With a `kind`, "speech" or "captions", only those that have such text."""

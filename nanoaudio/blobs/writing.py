@@ -96,6 +96,13 @@ def _as_tensor(data: bytes) -> Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
+def _usual_tier(stored: list[Stored]) -> str:
+    """A tier that is named after its speaker gives what comes before the @, if anything."""
+    clips = [item.clip for item in stored if item.clip.author == Author.PERSON]
+    names = Counter(clip.tier.partition("@")[0] for clip in clips if clip.tier not in ("", clip.speaker))
+    return max(names, key=names.__getitem__, default="")
+
+
 def _index(stored: list[Stored], shards: ShardWriter, kind: str, rules: Rules) -> dict[str, Any]:
     texts = [item.clip.texts for item in stored]
     splits = [item.clip.split for item in stored]
@@ -105,6 +112,7 @@ def _index(stored: list[Stored], shards: ShardWriter, kind: str, rules: Rules) -
     return {
         "kind": kind,
         "rules": rules,
+        "tier": _usual_tier(stored),
         "shards": shards.names,
         "shard_sizes": shards.sizes,
         "places": torch.tensor([item.place for item in stored]),

@@ -182,6 +182,7 @@ def transcription(path: Path, tiers: list[Tier], context: Context) -> list[Clip]
     for tier in chosen:
         for clip in _joined(tier.clips):
             clip.speaker = clip.speaker or _speaker(tier, len(chosen))
+            clip.tier = tier.name
             clips.append(clip)
     clips.sort(key=lambda clip: clip.start)
     warn_of_overlaps(clips, context)

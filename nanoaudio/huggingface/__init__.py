@@ -3,6 +3,7 @@
 Each foreign model has a file here, with `describe` for its config and `convert` for its weights.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -44,3 +45,17 @@ def read(name: str, shorten: Shorten | None = None) -> dict[str, Any]:
     else:
         saved["why_no_text"] = f"{name}: it has a CTC head but no vocab.json; copy the tokenizer's files here"
     return saved
+
+
+def pinned(name: str) -> str | None:
+    """A name that will always mean these weights. A folder has none."""
+    release = Release(name)
+    language = f":{release.language}" if release.language else ""
+    return f"{release.name}@{release.folder.name}{language}" if release.on_hub else None
+
+
+def read_pinned(name: str, encoder: dict[str, Any]) -> dict[str, Any]:
+    """Of a release that a checkpoint names, the part that `encoder` describes."""
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+@[0-9a-f]{40}(:[\w-]+)?", name):
+        raise InputError(f"{name:.100} is no model of the hub; copy the whole run folder")
+    return read(name, lambda _: encoder)

@@ -17,17 +17,17 @@ Weights = dict[str, Tensor]
 _MAX_JSON_BYTES = 64 * 2**20
 
 
-def _split_language(name: str) -> tuple[str, str]:
-    """MMS holds many languages, and NAME:LANGUAGE chooses one."""
-    chosen = re.fullmatch(r"(..+):([\w-]+)", name)
-    if chosen and not Path(name).exists():
-        return chosen[1], chosen[2]
-    return name, ""
+def _split(name: str) -> tuple[str, str | None, str]:
+    """The parts of NAME@REVISION:LANGUAGE. MMS holds many languages."""
+    parts = re.fullmatch(r"(..+?)(?:@([\w.-]+))?(?::([\w-]+))?", name)
+    if not parts or Path(name).exists():
+        return name, None, ""
+    return parts[1], parts[2], parts[3] or ""
 
 
 def is_release(name: str) -> bool:
     """Whether a name is a model's folder, or could be owner/model and not a mistyped run folder."""
-    name, _ = _split_language(name)
+    name, _, _ = _split(name)
     path = Path(name).expanduser()
     if path.exists():
         return (path / "config.json").is_file()
@@ -56,18 +56,29 @@ def _load(load: Callable[[Path], Weights], file: Path) -> Weights:
         raise InputError(f"{file}: missing, damaged, or not plain weights; download it again") from error
 
 
-def _download(name: str, file_name: str) -> Path:
-    """By its name, since some mirrors of the hub serve a model's files but do not list them."""
-    from huggingface_hub import constants, hf_hub_download
+def _first_cause(error: BaseException) -> str:
+    """The library wraps what went wrong in general advice."""
+    while error.__cause__ and type(error).__name__ == "LocalEntryNotFoundError":
+        error = error.__cause__
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
 
+
+def _download(name: str, file_name: str, revision: str | None) -> Path:
+    """From the cache if it is there. Else by its name, since some mirrors serve a model's files but list none."""
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(name, file_name, revision=revision), str):
+        return Path(cached)
     try:
-        return Path(hf_hub_download(name, file_name))
+        return Path(hf_hub_download(name, file_name, revision=revision))
     except Exception as error:
-        if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error):
+        if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error):  # its own has no number
             full = f"the disk of {constants.HF_HUB_CACHE} is full"
             raise InputError(f"{name}: {full}; make room, or set HF_HOME to another place") from error
-        cause = f"no such file or folder, and Hugging Face did not supply it ({type(error).__name__})"
-        raise InputError(f"{name}: {cause}; check the name, the network and your login") from error
+        raise InputError(
+            f"{name}: no such file or folder, and Hugging Face did not supply it ({_first_cause(error)}); "
+            "check the name, the network and your login, or fetch its files another way and give their folder"
+        ) from error
 
 
 def _means_absent(error: BaseException | None) -> bool:
@@ -81,13 +92,13 @@ def _means_absent(error: BaseException | None) -> bool:
     return isinstance(error, errors.OfflineModeIsEnabled)
 
 
-def _download_if_there(name: str, file_name: str) -> None:
+def _download_if_there(name: str, file_name: str, revision: str) -> None:
     from huggingface_hub import try_to_load_from_cache
 
-    if try_to_load_from_cache(name, file_name):  # the cache also knows which files a model lacks
+    if try_to_load_from_cache(name, file_name, revision=revision):  # the cache also knows which files a model lacks
         return
     try:
-        _download(name, file_name)
+        _download(name, file_name, revision)
     except InputError as error:
         if not _means_absent(error.__cause__):
             raise
@@ -97,11 +108,11 @@ class Release:
     """Each file is fetched when it is first needed, so that a model of the wrong kind is refused at once."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.language = _split_language(name)
+        self.name, revision, self.language = _split(name)
         self.folder = Path(self.name).expanduser()
         self.on_hub = not self.folder.is_dir()
         if self.on_hub:
-            self.folder = _download(self.name, "config.json").parent
+            self.folder = _download(self.name, "config.json", revision).parent  # it is named after its commit
         self.config = self.json("config.json")
         nested = self.json("processor_config.json").get("feature_extractor")
         self.processor: dict[str, Any] = nested if isinstance(nested, dict) else self.json("preprocessor_config.json")
@@ -109,7 +120,7 @@ class Release:
     def path(self, file_name: str) -> Path:
         """Where one of the model's files lies, if the model has it."""
         if self.on_hub:
-            _download_if_there(self.name, file_name)
+            _download_if_there(self.name, file_name, self.folder.name)
         return self.folder / file_name
 
     def json(self, file_name: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nanoaudio import checkpoints
 from nanoaudio.alphabet import Vocab
 from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.identity import Sound
@@ -126,10 +127,10 @@ def audit(
     labelled = sources.labelled(source, split or "all", corpus, or_all=False)
     labelled.read = partial(_short_enough, labelled.read)
     judges = [model]
-    early = model.siblings.get("early")
-    if early and early.network.spec == model.network.spec:
+    if early := model.sibling(checkpoints.EARLY):
         judges.append(early)
-    works: list[scoring.Work] = [*(judge.emissions for judge in judges), *(rival.texts for rival in rivals)]
+    works: list[scoring.Work] = [judge.emissions_in_context for judge in judges]
+    works += [rival.texts_in_context for rival in rivals]
     evaluation = scoring.evaluate([*judges, *rivals], works, labelled, trained_too=True)
 
     is_trained_on = np.array([sound in model.experience.trained for sound in evaluation.sounds])
@@ -137,7 +138,7 @@ def audit(
     for clip, outputs, is_known in zip(evaluation.clips, evaluation.outputs, is_trained_on, strict=True):
         opinions = outputs[: len(judges) if is_known else 1]
         misfits.append(np.mean([misfit(emissions, clip.texts[0], vocab) for emissions in opinions], 0))
-        outputs[: len(judges)] = [model.decode(outputs[0], len(outputs[0].ids) * model.frame_seconds)["text"]]
+        outputs[: len(judges)] = [model.network.vocab.decode(token.label for token in viterbi.greedy(outputs[0]))]
     scores = suspicions(np.array(misfits), is_trained_on)
 
     order = np.argsort(-scores, kind="stable").tolist()

@@ -1,57 +1,102 @@
 """Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
+from nanoaudio import checkpoints
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.blobs import fetch
 from nanoaudio.blobs.identity import Sound, Sounds
-from nanoaudio.console import InputError, say
+from nanoaudio.blobs.passages import passages
+from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import language, scoring, silence, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
+from nanoaudio.language import stored, texts, tuning
 from nanoaudio.search import viterbi
-from nanoaudio.search.beam import BLANK, BeamSearch, Emissions
+from nanoaudio.search.beam import BLANK, TOP_SYMBOLS, BeamSearch, Emissions, emissions_of
+from nanoaudio.search.language_model import LanguageModel
+from nanoaudio.timing import cuts
+from nanoaudio.timing.edges import spread
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
 
 LM_FLAGS = ("lm_order", "lm_weight", "word_bonus", "tune", "save_lm")
 _SEARCH_FLAGS = ("beam", "lm", "hotwords", "hotword_bonus")
-_TOP_SYMBOLS = 32  # kept of each frame
 IMPOSSIBLE = -30  # the log-probability of a letter in silence
+NO_LM = "none"
+Name = str | Path
 
 
 class CtcModel(Model):
     own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit")
-    search: BeamSearch | None = None
-    lm_clips: language.SourceClips | None = None  # those whose text the language model was built from
+    lm_clips: Sequence[language.SourceClips] = ()  # those whose text a language model of --lm was built from
     tuned_on = Sounds()
+    uses_own_lm = True
 
     @property
     def frame_seconds(self) -> float:
         return self.network.encoder.hop / SAMPLE_RATE
 
+    @cached_property
+    def language(self) -> stored.Language:
+        """What its run has stored beside it."""
+        folder = checkpoints.folder_of(self.name)
+        content = stored.read_content(folder) if folder else {}
+        if not content or self.about.get("run", content["run"]) != content["run"]:
+            return stored.Language()
+        with checkpoints.interpreting_spec(self.name):
+            found = stored.language_of(content)
+        return found if self.about.get("has_learnt_validation") else found.without_validation()
+
+    @cached_property
+    def search(self) -> BeamSearch | None:
+        """Until use_search is called: with the run's own language model, or else None for greedy decoding."""
+        own = self.language
+        return BeamSearch(self.network.vocab.symbols, own.model, **own.weights._asdict()) if own.model else None
+
     def use_search(
         self,
-        lm: str | Path | None = None,
+        lm: Name | Sequence[Name] | None = None,
         hotwords: Iterable[str] = (),
-        order: int = 3,
+        order: int = texts.ORDER,
         corpus: Corpus | None = None,
         **weights: Any,
     ) -> None:
-        """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus."""
-        vocab = self.network.vocab
-        phrases = language.spell_hotwords(hotwords, vocab)
-        language_model, self.lm_clips = None, None
-        if lm:
-            language_model, self.lm_clips = language.open_model(Path(lm), vocab, order, corpus or Corpus())
+        """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus.
+
+        `lm` is None for the run's own language model, "none" for none, or one or more texts to use in its place.
+        """
+        vocab, corpus = self.network.vocab, corpus or Corpus()
+        phrases = texts.spell_hotwords(hotwords, vocab, corpus.encoding)
+        names = [lm] if isinstance(lm, (str, Path)) else list(lm or [])
+        if NO_LM in names and len(names) > 1:
+            raise InputError("--lm none turns the language model off; give it alone")
+        self.uses_own_lm = not names
         self.tuned_on = Sounds()
-        self.search = BeamSearch(vocab.symbols, language_model, hotwords=phrases, **weights)
+        if names == [NO_LM]:
+            self.language, names = stored.Language(), []
+        opened = [language.open_text(Path(name), vocab, order, corpus) for name in names]
+        self.lm_clips = [clips for _, clips in opened if clips]
+        model = LanguageModel([text for text, _ in opened]) if opened else self.language.model
+        if model and not opened:
+            weights = self.language.weights._asdict() | weights
+        is_needed = model or phrases or weights or lm is None
+        self.search = BeamSearch(vocab.symbols, model, hotwords=phrases, **weights) if is_needed else None
+
+    def held_out(self) -> Self:
+        twin = super().held_out()
+        twin.search = copy.copy(self.search)
+        if twin.search and self.uses_own_lm:
+            twin.search.lm = twin.language.model
+        twin.lm_clips, twin.tuned_on, twin.uses_own_lm = self.lm_clips, self.tuned_on, self.uses_own_lm
+        return twin
 
     def tune(self, source: str | Path, corpus: Corpus | None = None) -> dict[str, float]:
         """Choose the language model's weights on a source's validation split, or on all of it if it has no splits."""
@@ -62,20 +107,31 @@ class CtcModel(Model):
         labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
         if not labelled.clips:
             raise InputError(f"{source}: corrected drafts lean towards a model; tune on clips transcribed without one")
-        evaluation = scoring.evaluate([self], [self.emissions], labelled, trained_too=False)
-        pairs = list(zip(evaluation.clips, evaluation.sounds, strict=True))
-        n_in_lm = sum("language_model" in self.leaks(*pair) for pair in pairs)
-        if n_in_lm:
+        judge = self.fit_to_judge(labelled)
+        assert judge.search and judge.search.lm
+        evaluation = scoring.evaluate([judge], [judge.emissions_in_context], labelled, trained_too=False)
+        pairs = zip(evaluation.clips, evaluation.sounds, strict=True)
+        if n_in_lm := sum("language_model" in self.leaks(*pair) for pair in pairs):
             say(f"warning: the language model holds the text of {n_in_lm} of these clips, so it will be overrated")
         references = [vocab.normalise(clip.texts[0]) for clip in evaluation.clips]
+        examples = list(map(tuning.Example, evaluation.of_model(0), references))
+
+        judge.search.lm = judge.search.lm.fitted(texts.sentences_of(references, vocab))
+        self.search.lm = LanguageModel(self.search.lm.texts, judge.search.lm.shares)
+        best = tuning.tune(judge.search, vocab, examples)
+        tuned, without = (tuning.rates_with(each, judge.search, vocab, examples)["cer"] for each in (best, tuning.OFF))
+        self.search.weight, self.search.word_bonus = best
         self.tuned_on = Sounds(evaluation.sounds)
-        return language.tune(self.search, vocab, list(map(language.Example, evaluation.of_model(0), references)))
+        flags = f"--lm-weight {best.weight} --word-bonus {best.word_bonus}"
+        say(f"tuned on {counted(len(examples), 'clip')}: {flags} (CER {tuned:.2%}, and {without:.2%} with --lm none)")
+        return best._asdict()
 
     def leaks(self, clip: Clip, sound: Sound) -> list[str]:
         ways = super().leaks(clip, sound)
-        if sound in self.tuned_on:
+        was_tuned_in_training = self.uses_own_lm and self.language.model and self.language.is_tuned
+        if sound in self.tuned_on or (was_tuned_in_training and "validation" in ways):
             ways.append("tuning")
-        if self.lm_clips and self.lm_clips.include(clip, sound):
+        if any(clips.include(clip, sound) for clips in self.lm_clips):
             ways.append("language_model")
         return ways
 
@@ -89,21 +145,39 @@ class CtcModel(Model):
         return find_sentences(emissions, transcript, self.network.vocab, self.frame_seconds, seconds, max_seconds)
 
     def results(self, recordings: list[np.ndarray]) -> list[Result]:
-        pairs = zip(self.emissions(recordings), recordings, strict=True)
-        return [self.decode(emissions, len(audio) / SAMPLE_RATE) for emissions, audio in pairs]
+        return list(map(self.decode, self.emissions(recordings), recordings))
 
-    def decode(self, emissions: Emissions, seconds: float) -> Result:
-        vocab = self.network.vocab
+    def texts_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[str]:
+        return list(map(self.text_of, self.emissions_in_context(clips, sounds)))
+
+    def tokens(self, emissions: Emissions) -> list[viterbi.Token]:
         if self.search:
-            labels = self.search(emissions)
-            tokens = list(viterbi.align(emissions, labels).values())
-        else:
-            tokens = viterbi.greedy(emissions)
-        return {
-            "text": vocab.decode([token.label for token in tokens]),
-            "seconds": seconds,
-            "words": timed_words(tokens, vocab, self.frame_seconds, seconds),
-        }
+            return list(viterbi.align(emissions, self.search(emissions)).values())
+        return viterbi.greedy(emissions)
+
+    def text_of(self, emissions: Emissions) -> str:
+        labels = self.search(emissions) if self.search else [token.label for token in viterbi.greedy(emissions)]
+        return self.network.vocab.decode(labels)
+
+    def decode(self, emissions: Emissions, audio: np.ndarray) -> Result:
+        vocab, seconds = self.network.vocab, len(audio) / SAMPLE_RATE
+        tokens = self.tokens(emissions)
+        words = spread(timed_words(tokens, vocab, self.frame_seconds, seconds), audio)
+        cuts.mark(words, self.language.cut_weights, self.language.model, vocab)
+        return {"text": vocab.decode([token.label for token in tokens]), "seconds": seconds, "words": words}
+
+    def emissions_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[Emissions]:
+        """A model that was trained on passages hears a clip with its neighbours. Each word then goes to one of them."""
+        filled = [i for i, clip in enumerate(clips) if len(clip)]
+        runs = passages([sounds[i] for i in filled], self.about.get("passage_seconds", 0))
+        runs = [[filled[k] for k in run] for run in runs] + [[i] for i, clip in enumerate(clips) if not len(clip)]
+        joined = [np.concatenate([clips[i] for i in run]) if len(run) > 1 else clips[run[0]] for run in runs]
+        parts: dict[int, Emissions] = {}
+        for run, emissions in zip(runs, self.emissions(joined), strict=True):
+            ends = np.cumsum([len(clips[i]) for i in run[:-1]], dtype=int) // self.network.encoder.hop
+            space = self.network.vocab.ids.get(" ", BLANK)
+            parts.update(zip(run, windows.part_between_words(emissions, ends.tolist(), space), strict=True))
+        return [parts[i] for i in range(len(clips))]
 
     def emissions(self, recordings: list[np.ndarray]) -> list[Emissions]:
         """The frames of whole recordings. The network is not shown long stretches of hiss or silence.
@@ -140,16 +214,13 @@ class CtcModel(Model):
         return [output or self._silence(self._n_frames(len(piece))) for piece, output in outputs]
 
     def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
-        log_probs, n_frames = self.network(audio, lengths)  # (B, T, V)
-        top = log_probs.topk(min(_TOP_SYMBOLS, log_probs.shape[2]))
-        log_p = fetch(top.values).numpy()
-        ids = fetch(top.indices.int()).numpy()
-        return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(n_frames.tolist())]
+        log_probs, n_frames = self.network(audio, lengths)
+        return emissions_of(log_probs, n_frames, wait=False)
 
     def _silence(self, n_frames: int) -> Emissions:
         """What silence emits: blanks, and a space among them."""
         vocab = self.network.vocab
-        blank_first = np.arange(min(_TOP_SYMBOLS, len(vocab)), dtype=np.int32)
+        blank_first = np.arange(min(TOP_SYMBOLS, len(vocab)), dtype=np.int32)
         ids = np.tile(blank_first, (max(0, n_frames), 1))
         log_p = np.where(ids == BLANK, 0, IMPOSSIBLE).astype(np.float32)
         if n_frames > 0:

@@ -9,7 +9,7 @@ from nanoaudio.audiofiles import MAX_RATE, MIN_RATE
 from nanoaudio.console import InputError, say
 from nanoaudio.inference import formats
 from nanoaudio.inference.caption import CaptionModel
-from nanoaudio.inference.ctc import LM_FLAGS, CtcModel
+from nanoaudio.inference.ctc import LM_FLAGS, NO_LM, CtcModel
 from nanoaudio.inference.diffusion import SAMPLER_FLAGS, DiffusionModel
 from nanoaudio.inference.model import Model
 from nanoaudio.inference.text import TextModel
@@ -66,14 +66,14 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--batch-seconds", type=duration, help="padded audio in one batch (1200 on a large GPU; 20 on a CPU)")
 
     add = parser.add_argument_group("search").add_argument
-    add("--beam", type=count, help="the beam's width (32 for CTC with --lm or --hotwords; 3 for captions)")
-    add("--lm", help="an ARPA file, a text file, or a source or blob whose training text to use")
+    add("--beam", type=count, help="the beam's width (32 for CTC with a language model or --hotwords; 3 for captions)")
+    add("--lm", action="append", help="in place of the run's own: none, or ARPA files, texts, sources or blobs to mix")
     add("--lm-order", type=_between(int, 1, MAX_ORDER), help="of a model built from text (3)")
     add("--lm-weight", type=weight, help="(0.5)")
     add("--word-bonus", type=weight, help="(1)")
     add("--tune", metavar="SOURCE", help="choose those two on validation data")
     add("--save-lm", metavar="FILE", help="write the language model in ARPA format")
-    add("--hotwords", help="words to favour, with commas between")
+    add("--hotwords", action="append", help="words to favour, with commas between, or a file of them")
     add("--hotword-bonus", type=weight, help="(5)")
 
     add = parser.add_argument_group("clips from recordings").add_argument
@@ -135,12 +135,15 @@ def check_for_model(args: argparse.Namespace, model: Model) -> None:
                 raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
     if args.format in formats.WITH_TIMES and not isinstance(model, CtcModel):
         raise InputError(f"{args.model}: --format {args.format} does not apply to a {task} model; see --help")
-    if not args.lm and given.keys() & set(LM_FLAGS):
-        raise InputError("the language model's flags need one; add --lm")
+    if args.lm_order and not args.lm:
+        raise InputError("--lm-order is for a language model that is built from text; add --lm")
 
 
 def _configure_search(model: CtcModel, args: argparse.Namespace) -> None:
-    if args.lm or args.hotwords or args.beam:
+    has_settings = any(getattr(args, flag) is not None for flag in LM_FLAGS)
+    if has_settings and (args.lm == [NO_LM] or not (args.lm or model.language.model)):
+        raise InputError("the language model's flags need one; add --lm")
+    if args.lm or args.hotwords or args.beam or has_settings:
         options = _given(
             order=args.lm_order,
             width=args.beam,

@@ -1,31 +1,32 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import soxr
 import torch
 from torch import Tensor
 
-from nanoaudio import blobs
+from nanoaudio import blobs, checkpoints
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.checkpoints import Checkpoint
-from nanoaudio.console import InputError, progress, progress_bar, say_or_count
+from nanoaudio.console import InputError, progress, progress_bar, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.experience import Experience
 from nanoaudio.inference import analysis, scoring, sources
 from nanoaudio.inference.cached import CachedEncoder
-from nanoaudio.inference.scoring import Evaluation, Work
+from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.inference.silence import is_silent
 from nanoaudio.nn import hardware
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
+Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each recording
 
 _POOL_SECONDS = 300  # files are read this far ahead, to be batched by length, ...
 _POOL_BATCHES = 8  # ... or far enough for this many batches
@@ -87,7 +88,9 @@ class Model:
     ) -> None:
         """`saved` is the rest of the checkpoint that `network` came from."""
         self.name = name
-        self.siblings: dict[str, Any] = {}  # the same run at other moments, by the names of their files
+        self.about = {key: saved[key] for key in ("run", "passage_seconds", "has_learnt_validation") if key in saved}
+        self.open_another: Callable[[Path], Any] | None = None  # a checkpoint, on the same device
+        self.stands_in = False  # for a model that has learnt the validation clips
         self.experience = Experience.of(saved)
         self.feature_cache = CachedEncoder.for_model(network, saved, device, precision)
         self.network = network
@@ -154,13 +157,36 @@ class Model:
         self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()
     ) -> Evaluation:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
-        models = [self, *rivals]
-        return scoring.evaluate(models, [model.texts for model in models], labelled, trained_too=split == "train")
+        models = [model if split == "train" else model.fit_to_judge(labelled) for model in (self, *rivals)]
+        works: list[scoring.Work] = [model.texts_in_context for model in models]
+        return scoring.evaluate(models, works, labelled, trained_too=split == "train")
 
-    def scores(self, evaluation: Evaluation, details: int, rivals: Sequence["Model"] = ()) -> Result:
+    def sibling(self, file_name: str) -> Any:
+        """Another checkpoint of the same run, if there is one."""
+        path = checkpoints.sibling(self.name, file_name)
+        other = self.open_another(path) if path and self.open_another else None
+        return other if other and other.network.spec == self.network.spec else None
+
+    def held_out(self) -> Self:
+        twin: Self = self.sibling(checkpoints.HELD_OUT)
+        twin.stands_in = True
+        return twin
+
+    def fit_to_judge(self, labelled: sources.Labelled) -> Self:
+        """On its run's validation clips, a model that went on to learn them gives way to what it was before."""
+        if not self.about.get("has_learnt_validation") or not checkpoints.sibling(self.name, checkpoints.HELD_OUT):
+            return self
+        for i in sources.by_recording(labelled.clips):
+            with suppress(InputError):  # it is named later
+                if labelled.read(labelled.clips[i])[1] in self.experience.validated:
+                    say(f"{self.name} has learnt its validation clips, so {checkpoints.HELD_OUT} stands in for it")
+                    return self.held_out()
+        return self
+
+    def scores(self, evaluation: Evaluation, details: int) -> Result:
         counts = {"clips": len(evaluation.clips), "skipped": evaluation.n_skipped}
         rates = self.compare(evaluation.clips, evaluation.of_model(0), details)
-        return rates | counts | scoring.provenance([self, *rivals], evaluation) | {"precision": self.precision}
+        return rates | counts | scoring.provenance(evaluation) | {"precision": self.precision}
 
     def leaks(self, clip: Clip, sound: Sound) -> list[str]:
         """The ways, short of training, in which this model has met a clip."""
@@ -169,6 +195,10 @@ class Model:
 
     def texts(self, recordings: list[np.ndarray]) -> list[str]:
         return [result["text"] for result in self.results(recordings)]
+
+    def texts_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[str]:
+        """Of clips whose places in their recordings are known."""
+        return self.texts(clips)
 
     def cached_features(self) -> AbstractContextManager[None]:
         """For clips that are likely to be heard again: within it, a large frozen encoder's output is kept on disk."""

@@ -14,6 +14,7 @@ from nanoaudio.corpora import Clip, drafts
 from nanoaudio.inference import formats, live, places, sources
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.model import Model
+from nanoaudio.search import arpa
 
 FIRST_BYTES = {"save_lm": b"\\data\\", "attention": b"\x89PNG", "report": b"<!doctype html>"}  # by the flag
 
@@ -141,4 +142,6 @@ def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> No
 def save_language_model(model: CtcModel, args: argparse.Namespace) -> None:
     assert model.search and model.search.lm
     with storage.replacing_named(Path(args.save_lm), FIRST_BYTES["save_lm"], args.overwrite) as file:
-        file.write(model.network.vocab.join(model.search.lm.arpa()).encode())
+        file.writelines(
+            f"{model.network.vocab.join(line)}\n".encode() for line in arpa.lines_of(model.search.lm.as_one())
+        )

@@ -21,7 +21,7 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
         suspicions = [row["score"] for row in rows]
     else:
         evaluation = model.evaluate(args.score, args.split, corpus, rivals)
-        rows = [model.scores(evaluation, args.details or 0, rivals)]
+        rows = [model.scores(evaluation, args.details or 0)]
 
     if args.report or rivals:
         normalise = model.network.vocab.normalise  # the first model's rules hold for both

@@ -13,7 +13,7 @@ from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Author, Clip
 from nanoaudio.inference.sources import Labelled
 
-Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each recording
+Work = Callable[[list[np.ndarray], list[Sound]], list[Any]]  # gives a result for each clip
 
 _FLATTERY = {  # by their names in the result
     "training": "the model was trained on {}",
@@ -37,6 +37,7 @@ class Evaluation:
     n_left_out: int = 0  # for having been trained on
     n_skipped: int = 0  # that could not be read
     caveats: list[str] = field(default_factory=list)  # for a report
+    models: Sequence[Any] = ()
 
     def warn(self, caveat: str) -> None:
         say(f"warning: {caveat}")
@@ -55,8 +56,12 @@ def evaluate(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, t
     """Do each model's work on each clip. A clip that any of them was trained on is left out, unless it is asked for."""
     found: dict[int, tuple[Sound, bool]] = {}
 
+    pooled: list[Any] = []  # the sounds of the pool in hand
+
     def read(clip: Clip) -> np.ndarray:
+        pooled.append(None)  # for a clip that cannot be read
         audio, sound = labelled.read(clip)
+        pooled[-1] = sound
         is_trained_on = any(sound in model.experience.trained for model in models)
         found[id(clip)] = sound, is_trained_on
         return audio[:0] if is_trained_on and not trained_too else audio
@@ -65,10 +70,11 @@ def evaluate(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, t
         columns = []
         for model, work in zip(models, works, strict=True):
             with model.cached_features():
-                columns.append(work(pool))
+                columns.append(work(pool, pooled))
+        pooled.clear()
         return list(map(list, zip(*columns, strict=True)))
 
-    evaluation = Evaluation(labelled, n_skipped=labelled.n_unlisted)
+    evaluation = Evaluation(labelled, n_skipped=labelled.n_unlisted, models=models)
     for clip, outputs in models[0].for_each_clip(labelled.clips, read, with_each_model):
         if outputs is None:
             evaluation.n_skipped += 1
@@ -99,8 +105,9 @@ def _check(evaluation: Evaluation, source: str | Path, models: Sequence[Any]) ->
             evaluation.warn(f"{model.name} cannot tell what it was trained on; be sure that these clips are new to it")
 
 
-def provenance(models: Sequence[Any], evaluation: Evaluation) -> dict[str, Any]:
+def provenance(evaluation: Evaluation) -> dict[str, Any]:
     """For a result: how many clips were left out, if that can be told, and how many flatter it in each way."""
+    models = evaluation.models
     counts: Counter[str] = Counter()
     for clip, sound, is_trained_on in zip(evaluation.clips, evaluation.sounds, evaluation.is_trained_on, strict=True):
         counts.update({way for model in models for way in model.leaks(clip, sound)})
@@ -111,4 +118,5 @@ def provenance(models: Sequence[Any], evaluation: Evaluation) -> dict[str, Any]:
         share = f"{n} of the {counted(len(evaluation.clips), 'clip')}"
         evaluation.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
     can_tell = evaluation.n_left_out or all(model.experience.is_complete for model in models)
-    return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by}
+    stand_in = {"held_out": True} if any(model.stands_in for model in models) else {}
+    return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by} | stand_in

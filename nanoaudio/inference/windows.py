@@ -7,11 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.search.beam import Emissions
+from nanoaudio.search.beam import BLANK, Emissions
 
 _STRIDE = 0.85  # of a window, at most
 _AGREEMENT_FRAMES = 7  # windows are compared over so many frames about a seam
 _EDGE_COST = 2  # a seam at the edge of an overlap is as bad as so many frames that disagree
+_FURTHEST_MOVE_FRAMES = 25
 _STEP_SAMPLES = SAMPLE_RATE // 100  # loudness is measured every 10 ms,
 _SMOOTHING_STEPS = 25  # and averaged over a quarter of a second
 
@@ -71,6 +72,21 @@ def concatenate(parts: list[Emissions]) -> Emissions:
     log_p = np.concatenate([part.log_p for part in parts])
     ids = np.concatenate([part.ids for part in parts])
     return Emissions(log_p, ids)
+
+
+def part_between_words(emissions: Emissions, frames: list[int], space: int) -> list[Emissions]:
+    """Cut at these frames, but move a cut that falls within a word to the nearer end of that word."""
+    path = emissions.ids[:, 0]
+    spoken = np.flatnonzero(path != BLANK)
+    spaces = np.flatnonzero(path == space)
+    edges = [0]
+    for frame in frames:
+        around = spoken[max(0, spoken.searchsorted(frame) - 1) :][:2]
+        if len(spaces) and len(around) == 2 and around[0] < frame and space not in path[around]:
+            nearest = int(spaces[np.abs(spaces - frame).argmin()])
+            frame = nearest if abs(nearest - frame) <= _FURTHEST_MOVE_FRAMES else frame
+        edges.append(max(edges[-1], frame))
+    return [Emissions(emissions.log_p[a:b], emissions.ids[a:b]) for a, b in pairwise([*edges, len(path)])]
 
 
 def cut_where_quiet(audio: np.ndarray, window_samples: int) -> list[np.ndarray]:

@@ -139,6 +139,14 @@ def pool_frames(x: Tensor, lengths: Tensor, size: int) -> Frames:
     return (sums / shares.clamp(min=1 / size)).mT, (lengths + size - 1) // size
 
 
+def upsample(x: Tensor, lengths: Tensor, size: int) -> Frames:
+    """The reverse of pool_frames: make `size` frames of each, by linear interpolation."""
+    padded = F.pad(x * valid_mask(x, lengths)[..., None], (0, 0, 1, 1))
+    offsets = [(k + 0.5) / size - 0.5 for k in range(size)]  # from the frame's centre, in frames
+    parts = [x.lerp(padded[:, 2:] if offset > 0 else padded[:, :-2], abs(offset)) for offset in offsets]
+    return torch.stack(parts, 2).flatten(1, 2), size * lengths
+
+
 class PositionalConv(nn.Module):
     """wav2vec 2.0's positions: add a wide grouped convolution, with one weight norm for each tap."""
 

@@ -20,7 +20,7 @@ def in_few_shapes(upper: Any) -> Any:
         if x.is_cpu and not (encoder.training and torch.is_grad_enabled()):
             return upper(encoder, x, lengths, masked)
         n_clips, n_frames, _ = x.shape
-        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * encoder.hop // encoder.lower_hop
+        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * max(1, encoder.hop // encoder.lower_hop)
         more_frames = round_up(n_frames, multiple) - n_frames
         more_clips = round_up(n_clips) - n_clips
         x = F.pad(x, (0, 0, 0, more_frames, 0, more_clips))

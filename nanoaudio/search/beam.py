@@ -1,20 +1,22 @@
-"""CTC prefix beam search (Hannun et al. 2014, arxiv.org/abs/1408.2873), with a word n-gram model and hotwords."""
+"""CTC prefix beam search (Hannun et al. 2014, arxiv.org/abs/1408.2873), with a language model and hotwords."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from nanoaudio.alphabet import space_out
 from nanoaudio.console import InputError
-from nanoaudio.search.ngram import END, START, UNKNOWN, Gram, NGram
-from nanoaudio.search.spelling import Speller
+from nanoaudio.search.language_model import LanguageModel, State
 
 BLANK = 0
+TOP_SYMBOLS = 32  # kept of each frame
+_IMPOSSIBLE = -12.0  # for two characters that the script never puts side by side
+_FEW_HOTWORDS = 10  # a longer list shares what so many would get
 
 
 class Emissions(NamedTuple):
@@ -24,10 +26,19 @@ class Emissions(NamedTuple):
     ids: np.ndarray  # (T, K)
 
 
+def emissions_of(log_probs: Tensor, lengths: Tensor, wait: bool = True) -> list[Emissions]:
+    """Of each clip in a batch, (B, T, V). Without `wait`, they are filled in only when the GPU is done."""
+    is_deferred = log_probs.is_cuda and not wait
+    top = log_probs.topk(min(TOP_SYMBOLS, log_probs.shape[2]))
+    log_p = top.values.to("cpu", non_blocking=is_deferred).numpy()
+    ids = top.indices.int().to("cpu", non_blocking=is_deferred).numpy()
+    return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(lengths.tolist())]
+
+
 class _History(NamedTuple):
     """What a prefix's finished words leave behind."""
 
-    context: Gram  # for the language model
+    context: State  # for the language model
     phrase: str  # the words that may be the start of a hotword, each with a space after it
     bonus: float  # all that they have earned
 
@@ -65,7 +76,7 @@ class BeamSearch:
     """Finds the labels with the best log P(labels | audio) + weight * log P(words) + bonuses for each word."""
 
     symbols: Sequence[str]
-    lm: NGram | None = None
+    lm: LanguageModel | None = None
     width: int = 32
     weight: float = 0.5
     word_bonus: float = 1.0
@@ -79,6 +90,8 @@ class BeamSearch:
         if not (self.width >= 1 and math.isfinite(self.weight + self.word_bonus + self.hotword_bonus)):
             raise InputError("the search's width must be at least 1, and its weight and bonuses finite")
         self._hot = set(self.hotwords)
+        self._hot_bonus = max(0, self.hotword_bonus - math.log(max(1, len(self._hot) / _FEW_HOTWORDS)))
+        self._hot_spelling = 1 / max(_FEW_HOTWORDS, len(self._hot)) if self._hot_bonus else 0
         self._warmth = {}  # each start of a hotword, and how much of it that is
         for hotword in sorted(self._hot):
             for n in range(1, len(hotword) + 1):
@@ -88,7 +101,7 @@ class BeamSearch:
     def __call__(self, emissions: Emissions) -> list[int]:
         if self.lm and not (self.weight or self.word_bonus or any(self._hot)):  # switched off: as with no search
             return [label for label, _ in groupby(emissions.ids[:, 0].tolist()) if label != BLANK]
-        root = _Prefix(None, BLANK, "", _History((START,), "", 0), 0)
+        root = _Prefix(None, BLANK, "", _History(self.lm.start if self.lm else (), "", 0), 0)
         beam = {root: _Mass(in_blank=1.0)}
         n_tried = (emissions.log_p >= self.min_log_p).sum(1).clip(min=1)
         only_blank = (n_tried == 1) & (emissions.ids[:, 0] == BLANK)
@@ -158,16 +171,21 @@ class BeamSearch:
     # ---- What the words earn
 
     def _extend(self, prefix: _Prefix, label: int) -> _Prefix:
-        *finished, word = (prefix.word + self._letters[label]).split(" ")
+        letters = self._letters[label]
+        *finished, word = (prefix.word + letters).split(" ")
         history = prefix.history
+        if self.lm and (n_impossible := self.lm.n_impossible((prefix.word[-1:] or " ") + letters)):
+            history = history._replace(bonus=history.bonus + _IMPOSSIBLE * n_impossible)
         for whole in finished:
             if whole:
                 history = self._finish(history, whole)
         warmth = self._warmth.get(history.phrase + word) or self._warmth.get(word, 0)
-        hope = history.bonus + self.hotword_bonus * warmth
+        hope = history.bonus + self._hot_bonus * warmth
         if self.lm and word:
-            as_unknown = self.lm.log_p[UNKNOWN,] + (0 if warmth else self._speller.starting(word))
-            hope += self._gain(word, max(as_unknown, self._best_completion.get(word, -math.inf)))
+            log_p = self.lm.starting(word)
+            if warmth:
+                log_p = max(log_p, self.lm.score(history.context, word, self._hot_spelling)[0])
+            hope += self._gain(word, log_p)
         return _Prefix(prefix, label, word, history, hope)
 
     def _finish(self, history: _History, word: str) -> _History:
@@ -180,11 +198,9 @@ class BeamSearch:
             phrase = unfinished[0] if unfinished else ""
             is_hot = not self._hot.isdisjoint(endings)
         if is_hot:
-            bonus += self.hotword_bonus
+            bonus += self._hot_bonus
         if self.lm:
-            log_p, context = self.lm.score(context, word)
-            if not (word in self.lm.words or is_hot or phrase):
-                log_p += self._speller.whole(word)
+            log_p, context = self.lm.score(context, word, self._hot_spelling if is_hot or phrase else 0)
             bonus += self._gain(word, log_p)
         return _History(context, phrase, bonus)
 
@@ -195,20 +211,5 @@ class BeamSearch:
         history = self._finish(prefix.history, prefix.word) if prefix.word else prefix.history
         if not self.lm:
             return history.bonus
-        log_p, _ = self.lm.score(history.context, END)
-        return history.bonus + self.weight * log_p
-
-    @cached_property
-    def _speller(self) -> Speller:
-        assert self.lm
-        return Speller(self.lm.words)
-
-    @cached_property
-    def _best_completion(self) -> dict[str, float]:
-        """For each start of a word, the log-probability of the commonest word that has it."""
-        assert self.lm
-        best = {}
-        for log_p, word in sorted((self.lm.log_p[word,], word) for word in self.lm.words):
-            for n in range(1, len(word) + 1):
-                best[word[:n]] = log_p
-        return best
+        last_edge = _IMPOSSIBLE * self.lm.n_impossible(prefix.word[-1:] + " ")
+        return history.bonus + last_edge + self.weight * self.lm.ending(history.context)

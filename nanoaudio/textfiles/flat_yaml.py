@@ -1,6 +1,6 @@
 """Settings from a YAML file of `key: value` lines."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import yaml
@@ -23,19 +23,21 @@ def _documents(path: Path) -> list[yaml.Node]:
         raise InputError(f"{path}:{line}: {problem}; {_FIX}") from error
 
 
-def read_settings(path: Path) -> Iterator[tuple[str, str, str | None]]:
-    """Place, key and value of each setting. Values stay text, for the setting's type to read."""
+def read_settings(path: Path, lists: Collection[str] = ()) -> Iterator[tuple[str, str, str | None]]:
+    """Place, key and value of each setting. Values stay text, and those of the `lists` get a line for each item."""
     seen = set()
     for document in _documents(path):
         if not isinstance(document, yaml.MappingNode):
             raise InputError(f"{path}:{document.start_mark.line + 1}: not a plain setting; {_FIX}")
         for key, value in document.value:
             where = f"{path}:{key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
+            is_list = isinstance(value, yaml.SequenceNode) and column_name(str(key.value)) in lists
+            items = value.value if is_list else [value]
+            if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
                 raise InputError(f"{where}: not a plain setting; {_FIX}")
             name = column_name(key.value)
             if name in seen:
                 raise InputError(f"{where}: {name} is set twice; keep one")
             seen.add(name)
             is_null = value.tag.endswith(":null")
-            yield where, name, None if is_null else value.value.strip()
+            yield where, name, None if is_null else "\n".join(item.value.strip() for item in items)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from nanoaudio import checkpoints
 from nanoaudio.console import InputError, is_out_of_memory
 from nanoaudio.nn import hardware
 from nanoaudio.training import runfolder
@@ -34,6 +35,8 @@ def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
     if cfg.minutes and earlier.get("minutes") == cfg.minutes:
         cfg.steps = earlier["steps"]
     cfg.use_defaults({name: earlier[name] for name in cfg.KEPT if name in earlier and hasattr(cfg, name)})
+    if earlier.get("head") == "conformer":  # its default layers were once others
+        cfg.use_defaults({"layers": earlier["layers"]})
     if earlier.get("device_type") == device.type:
         for name in "precision", "cache_precision":
             if getattr(cfg, name) == "auto":
@@ -83,6 +86,7 @@ def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> Non
             _make_deterministic(cleanup)
         try:
             _keep_earlier_choices(cfg, device)
+            cfg.init = cfg.init and checkpoints.starting_point(cfg.init)
             run = Run(cfg, device, cleanup)
             train(run, cfg)
             run.finish()

@@ -3,6 +3,7 @@
 The clips of a step depend on the seed and the step alone. Ranks and accumulation only divide them.
 """
 
+import hashlib
 import math
 import os
 import time
@@ -77,7 +78,10 @@ class Run:
         self.save_due = False
         self.stop_due = False
         self._inherited = checkpoints.inherited_experience(cfg.init)
+        self.has_learnt_validation = False
+        self.last_words: list[str] = []  # what finish() says last
         self._val_ids: list[int] = []
+        self._bare_ids = set(self.data.bare())
         self._cleanup = cleanup
         self._stop_signals = ranks.StopSignals(cleanup)
         self._step_started = self._saved_at = 0.0
@@ -89,9 +93,12 @@ class Run:
 
     # ---- Before the loop
 
-    def validation_ids(self, kind: str | None = None) -> list[int]:
+    def validation_ids(self, kind: str | None = None, optional: bool = False) -> list[int]:
         """The validation split, less any audio that --init, or a blob of version 0.2, has on the training side."""
         if self.cfg.overfit:
+            return []
+        if optional and "val" not in self.data.splits:
+            self.say(f"{self.cfg.data} has no validation clips, so the last model will be kept")
             return []
         ids = self.data.split("val", kind)
         trained = self._inherited.trained
@@ -112,10 +119,12 @@ class Run:
 
     @cached_property
     def _experience(self) -> dict[str, Any]:
-        ids = self._plan[0] if self.cfg.overfit else self._plan.ids.tolist()
+        ids = self.data.unjoined(self._plan[0] if self.cfg.overfit else self._plan.ids.tolist())
         if self._model.spec["task"] == "ssl":
             return (self._inherited | Experience(pretrained=self._sounds(ids))).packed()
-        return (self._inherited | Experience(trained=self._sounds(ids), validated=self._sounds(self._val_ids))).packed()
+        trained = self._sounds([i for i in ids if i not in self._bare_ids])
+        self_labelled = self._sounds([i for i in ids if i in self._bare_ids])
+        return (self._inherited | Experience(trained, self_labelled, self._sounds(self._val_ids))).packed()
 
     def plan(self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None) -> None:
         """Choose the batches, and whichever of their size and number the user left open."""
@@ -125,13 +134,15 @@ class Run:
         self._max_samples = int(max_seconds * SAMPLE_RATE) if max_seconds else None
         self._lengths = self.data.lengths.clip(min=0, max=self._max_samples)
         self._plan = blobs.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
+        self._clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
         per_epoch = len(self._plan)
         if cfg.epochs:
             cfg.steps = math.ceil(cfg.epochs * per_epoch)
             cfg.epochs = None
         usual_steps = OVERFIT_STEPS if cfg.overfit else max(min_steps, round(epochs * per_epoch))
         cfg.use_defaults({"steps": pacing.UNDECIDED if cfg.minutes else usual_steps})
-        self.say(f"{counted(len(ids), 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
+        n_clips = len(self.data.unjoined(ids))
+        self.say(f"{counted(n_clips, 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
         if cfg.steps != pacing.UNDECIDED:
             self._fix_length(cfg.steps)
 
@@ -201,9 +212,10 @@ class Run:
         cfg.out = os.path.expanduser(cfg.out)
         frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
         self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, frozen, self._cleanup)
+        self._release = checkpoints.release_under(cfg.init) if frozen else None
         if saved := self._folder.latest():
             self._restore(saved)
-        had_finished = self._is_finished()
+        had_finished = self.is_finished()
         self.first_step = cfg.steps if had_finished else self.history.step
         self._trackers = Trackers(cfg, self.history, active=self.rank == 0 and not had_finished)
         self._cleanup.enter_context(self._trackers)
@@ -218,13 +230,14 @@ class Run:
     def _restore(self, saved: Checkpoint) -> None:
         self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
         self.history = History(**saved["state"])
+        self.has_learnt_validation = saved.get("has_learnt_validation", False)
         if "experience" in saved:  # --init may have changed since
             self._inherited |= Experience.of(saved)
         if saved["scaler"]:
             self._gradients.scaler.load_state_dict(saved["scaler"])
         moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
         new_state = runfolder.restore_own(self._own, saved.get("own", {}))
-        if self._is_finished():
+        if self.is_finished():
             return
         self.say(f"resuming {self.cfg.out} from step {self.history.step}")
         now = self._settings()
@@ -243,6 +256,12 @@ class Run:
         return self._gradients.across_ranks(loss, unused)
 
     # ---- A step
+
+    def train_on(self, ids: list[int]) -> None:
+        """From this step on, deal the batches from other clips. If validation's are among them, it is over."""
+        self._plan = blobs.Plan(ids, self._lengths[ids], self.cfg.batch_seconds * SAMPLE_RATE, self.cfg.seed)
+        self.has_learnt_validation |= not set(self._val_ids).isdisjoint(self.data.unjoined(ids))
+        self.__dict__.pop("_experience", None)
 
     def _begin_step(self) -> None:
         if not self._stop_signals.are_deferred:  # from now on, the step in hand ends and is saved
@@ -345,6 +364,10 @@ class Run:
         for i in sorted({len(outputs) * quarter // 4 for quarter in (1, 2, 3)}):
             self.say(f"  ref: {references[i]:.110}\n  got: {outputs[i]:.110}")
 
+    @property
+    def is_validating(self) -> bool:
+        return self.cfg.overfit or bool(self._val_ids) and not self.has_learnt_validation
+
     def report(self, scores: dict[str, Any], score: float) -> None:
         """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
         self._step.scores = {f"val_{name}": value for name, value in scores.items()}
@@ -374,7 +397,7 @@ class Run:
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
         self._stop_signals.agreed, any_overdue = ranks.largest(self._stop_signals.received, overdue)
-        self.stop_due = bool(self._stop_signals.agreed) or self._is_finished()
+        self.stop_due = bool(self._stop_signals.agreed) or self.is_finished()
         self.save_due = bool(self.stop_due or any_overdue or scores)
 
     def _keep_pace(self) -> None:
@@ -384,7 +407,7 @@ class Run:
             self._fix_length(self.history.step + n_more)
             self._trackers.write_settings()
 
-    def _is_finished(self) -> bool:
+    def is_finished(self) -> bool:
         out_of_patience = 0 < self.cfg.patience <= self.history.stale
         return self.history.step >= self.cfg.steps or out_of_patience
 
@@ -395,14 +418,16 @@ class Run:
             raise self._diverged()
         keeps_failing = self.history.streak > 1 and self.cfg.precision != "fp16"  # fp16 skips while it finds its scale
         if keeps_failing or not math.isfinite(self._step.scores.get("val_loss", 0)):
-            if self._is_finished():
+            if self.is_finished():
                 raise self._diverged()
             self.say(f"step {self.history.step} is not saved: its loss is not finite")
             return
+        is_best = self._step.is_best if self.is_validating else self.is_finished()
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                self._folder.write(self._model_state(), self._training_state(), self._step.is_best, self._is_early())
+                states = self._model_state(), self._training_state()
+                self._folder.write(*states, is_best, self._is_early(), self.is_validating)
         ranks.wait_for_all()
         self._trackers.draw(final=self.stop_due)
 
@@ -417,7 +442,11 @@ class Run:
         return {
             "spec": self._model.spec,
             "weights": self._model.state_dict(),
-            "clip_seconds": float(np.percentile(self._plan.lengths, 95)) / SAMPLE_RATE,
+            "clip_seconds": self._clip_seconds,
+            "run": self.id,
+            "passage_seconds": getattr(self.cfg, "passage_seconds", 0),
+            "release": self._release,
+            "has_learnt_validation": self.has_learnt_validation,
             "experience": self._experience,
         }
 
@@ -431,6 +460,25 @@ class Run:
             "own": runfolder.own_state(self._own),
         }
 
+    # ---- After the loop
+
+    @property
+    def writes(self) -> bool:
+        """Whether this rank is the one that writes to its machine's --out."""
+        return self._folder.writes
+
+    @property
+    def id(self) -> str:
+        """Tells this run's files from another's."""
+        return hashlib.sha1(self.history.tracker_id.encode()).hexdigest()[:12]
+
+    def go_back_to_validated(self) -> bool:
+        """Give the model its best weights that have not learnt the validation clips. False if there are none."""
+        saved = self._folder.validated()
+        if saved and self._val_ids:
+            self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
+        return bool(saved and self._val_ids)
+
     def finish(self) -> None:
         """Say how the run ended. launch() calls this after the script's loop."""
         cfg, history = self.cfg, self.history
@@ -440,10 +488,12 @@ class Run:
             self.say(f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}")
         elif history.step >= cfg.steps:
             self.say(f"finished: {summary}")
-        elif self._is_finished():
+        elif self.is_finished():
             self.say(f"stopped early, {cfg.patience} validations after the best: {summary}")
         else:
             but = ", and without --overwrite" if cfg.overwrite and not cfg.resume else ""
             self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}{but}")
             if self._stop_signals.agreed:
                 raise SystemExit(128 + self._stop_signals.agreed)
+        for line in self.last_words:
+            self.say(line)

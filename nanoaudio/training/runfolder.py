@@ -16,6 +16,7 @@ from torch import Tensor
 from nanoaudio import checkpoints, storage
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, say
+from nanoaudio.language import stored
 from nanoaudio.training import ranks, trackers
 from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
@@ -124,7 +125,7 @@ class RunFolder:
     def _models(self) -> list[Path]:
         return [
             file
-            for name in ("best.pt", "last.pt", checkpoints.EARLY, "step-????????.pt")
+            for name in ("best.pt", "last.pt", checkpoints.EARLY, checkpoints.HELD_OUT, "step-????????.pt")
             for file in self.path.glob(name)
         ]
 
@@ -194,26 +195,30 @@ class RunFolder:
         """Only at the first save, so that a command which fails at once has replaced nothing."""
         for path in self._models():
             path.unlink()
+        (self.path / stored.FILE).unlink(missing_ok=True)
         frozen = set(self.path.glob("frozen-????????????.pt"))
         if frozen == set(self.path.glob("*.pt")) and self.cfg.overwrite:  # no renamed copy of a model needs them
             for path in frozen - {self.path / str(self.frozen_name)}:
                 path.unlink()
         self._replaces_a_run = False
 
-    def write(self, model: Checkpoint, training: Checkpoint, best: bool, early: bool) -> None:
+    def write(self, model: Checkpoint, training: Checkpoint, best: bool, early: bool, is_validated: bool) -> None:
         """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
         self._keep_frozen_weights()
         if self._replaces_a_run:
             self._clear_the_earlier_run()
         if self.frozen_name:
             learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
-            model = model | {"weights": learnt, "frozen": self.frozen_name}
+            model = model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
         if not (self.path / "last.pt").exists():
             (self.path / _FIRST_SAVE).touch()
         if early:
             checkpoints.write(self.path / checkpoints.EARLY, model)
         score = training["state"]["best"]
-        if best and score <= self._best_on_disk:
+        if best and not is_validated:
+            self._set_aside_the_validated()
+            checkpoints.write(self.path / "best.pt", model)
+        elif best and score <= self._best_on_disk:
             checkpoints.write(self.path / "best.pt", model | {"score": score})
         elif best:
             say(f"best.pt stays, since it scores {self._best_on_disk[0]:.4g} against {score[0]:.4g}")
@@ -228,6 +233,16 @@ class RunFolder:
             numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
             for old in numbered[: -self.cfg.keep]:
                 old.unlink()
+
+    def _set_aside_the_validated(self) -> None:
+        if "score" in (_peek(self.path / "best.pt") or {}):
+            os.replace(self.path / "best.pt", self.path / checkpoints.HELD_OUT)
+
+    def validated(self) -> Checkpoint | None:
+        """The best model that has not learnt the validation clips, on every rank."""
+        found = [_peek(self.path / name) for name in ("best.pt", checkpoints.HELD_OUT)] if ranks.rank() == 0 else []
+        best = next((saved for saved in found if saved and not saved.get("has_learnt_validation")), None)
+        return ranks.broadcast(copy.deepcopy(best), source=0)
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint to go on from: the newest that any machine has."""
@@ -245,6 +260,8 @@ class RunFolder:
         """A run that goes back to an earlier step must beat the best.pt of the later ones."""
         best = _peek(self.path / "best.pt")
         if not best:
+            return self._best_on_disk
+        if best.get("has_learnt_validation"):
             return self._best_on_disk
         if "score" not in best:  # version 0.2 and before
             last = _peek(self.path / "last.pt") or {}

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, get_args
 from nanoaudio.console import InputError, suggest
 from nanoaudio.textfiles import read_settings
 
+Names = list[str]  # a setting of this type may be repeated, and is a list in YAML
 Defaults = dict[str, Any]  # values by the names of settings
 _Given = Iterable[tuple[str, str, str | None]]  # where each setting stands, its name, and its value as text
 _TRUE = ("true", "yes", "on", "1")
@@ -46,7 +47,7 @@ class RunConfig:
     lr_decay: float = option(0.1, "the rate's factor over the run (exponential) or at each plateau", high=1)
     plateau_patience: int = option(3, "validations with no new best that make a plateau", low=1)
     patience: int = option(0, "stop after this many validations with no new best; 0 never does")
-    weight_decay: float = option(0.05, "on matrices, not on biases or norms")
+    weight_decay: float = option(None, "on matrices, not on biases or norms (0.05)")
     clip: float = option(5.0, "the largest gradient norm", low=1e-9)
     dropout: float = option(None, "the share of activations dropped", high=0.99)
     overfit: bool = option(False, "train and validate on one batch, with no augmentation, to check the set-up")
@@ -68,10 +69,11 @@ class RunConfig:
 
     COMMON: ClassVar[Sequence[str]] = "data out model init minutes steps epochs".split()  # --help lists these first
     LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs", "minutes"]  # ways to say how long a run is
-    KEPT: ClassVar[Sequence[str]] = ["thaw", "draft"]  # if left open on resuming, these stay as they were
+    # If left open on resuming, these stay as they were.
+    KEPT: ClassVar[Sequence[str]] = "thaw draft head head_blocks passage_seconds learn_validation self_train".split()
     # On resuming, these may change with no effect on the weights, ...
     HARMLESS: ClassVar[Sequence[str]] = (
-        "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb".split()
+        "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb lm_text".split()
     )
     # ... and these may not change at all.
     FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words", "thaw"]
@@ -139,6 +141,8 @@ def _describe_range(low: float, high: float) -> str:
 
 def _convert(setting: Field[Any], text: str, where: str) -> Any:
     kind = _type_of(setting)
+    if setting.type == Names:
+        return text.splitlines()
     if kind is str:
         choices = setting.metadata["choices"]
         if not choices:
@@ -167,7 +171,8 @@ def _add_flag(parser: Any, setting: Field[Any]) -> None:
     placeholder = {bool: "false", str: "NAME"}.get(_type_of(setting), "N")
     metavar = "|".join(setting.metadata["choices"]) or placeholder
     bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
-    parser.add_argument(_flag(setting.name), metavar=metavar, help=help, **bare)
+    action = "append" if setting.type == Names else "store"
+    parser.add_argument(_flag(setting.name), action=action, metavar=metavar, help=help, **bare)
 
 
 def _parser(settings: dict[str, Field[Any]], description: str | None) -> argparse.ArgumentParser:
@@ -214,8 +219,10 @@ def parse(config: type[RunConfig], description: str | None, argv: list[str] | No
     if unknown:
         flag = unknown[0].partition("=")[0]
         raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(flag, list(map(_flag, settings)))}")
-    in_file = read_settings(Path(args.config)) if args.config else []
-    in_flags = [(_flag(name), name, getattr(args, name)) for name in settings]
+    lists = [name for name, setting in settings.items() if setting.type == Names]
+    in_file = read_settings(Path(args.config), lists) if args.config else []
+    given = {name: "\n".join(value) if isinstance(value, list) else value for name, value in vars(args).items()}
+    in_flags = [(_flag(name), name, given[name]) for name in settings]
     cfg = config(**_values(in_file, settings) | _values(in_flags, settings))
     if cfg.sizes and cfg.init:
         raise InputError(f"--init {cfg.init} brings its own encoder; leave out --sizes")

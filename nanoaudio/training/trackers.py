@@ -168,6 +168,7 @@ class Trackers:
             config={
                 name: os.path.basename(value) if isinstance(value, str) else value
                 for name, value in self.settings.items()
+                if not isinstance(value, list)
             },
             settings=wandb.Settings(**private, **dict.fromkeys(limits, _WANDB_TIMEOUT_SECONDS)),
         )

@@ -1,0 +1,80 @@
+"""lm.pt, which lies beside a run's checkpoints. It holds the user's words, and that is why best.pt does not."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nanoaudio import storage
+from nanoaudio.language.tuning import Weights
+from nanoaudio.search.language_model import LanguageModel, TextModel
+from nanoaudio.search.ngram import Level, NGram
+from nanoaudio.timing import cuts
+
+FILE = "lm.pt"
+VERSION = 1
+_KIND = "language model"
+_FIX = "copy it again, or repeat the training command to restore it, or give --lm none"
+
+
+@dataclass
+class Language:
+    model: LanguageModel | None = None  # its first text is the run's transcripts
+    held_out: TextModel | None = None  # those transcripts, less the validation clips' if the run has learnt them
+    weights: Weights = Weights()
+    is_tuned: bool = False
+    cut_weights: list[float] = field(default_factory=lambda: list(cuts.USUAL_WEIGHTS))
+    tier: str = ""  # what the corpus calls its tier of transcription
+
+    def without_validation(self) -> "Language":
+        if not self.model or not self.held_out:
+            return self
+        return replace(self, model=LanguageModel([self.held_out, *self.model.texts[1:]], self.model.shares))
+
+
+def _pack(text: TextModel) -> list[Any]:
+    return [
+        ["\n".join(model.words), [list(map(torch.from_numpy, level)) for level in model.levels]]
+        for model in (text.words, text.letters)
+    ]
+
+
+def _unpack(packed: list[Any]) -> TextModel:
+    words, letters = (
+        NGram(words.split("\n") if words else [], [Level(*(column.numpy() for column in level)) for level in levels])
+        for words, levels in packed
+    )
+    return TextModel(words, letters)
+
+
+def write(folder: Path, language: Language, **about: Any) -> None:
+    """`about` says which model it belongs to, and what it was made from."""
+    model = language.model
+    content = {
+        "texts": list(map(_pack, model.texts)) if model else [],
+        "shares": model.shares if model else [],
+        "held_out": _pack(language.held_out) if model and language.held_out else None,
+        "weights": list(language.weights),
+        "is_tuned": language.is_tuned,
+        "cut_weights": language.cut_weights,
+        "tier": language.tier,
+    }
+    storage.save_tensors(folder / FILE, _KIND, VERSION, content | about)
+
+
+def read_content(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has no such file."""
+    return storage.load_tensors(folder / FILE, _KIND, VERSION, _FIX) if (folder / FILE).exists() else {}
+
+
+def language_of(content: dict[str, Any]) -> Language:
+    texts = list(map(_unpack, content["texts"]))
+    return Language(
+        model=LanguageModel(texts, content["shares"]) if texts else None,
+        held_out=_unpack(content["held_out"]) if content["held_out"] else None,
+        weights=Weights(*content["weights"]),
+        is_tuned=content["is_tuned"],
+        cut_weights=content["cut_weights"],
+        tier=content["tier"],
+    )

@@ -1,0 +1,56 @@
+"""Choose how much a language model counts, on clips that were not trained on."""
+
+import math
+from functools import cache, partial
+from typing import NamedTuple
+
+from nanoaudio.alphabet import Vocab, error_rates, is_unspaced
+from nanoaudio.search.beam import BeamSearch, Emissions
+
+_WEIGHTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.5)
+_WORD_BONUSES = (-1.0, 0.0, 1.0, 2.0, 3.5)
+_ROUNDS = 2
+_SEARCHED_CHARACTERS = 8000  # the search for weights uses about so much of the text
+_WORD_ERROR = 1 / 4  # what the word error rate counts for, beside the character error rate
+
+
+class Example(NamedTuple):
+    emissions: Emissions
+    reference: str
+
+
+class Weights(NamedTuple):
+    weight: float = BeamSearch.weight
+    word_bonus: float = BeamSearch.word_bonus
+
+
+OFF = Weights(0.0, 0.0)  # with these the search decodes greedily
+
+
+def rates_with(weights: Weights, search: BeamSearch, vocab: Vocab, examples: list[Example]) -> dict[str, float]:
+    search.weight, search.word_bonus = weights
+    hypotheses = [vocab.normalise(vocab.decode(search(example.emissions))) for example in examples]
+    return error_rates([example.reference for example in examples], hypotheses)
+
+
+def cost(weights: Weights, search: BeamSearch, vocab: Vocab, examples: list[Example]) -> float:
+    rates = rates_with(weights, search, vocab, examples)
+    has_words = not is_unspaced([example.reference for example in examples])
+    return rates["cer"] + _WORD_ERROR * has_words * rates["wer"]
+
+
+def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
+    """Set and return the best weights. On these examples, neither the defaults nor no model beat them."""
+    n_characters = sum(len(example.reference) for example in examples)
+    sample = examples[:: math.ceil(n_characters / _SEARCHED_CHARACTERS) or 1]
+    on_sample = on_all = cache(partial(cost, search=search, vocab=vocab, examples=sample))
+    if len(sample) < len(examples):
+        on_all = cache(partial(cost, search=search, vocab=vocab, examples=examples))
+
+    best = Weights()  # one setting at a time; of equals, the earlier stays
+    for _ in range(_ROUNDS):
+        best = min([best, *(Weights(weight, best.word_bonus) for weight in _WEIGHTS)], key=on_sample)
+        best = min([best, *(Weights(best.weight, bonus) for bonus in _WORD_BONUSES)], key=on_sample)
+    best = min([Weights(), best, OFF], key=on_all)
+    search.weight, search.word_bonus = best
+    return best
