@@ -1,15 +1,17 @@
 """Apply a trained model to audio files, or score it.
 
     python infer.py MODEL AUDIO... [--format text|jsonl|srt|vtt|eaf|textgrid|clips] [--out FOLDER]
+    python infer.py MODEL --fill SOURCE --out FOLDER
     python infer.py MODEL --score SOURCE [--details] [--report PAGE.html]
     python infer.py MODEL --audit SOURCE [--report PAGE.html]
     python infer.py MODEL AUDIO... --lm TEXT_OR_ARPA [--tune SOURCE] [--hotwords a,b]
-    python infer.py MODEL RECORDING --align TRANSCRIPT > clips.jsonl
+    python infer.py MODEL RECORDING --align TRANSCRIPT [--format eaf] --out clips.jsonl|FOLDER
     arecord -q -f S16_LE -r 16000 | python infer.py MODEL -
 
 MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is a file, a folder or a list of files.
 """
 
+import argparse
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from typing import cast
 
 from nanoaudio import checkpoints, corpora, models
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.inference import flags, loading, outputs, review, sources
+from nanoaudio.inference import filling, flags, loading, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
@@ -61,9 +63,29 @@ def load(
     return loaded
 
 
+def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, args: argparse.Namespace) -> bool:
+    """Do the command's job. Returns whether all its input could be read."""
+    if args.score or args.audit:
+        rivals: list[Model] = (
+            [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
+        )
+        return review.review(model, rivals, corpus, args)
+    if args.fill:
+        return filling.fill(cast(CtcModel, model), corpus, args)
+    if args.audio == ["-"]:
+        outputs.print_live(model, args)
+        return True
+    answer = outputs.write_files if args.out else outputs.print_results
+    complete = answer(model, clips, args) and not corpus.skipped
+    if args.attention and complete:
+        cast(CaptionModel, model).draw_attention(clips[0].audio, args.attention)
+    return complete
+
+
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
     args = flags.build_parser(__doc__).parse_intermixed_args(argv)
+    flags.complete(args)
     flags.check_together(args)
     corpus = corpora.open_corpus(args)
     clips = sources.recordings(args.audio, corpus)
@@ -76,21 +98,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.save_lm:
         outputs.save_language_model(cast(CtcModel, model), args)
 
-    complete = True
-    if args.score or args.audit:
-        rivals: list[Model] = (
-            [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
-        )
-        complete = review.review(model, rivals, corpus, args)
-    elif args.audio == ["-"]:
-        outputs.print_live(model, args)
-    elif args.align:
-        outputs.print_alignment(cast(CtcModel, model), clips[0].audio, args)
-    else:
-        answer = outputs.write_files if args.out else outputs.print_results
-        complete = answer(model, clips, args) and not corpus.skipped
-        if args.attention and complete:
-            cast(CaptionModel, model).draw_attention(clips[0].audio, args.attention)
+    with outputs.printing_into(args):
+        complete = _answer(model, clips, corpus, args)
     if not complete:
         sys.exit("error: some of the input could not be read; it is named above")
 

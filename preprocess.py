@@ -73,6 +73,10 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
             return  # another job made it while we waited
         stored = blobs.store_audio(corpus, shards, max_seconds, args.workers, notes)
         blobs.check_losses(corpus, len(stored), args.min_kept, args.sources)
+        if not corpus.captions:
+            stored = blobs.without_marks(stored, notes)
+            if args.min_kept:
+                blobs.check_fit(stored)
         stored = blobs.prefer_people(stored, notes)
         stored = blobs.settle_splits(stored, args.val_fraction, corpus.captions, notes)
         blobs.publish(corpus, stored, shards, rules, notes)
@@ -108,7 +112,7 @@ def join_pairs(x: Tensor, lengths: Tensor, batch: Batch, vocab: Vocab) -> tuple[
     for first in range(0, n_clips, 2):
         second = (first + 1) % n_clips  # an odd one out goes with clip 0
         joined.append(torch.cat([x[first, : lengths[first]], x[second, : lengths[second]]]))
-        texts.append(batch.texts[first] + vocab.gap + batch.texts[second])
+        texts.append(vocab.gap.join(filter(None, [batch.texts[first], batch.texts[second]])))
     x, lengths = pad(joined, x.device)
     return x, lengths, texts
 
@@ -192,7 +196,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("clips (docs/audio.md)").add_argument
     add("--val-fraction", type=float, default=0.1, help="the share to split off, an hour at most (0.1)")
     add("--max-seconds", type=float, help="skip longer clips (60; 1800 for captions)")
-    add("--min-kept", type=float, default=0.5, help="fail if a smaller share of the clips is usable (0.5)")
+    add("--min-kept", type=float, default=0.5, help="fail if a smaller share is usable; 0 accepts anything (0.5)")
     add("--workers", type=int, default=min(16, hardware.usable_cores()), help="files decoded at a time (one a core)")
     add_source_flags(parser)
     return parser

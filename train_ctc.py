@@ -50,16 +50,17 @@ class Config(models.RunConfig):
     learn_validation: float = option(
         None, "the last share of the steps trains on validation too (a head's 0.2)", high=0.9
     )
+    nonspeech_seconds: float = option(None, "of synthetic music and noises, to learn to write nothing (a head's 240)")
     lm_text: list[str] = option(None, "more text for the run's language model: a book, a word list or an ARPA file")
 
 
 AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join=0.5)
-ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2)
+ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2, nonspeech_seconds=240.0)
 # What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
 # `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
 DEFAULTS: dict[str, models.Defaults] = {
     "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **AUGMENTATION)
-    | dict(passage_seconds=0.0, self_train=False, learn_validation=0.0),
+    | dict(passage_seconds=0.0, self_train=False, learn_validation=0.0, nonspeech_seconds=0.0),
     "mels": dict(warp=0.1, channel_mask=0.15),
     "new over-3M": dict(lr=3e-4),
     "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
@@ -77,6 +78,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000)}
 LABELLING_SHARES = (0.3, 0.55)  # of the steps, after each of which the clips with no text are labelled anew
 VALIDATION_REPEATS = 2  # those clips come late, and so count more
+WORDLESS_LABELS = 30  # what a clip with no words counts for in the mean loss
 THAWED_ON_A_GPU = 4
 CALIBRATION_CLIPS = 200
 
@@ -117,7 +119,7 @@ def ctc_loss(
     if cfg.consistency:
         loss = loss + cfg.consistency * ramp * disagreement(log_probs, lengths)
 
-    n_labels = sum(len(row) for row in labels)
+    n_labels = sum(len(row) or WORDLESS_LABELS for row in labels)
     n_too_short = int((lengths[: len(labels)] < needed).sum())
     return loss / n_views, n_labels, n_too_short
 
@@ -357,16 +359,17 @@ def train(run: models.Run, cfg: Config) -> None:
     train_ids = long_enough(run, model, data.join(train_ids, cfg.passage_seconds, model.vocab.gap))
     val_ids = data.join(val_ids, cfg.passage_seconds, model.vocab.gap)
     bare_ids = data.bare() if cfg.self_train else []
+    wordless_ids = data.add_nonspeech(cfg.nonspeech_seconds)
     fitter = fitting.Fitter(data, model.vocab, train_ids, val_ids, cfg.lm_text or [])
     epochs, min_steps = usual_length(model.encoder)
-    run.plan(train_ids, epochs * data.hours(train_ids + bare_ids) / data.hours(train_ids), min_steps)
+    run.plan(train_ids, epochs * data.hours(train_ids + bare_ids + wordless_ids) / data.hours(train_ids), min_steps)
     cfg.use_defaults({"dropout": 0.1 if run.epochs > 30 else 0.0})  # a short run has no time to overfit
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
     labels: dict[int, str] = {}  # the model's own, of the clips with no text
     run.resume(optimizer, **({"labels": labels} if bare_ids else {}))
-    lower = feature_reader(run, model, cfg, train_ids, val_ids + bare_ids)
+    lower = feature_reader(run, model, cfg, train_ids, val_ids + bare_ids + wordless_ids)
     schedule = models.build_schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
 
@@ -377,7 +380,8 @@ def train(run: models.Run, cfg: Config) -> None:
         held_out_steps = cfg.steps - int(cfg.learn_validation * cfg.steps)
         if is_labelling or step in (run.first_step, held_out_steps):
             has_ended = step >= held_out_steps or run.has_learnt_validation
-            run.train_on(with_labels(data, train_ids, labels) + has_ended * VALIDATION_REPEATS * val_ids)
+            late_ids = VALIDATION_REPEATS * val_ids if has_ended else []
+            run.train_on(with_labels(data, train_ids, labels) + wordless_ids + late_ids)
 
         ramp = 1 if cfg.init else min(1, 3 * step / cfg.steps)  # alignment is found sooner on easy clips
         optimizer.zero_grad()

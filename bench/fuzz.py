@@ -131,7 +131,7 @@ def align(data: bytes) -> None:
     log_p, ids = logits.log_softmax(1).sort(descending=True)
     viterbi.BAND = 8 + len(data) % 64  # so that short inputs leave it too
     seconds = len(frames) * _FRAME_SECONDS
-    rows = find_sentences(Emissions(log_p.numpy(), ids.numpy()), transcript, _VOCAB, _FRAME_SECONDS, seconds, 3)
+    rows = find_sentences(Emissions(log_p.numpy(), ids.numpy()), [("", transcript)], _VOCAB, _FRAME_SECONDS, seconds, 3)
     edges = [0, *(row[edge] for row in rows if "start" in row for edge in ("start", "end")), seconds]
     assert edges == sorted(edges), "the clips overlap"
     assert "".join("".join(row["text"] for row in rows).split()) == "".join(transcript.split()), "text is lost"

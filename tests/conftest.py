@@ -11,7 +11,9 @@ import soundfile  # noqa: E402
 from helpers import WORDS, beeps, train  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from nanoaudio import preprocess  # noqa: E402
+from nanoaudio import preprocess, train_ctc  # noqa: E402
+
+train_ctc.DEFAULTS["head"]["nonspeech_seconds"] = 0.0  # more audio than any test's corpus has
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -156,11 +156,11 @@ def test_a_file_cut_short_anywhere_is_refused(folder, write):
 
 
 def test_corrected_drafts_read_back_with_no_flag(folder):
-    words = [{"word": word, "start": start, "end": end} for start, end, word in WORDS[:3]]
+    words = [{"word": word, "start": start, "end": end, "confidence": 1} for start, end, word in WORDS[:3]]
     utterances = [{"start": 0, "end": 1.25, "text": "all put right", "words": words}]
     drafts = {
-        "out/2020/story.eaf": editors.eaf(utterances, folder / "talk.wav", folder / "out/2020"),
-        "talk.TextGrid": editors.textgrid(utterances, 1.5),
+        "out/2020/story.eaf": editors.eaf(editors.Draft(utterances), folder / "talk.wav", folder / "out/2020"),
+        "talk.TextGrid": editors.textgrid(editors.Draft(utterances), 1.5),
     }
     lay_out(folder, drafts)
     for source in folder / "out", folder / "talk.TextGrid":

@@ -72,6 +72,7 @@ def desk(corpus, tmp_path, monkeypatch):
     for i, name in enumerate(["interview.mp4", "recordings/2020/talk.wav", "recordings/2021/talk.wav"]):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(corpus / f"{i}.wav", tmp_path / name)
+    lay_out(tmp_path, {"segmented/story.wav": None, "segmented/story.rttm": "SPEAKER story 1 0 1.5 <NA> <NA> Ann"})
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -81,12 +82,9 @@ def follow(text, ctc_run):
     for script, *words in commands(text.replace("facebook/w2v-bert-2.0", str(ctc_run))):
         if words[-1] == "-":  # it needs a microphone
             continue
-        output = "printed.txt"
-        if ">" in words:
-            *words, _, output = words
         if script.startswith("train_"):
             words += "--steps 2 --batch-seconds 4 --lr 1e-6".split()
-        with open(output, "a") as file, redirect_stdout(file):
+        with open("printed.txt", "a") as file, redirect_stdout(file):
             import_module(Path(script).stem).main(words)
 
 
@@ -100,6 +98,6 @@ def test_the_readmes_path_for_a_new_language_runs(desk, ctc_run):
 @pytest.mark.slow
 def test_the_loop_runs(desk, ctc_run):
     follow((ROOT / "docs/loop.md").read_text(), ctc_run)
-    for made in "audit.html", "drafts/2021/talk.eaf", "errors.html", "runs/small/best.pt":
+    for made in "audit.jsonl", "drafts/2021/talk.eaf", "drafts/story.eaf", "errors.html", "runs/small/best.pt":
         assert (desk / made).exists()
     assert '"model_labelled": true' in (desk / "data/all/manifest.jsonl").read_text()

@@ -25,13 +25,13 @@ CHANGES = {
         """--seed 1, --batch-seconds 3, --optimizer sgd, --lr 0.01, --schedule linear, --weight-decay 1, --clip 0.001,
         --dropout 0.3, --overfit, --precision bf16, --subwords 9, --speed 0, --warp 0, --time-mask 0.9,
         --channel-mask 0.9, --join 1, --intermediate 0, --consistency 1, --noise generated, --rooms generated,
-        --freeze-convs, --freeze-layers 1, --freeze-steps 2, --sizes layers=1""",
+        --nonspeech-seconds 9, --freeze-convs, --freeze-layers 1, --freeze-steps 2, --sizes layers=1""",
     ),
     "noise": ("train_ctc", f"{BASE} --noise generated", "--disturb 0"),
     "schedule": ("train_ctc", f"{BASE} --steps 5 --schedule exponential", "--warmup 0.8, --lr-decay 0.5"),
     "head": (
         "train_ctc",
-        "--steps 2 --init {ctc} --layers 2",
+        "--steps 2 --init {ctc} --layers 2 --nonspeech-seconds 0",
         "--layers 1, --head conformer, --learn-validation 0.5, --head-blocks 1, --thaw 1, --cache-precision bf16",
     ),
     "bestrq": (

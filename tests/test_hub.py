@@ -2,12 +2,14 @@
 
 import hashlib
 import http.server
+import shutil
 import threading
 from types import SimpleNamespace
 
 import pytest
 import torch
 from foreign import TOKENS, theirs
+from helpers import train
 
 from nanoaudio import checkpoints, infer
 from nanoaudio.console import InputError
@@ -19,11 +21,13 @@ def hub(request, tmp_path, monkeypatch):
     folder.mkdir()
     asked = []
     failing = set()
+    revisions = []
 
     class Files(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             file = folder / self.path.rpartition("/")[2]
             asked.append(file.name)
+            revisions.append(self.path.split("/")[-2])
             if file.name in failing:
                 self.send_error(403)
                 return b""
@@ -50,7 +54,9 @@ def hub(request, tmp_path, monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        yield SimpleNamespace(folder=folder, asked=asked, failing=failing)
+        yield SimpleNamespace(
+            folder=folder, asked=asked, failing=failing, revisions=revisions, cache=tmp_path / "cache"
+        )
         server.shutdown()
 
 
@@ -87,3 +93,40 @@ def test_a_file_that_fails_to_arrive_is_not_taken_for_one_that_the_model_lacks(h
         infer.load("someone/model")
     hub.failing.clear()
     assert checkpoints.load_checkpoint("someone/model")["spec"] == checkpoints.load_checkpoint(hub.folder)["spec"]
+
+
+def test_all_files_come_from_one_commit_and_the_cache_is_asked_first(hub):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    checkpoints.load_checkpoint("someone/model@v2")
+    assert hub.revisions[0] == "v2"
+    assert set(hub.revisions[2:]) == {"a" * 40}
+    hub.asked.clear()
+    checkpoints.load_checkpoint("someone/model@v2")
+    assert "config.json" not in hub.asked
+
+
+def test_a_download_says_why_it_failed(hub):
+    hub.failing.add("config.json")
+    with pytest.raises(InputError, match="403"):
+        infer.load("someone/model")
+
+
+def test_a_language_is_refused_by_a_model_that_has_none(hub):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    with pytest.raises(InputError, match="leave out :ces"):
+        infer.load("someone/model:ces")
+
+
+def test_a_head_works_alone_wherever_its_encoder_can_be_had(hub, blobs, tmp_path):
+    released = theirs("Wav2Vec2Bert", "Model", hub.folder)
+    run = train("train_ctc", blobs, tmp_path / "run", "--init someone/model --steps 2")
+    whole = checkpoints.load_checkpoint(run)["weights"]
+    mailed = shutil.copy(run / "best.pt", tmp_path)
+    shutil.rmtree(hub.cache)
+    torch.testing.assert_close(checkpoints.load_checkpoint(mailed)["weights"], whole, rtol=0, atol=0)
+
+    released.feature_projection.projection.weight.data += 1
+    released.save_pretrained(hub.folder, max_shard_size="100KB")
+    shutil.rmtree(hub.cache)
+    with pytest.raises(InputError, match="not those under this model"):
+        infer.load(mailed)

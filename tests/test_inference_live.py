@@ -12,6 +12,8 @@ import soxr
 from helpers import beeps
 
 from nanoaudio import infer
+from nanoaudio.audiofiles.streams import decode_stream
+from nanoaudio.console import InputError
 from nanoaudio.inference import live
 
 SPOKEN = ["ab cd bad", "dac ab dac", "bad cd"]
@@ -44,8 +46,8 @@ def test_each_utterance_is_printed_within_a_second_of_audio(form, rate, flags, c
 
 
 def test_samples_with_no_header_are_not_guessed_at():
-    with pytest.raises(live.InputError, match="--sample-rate"):
-        list(live.decode_stream(io.BytesIO((TALK * 32767).astype("<i2").tobytes())))
+    with pytest.raises(InputError, match="--sample-rate"):
+        list(decode_stream(io.BytesIO((TALK * 32767).astype("<i2").tobytes())))
 
 
 def test_memory_is_flat_with_no_pause_and_with_no_speech():
@@ -61,5 +63,38 @@ def test_an_array_may_have_any_sample_rate(ctc_run):
     model, audio = infer.load(ctc_run), soxr.resample(beeps("ab cd bad"), 16_000, 44_100)
     assert model.transcribe(audio, sample_rate=44_100) == "ab cd bad" != model.transcribe(audio)
     assert model.align(audio, "ab cd bad", sample_rate=44_100)[0]["end"] == pytest.approx(1.1, abs=0.1)
-    with pytest.raises(live.InputError, match="in Hz"):
+    with pytest.raises(InputError, match="in Hz"):
         model.transcribe(audio, sample_rate=44.1)
+
+
+def test_speech_in_steady_noise_is_all_kept():
+    speech = np.concatenate([np.zeros(16_000, np.float32), beeps("ab cd bad dac ab ab ab cd")] * 3)
+    noise = np.random.default_rng(0).normal(0, speech.std(), len(speech)).astype(np.float32)  # 0 dB
+    kept = np.zeros(len(speech), bool)
+    for start, audio in live.utterances([speech + noise], 128_000):
+        kept[round(16_000 * start) :][: len(audio)] = True
+    assert kept[np.abs(speech) > 0.1].all()
+    assert not kept.all()
+
+
+def piped(samples, form, **options):
+    file = io.BytesIO()
+    soundfile.write(file, samples, 16_000, format=form, **options)
+    return file.getvalue()
+
+
+def test_opposed_channels_on_a_pipe_give_the_loudest(capsys):
+    data = piped(np.stack([TALK, -0.9 * TALK], 1), "WAV", subtype="FLOAT")
+    assert np.allclose(np.concatenate(list(decode_stream(io.BytesIO(data)))), TALK)
+    assert "cancel" in capsys.readouterr().err
+
+
+def test_a_header_beats_the_sample_rate_flag():
+    data = piped(TALK, "WAV", subtype="FLOAT")
+    assert np.array_equal(np.concatenate(list(decode_stream(io.BytesIO(data), 8000))), TALK)
+
+
+def test_a_pipe_goes_on_past_bad_frames():
+    data = piped(TALK, "MP3")
+    damaged = data[:3000] + bytes(range(200)) * 2 + data[3400:]
+    assert sum(map(len, decode_stream(io.BytesIO(damaged)))) > 0.9 * len(TALK)

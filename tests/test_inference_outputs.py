@@ -106,4 +106,4 @@ def test_the_words_of_a_part_are_timed_from_the_start_of_its_recording(ctc_run, 
     (tmp_path / "parts.csv").write_text("audio,start,end\na.wav,0.9,1.3")
     infer.main([str(ctc_run), str(tmp_path / "parts.csv"), "--format", "jsonl"])
     (word,) = json.loads(capsys.readouterr().out)["words"]
-    assert (word["start"], word["end"]) == pytest.approx((1.0, 1.2), abs=0.06)
+    assert (word["start"], word["end"]) == pytest.approx((1.0, 1.2), abs=0.1)

@@ -9,7 +9,7 @@ from helpers import ROOT, beeps
 from torch import nn
 
 from nanoaudio import checkpoints, infer, models, preprocess
-from nanoaudio.nn import hardware, int8, int8_product
+from nanoaudio.nn import hardware, int8, int8_product, precisions
 from nanoaudio.nn.int8_product import Channels, Product, Quantised
 
 pytestmark = pytest.mark.skipif(not int8_product.is_available(), reason="needs oneDNN")
@@ -106,3 +106,18 @@ def test_a_clip_gives_the_same_whatever_it_is_given_with(encoder, tmp_path):
         together = model.emissions(clips)
         for clip, emissions in zip(clips, together, strict=True):
             assert (model.emissions([clip])[0].log_p == emissions.log_p).all()
+
+
+def test_a_torch_without_the_private_operators_computes_in_floats(monkeypatch):
+    for space in "onednn", "mkldnn", "quantized":
+        monkeypatch.setattr(torch.ops, space, object())
+    monkeypatch.setattr(hardware, "cpu_name", lambda: "AMD")
+    monkeypatch.setattr(hardware, "cpu_has", lambda *_: True)
+    monkeypatch.setattr(int8_product, "top_level", int8_product.top_level.__wrapped__)
+    monkeypatch.setattr(int8_product, "is_available", int8_product.is_available.__wrapped__)
+    network = models.CTC(models.build_encoder("conformer-large", layers=1), preprocess.Vocab(["", "a"])).eval()
+    batch = preprocess.pad([torch.randn(8000)])
+    expected, _ = network(*batch)
+    assert precisions.for_applying(torch.device("cpu"), width=1024) != "int8"
+    precisions.apply(network, torch.device("cpu"), "fp32")
+    torch.testing.assert_close(network(*batch)[0], expected)

@@ -94,7 +94,7 @@ def test_overwrite_starts_a_new_run_but_only_once_that_can_be_saved(blobs, tmp_p
     assert metrics(run)[-1]["step"] == 3
     train("train_ctc", blobs, run, "--steps 2 --seed 5 --overwrite")
     assert_same_run(run, train("train_ctc", blobs, tmp_path / "fresh", "--steps 2 --seed 5"))
-    assert sorted(file.name for file in run.glob("*.pt")) == ["best.pt", "last.pt"]
+    assert sorted(file.name for file in run.glob("*.pt")) == ["best.pt", "last.pt", "lm.pt"]
     assert "overwrite: false" in (run / "config.yaml").read_text()
 
 

@@ -41,7 +41,7 @@ def test_tables_read_back_however_they_were_saved(folder, texts, delimiter, enco
     rows = [["File Name", "Transcript"], *([name.format(i), text] for i, text in enumerate(texts)), ["", ""]]
     csv.writer(file, delimiter=delimiter, lineterminator=newline, quoting=quoting).writerows(rows)
     (folder / "t.csv").write_bytes((title + file.getvalue()).encode(encoding))
-    clips = Corpus(encoding="cp1252").add(folder / "t.csv")
+    clips = Corpus(encoding=None if encoding == "utf-8" else "cp1252").add(folder / "t.csv")
     assert [(c.audio, c.texts) for c in clips] == [
         (str(folder / f"clips/é{i}.wav"), [t.strip()]) for i, t in enumerate(texts)
     ]

@@ -31,7 +31,7 @@ def test_alignment_equals_torchaudio(seed, labels):
 def test_alignment_keeps_the_marks_and_spaces_of_unspaced_text():
     vocab = Vocab.build([text := "ที่นี่ ครับ"], {})
     path = np.array([[label, 0] for label in vocab.encode(text)]).flatten()
-    (row,) = find_sentences(emissions_of(np.log(1e-4 + np.eye(len(vocab))[path])), text, vocab, 0.1, 2.2, 30)
+    (row,) = find_sentences(emissions_of(np.log(1e-4 + np.eye(len(vocab))[path])), [("", text)], vocab, 0.1, 2.2, 30)
     assert row["text"] == text and row["score"] > 0.99
 
 
@@ -113,7 +113,8 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     pympi, praat = pytest.importorskip("pympi"), pytest.importorskip("praatio.textgrid")
     ends = np.cumsum([0.3 + pause for _, pause in spoken]).tolist()
     words = [
-        {"word": word, "start": end - 0.3, "end": end, "score": 1} for (word, _), end in zip(spoken, ends, strict=True)
+        {"word": word, "start": end - 0.3, "end": end, "score": 1, "confidence": 1}
+        for (word, _), end in zip(spoken, ends, strict=True)
     ]
     seconds = max(ends, default=0)
     cut = utterances(words, seconds, max_seconds=3)
@@ -121,8 +122,10 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     assert all(row["end"] - row["start"] <= 3.001 for row in cut)
     assert len(cut) >= sum(pause == 2 for _, pause in spoken)
 
-    (tmp_path / "a.eaf").write_text(editors.eaf(cut, tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8")
-    (tmp_path / "a.TextGrid").write_text(editors.textgrid(cut, seconds), "utf-8")
+    (tmp_path / "a.eaf").write_text(
+        editors.eaf(editors.Draft(cut), tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8"
+    )
+    (tmp_path / "a.TextGrid").write_text(editors.textgrid(editors.Draft(cut), seconds), "utf-8")
     elan, grid = pympi.Eaf(str(tmp_path / "a.eaf")), praat.openTextgrid(str(tmp_path / "a.TextGrid"), False)
     assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../in/my talk.wav"
     for tier, rows, key in ("utterances", cut, "text"), ("words", words, "word"):

@@ -21,14 +21,13 @@ _BEARABLE_SHARE = 0.05
 _BLOCK_SAMPLES = 1 << 16
 
 
-def _open(source: Source) -> Any:
+def open_container(target: Any, raw_format: str | None = None, options: dict[str, str] | None = None) -> Any:
     import av
 
     # Before 19, PyAV fails on tags that are not UTF-8 unless told to ignore them. From 19 on it has no such argument.
     lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-    source.file.seek(0)
-    target = f"file:{Path(source.file.name).absolute()}" if source.on_disk else source.file
-    return av.open(target, "r", options={"format_whitelist": _FORMATS}, **lenient)
+    options = {"format_whitelist": raw_format or _FORMATS} | (options or {})
+    return av.open(target, "r", format=raw_format, options=options, **lenient)
 
 
 def _choose_track(container: Any, source: Source) -> Any:
@@ -68,7 +67,7 @@ def _declared_end(container: Any, track: Any, source: Source) -> float:
     return float(((track.start_time or 0) + track.duration) * track.time_base) - _start(container)
 
 
-def _frames(container: Any, track: Any) -> Iterator[Any]:
+def frames(container: Any, track: Any) -> Iterator[Any]:
     """The track's frames, with None for each packet that cannot be decoded."""
     import av
 
@@ -142,7 +141,7 @@ def _play(container: Any, source: Source) -> Blocks:
     n_bad = 0  # packets since the last good one
     frame_seconds = 0.0
 
-    for frame in _frames(container, track):
+    for frame in frames(container, track):
         if frame is None:
             n_bad += 1
             continue
@@ -181,8 +180,10 @@ def _play(container: Any, source: Source) -> Blocks:
 def ffmpeg_blocks(source: Source) -> Blocks:
     import av
 
+    source.file.seek(0)
+    target = f"file:{Path(source.file.name).absolute()}" if source.on_disk else source.file
     try:
-        with _open(source) as container:
+        with open_container(target) as container:
             yield from _play(container, source)
     except MemoryError:  # PyAV's is an FFmpegError too
         raise

@@ -29,7 +29,7 @@ class Mixer:
     def loudest_channel(self) -> int:
         return int(self._energies.argmax())
 
-    def _mono(self, samples: np.ndarray) -> np.ndarray:
+    def mono(self, samples: np.ndarray) -> np.ndarray:
         n_channels = samples.shape[1]
         if n_channels == 1:
             return samples[:, 0]
@@ -55,7 +55,7 @@ class Mixer:
                 rate = block.rate
                 resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
             with np.errstate(over="ignore", invalid="ignore"):  # such samples are refused later
-                mono = self._mono(block.samples)
+                mono = self.mono(block.samples)
             out += (resampler.resample_chunk(mono) if resampler else mono).tobytes()
         out += _drain(resampler)
         return np.frombuffer(out, mono.dtype)

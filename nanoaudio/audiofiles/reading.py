@@ -15,7 +15,7 @@ from nanoaudio.console import InputError, OutOfMemory, is_out_of_memory, say_or_
 
 SUFFIXES = frozenset(
     """.wav .wave .flac .mp3 .ogg .oga .opus .m4a .m4b .aac .mp4 .mov .mkv .mka .webm .avi .wma .amr .3gp .aif .aiff
-    .aifc .au .caf .sph .w64 .rf64 .wv .npy .m4v .mpg .mpeg .mts .m2ts .wmv .flv .ac3""".split()
+    .aifc .au .caf .sph .w64 .rf64 .wv .npy .m4v .mpg .mpeg .ts .mts .m2ts .wmv .flv .ac3""".split()
 )
 _STAND_INS = {  # how each begins
     rb"\Z": "the file is empty; copy it again",

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.blobs import format1, identity
+from nanoaudio.blobs import format1, identity, nonspeech
 from nanoaudio.blobs.batches import Batch, pad, send
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples
 from nanoaudio.blobs.passages import passages
@@ -78,6 +78,7 @@ class Blob:
         self.has_sounds = "sounds" in index  # if so, no audio is in two of its splits
         self._is_format1 = "digests" not in index
         self.parts: dict[int, list[int]] = {}  # the clips of each passage that join() has added
+        self._added: dict[int, Tensor] = {}
         self._checked = np.zeros(len(self), bool)
         self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
         if self._is_format1:
@@ -91,6 +92,8 @@ class Blob:
 
     def _samples(self, i: int) -> Tensor:
         """A clip as it is stored. Its first reading checks it, when it has to come from the disk anyway."""
+        if i in self._added:
+            return self._added[i]
         if i in self.parts:
             return torch.cat([self._samples(part) for part in self.parts[i]])
         shard, offset, length = self._places[i]
@@ -156,6 +159,18 @@ class Blob:
                 self.splits.append("")
         self.lengths = np.array(lengths)
         return joined
+
+    def add_nonspeech(self, seconds: float) -> list[int]:
+        """The ids of synthetic sounds with no words in them, in memory only."""
+        ids = []
+        for i, samples in enumerate(nonspeech.sounds(seconds), len(self)):
+            self._added[i] = torch.from_numpy(samples)
+            self.parts[i] = []
+            self.texts.append([])
+            self.splits.append("")
+            self.lengths = np.append(self.lengths, len(samples))
+            ids.append(i)
+        return ids
 
     def unjoined(self, ids: Sequence[int]) -> list[int]:
         """The clips that these clips and passages are made of."""

@@ -23,6 +23,7 @@ SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _PIECE_SECONDS = 30  # audio with no text is cut into pieces no longer than this
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
+_LEVEL_STRIDE = 17  # samples
 _QUEUED_PER_WORKER = 16  # recordings, so that one long file does not leave the other workers idle
 
 
@@ -35,6 +36,7 @@ class Stored:
     place: Place
     digest: bytes
     sound: Sound
+    level: float  # the mean size of its samples
 
     @property
     def seconds(self) -> float:
@@ -137,6 +139,20 @@ def _is_silent(samples: np.ndarray) -> bool:
     return int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE
 
 
+def _other_clock(clips: list[Clip], seconds: float) -> str | None:
+    """Times that overrun a recording, and would fit if they began sooner, do not count from its start."""
+    timed = [clip for clip in clips if clip.end and not clip.maybe_cut]
+    if len(timed) < 2:
+        return None
+    first, last = min(clip.start for clip in timed), max(clip.end or 0 for clip in timed)
+    if last > seconds + _DOWNLOAD_SLACK_SECONDS and last - first <= seconds + _SLACK_SECONDS:
+        return (
+            f"the times run from {first:g} to {last:g} s, and {clips[0].audio} lasts {seconds:.2f} s; "
+            "give the whole recording, or count the times from its start"
+        )
+    return None
+
+
 def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: float) -> _Outcome:
     """Decode one recording, once, and store each of its clips or say why not."""
     first = next(iter(clips.values()))
@@ -144,6 +160,8 @@ def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: f
         samples, warnings = decode(first.audio, first.channel, _content(first), allow_int16=True)
     except InputError as error:
         return _Outcome(skipped=[(clip, str(error)) for clip in clips.values()])
+    if fault := _other_clock(list(clips.values()), len(samples) / SAMPLE_RATE):
+        return _Outcome(skipped=[(clip, fault) for clip in clips.values()])
     recording = _Recording(samples)
     outcome = _Outcome(warnings=warnings)
     for order, clip in clips.items():
@@ -161,7 +179,8 @@ def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: f
                 outcome.skipped.append((clip, fault))
             else:
                 digest, sound = recording.identify(part, piece)
-                outcome.stored.append(Stored(part, order, shards.append(piece), digest, sound))
+                level = float(np.abs(piece[::_LEVEL_STRIDE], dtype=np.float32).mean())
+                outcome.stored.append(Stored(part, order, shards.append(piece), digest, sound, level))
     return outcome
 
 

@@ -1,14 +1,17 @@
 """Turn the texts that sources give into labels."""
 
+import os
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
 from nanoaudio.alphabet import Changes, Rules, describe_changes, normalise
+from nanoaudio.alphabet.cleaning import drop_patterns
 from nanoaudio.blobs.notes import Notes
-from nanoaudio.console import say
-from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.console import InputError, say, some
+from nanoaudio.corpora import Clip, Corpus, marks, recordings
 
 _ALIKE = 0.6  # the share of characters on which two people's transcripts of the same speech agree, at the least
 
@@ -46,15 +49,39 @@ def _lacking_ends(clips: list[Clip]) -> set[Track]:
     return in_parts
 
 
+def why_not_speech(clip: Clip, rules: Rules, has_numbers: bool = True) -> str:
+    """Or nothing. What --drop removes does not count."""
+    label = drop_patterns("".join(clip.texts[:1]), rules.get("drop", ()))
+    if marks.is_pause(label) or (label.strip(" .") == "0" and not has_numbers):  # in CHAT, a turn with no words
+        return "the label marks a pause"
+    if mark := marks.untranscribed(label):
+        return f"{mark.lower()!r} marks speech that the text does not give (--drop removes it, and keeps the clip)"
+    return ""
+
+
+def _refuse_unread_texts(sources: set[str]) -> None:
+    for source in sorted(filter(os.path.isdir, sources)):
+        if texts := recordings.texts_under(Path(source)):
+            raise InputError(
+                f"{source}: no recording has any text, and yet it holds {some([str(text) for text in texts], 3)}; "
+                "name each transcript after its recording, or list them in a table, or give --kind audio to ignore them"
+            )
+
+
 def normalise_labels(corpus: Corpus, rules: Rules, not_letters: str, notes: Notes) -> None:
     """Normalise every text in place, and skip the clips whose text cannot be right."""
     listed = corpus.clips
     if listed and not any(clip.texts for clip in listed):
+        _refuse_unread_texts({clip.given_as for clip in listed})
         say("warning: found no text, so this blob is for pretraining only; docs/data.md lists the layouts with text")
     lacking_ends = set() if corpus.captions else _lacking_ends(listed)
     corpus.clips = []
     changes = []
+    numbers = {clip.texts[0] for clip in listed if clip.texts and clip.texts[0].isdecimal()}
     for clip in listed:
+        if reason := "" if corpus.captions else why_not_speech(clip, rules, has_numbers=len(numbers) > 1):
+            notes.left_out[reason].append(clip.source)
+            continue
         normalised = []
         for text in clip.texts:
             changes.append(Changes())

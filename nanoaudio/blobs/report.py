@@ -4,13 +4,16 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from statistics import median
 
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.notes import Notes
+from nanoaudio.blobs.plausibility import rate
 from nanoaudio.console import InputError, counted, some
 from nanoaudio.corpora import AudioNotFound, Author, Clip, Corpus
 
-_FAST_TEXT = 25  # characters a second: the default model's frame rate, and faster than people speak
+_FAST_TEXT = 25  # characters a second, which few reach, ...
+_FASTER_THAN_USUAL = 2  # ... and so many times the corpus's own
 _RARE_COUNT = 5  # a symbol is rare if it occurs less often than this,
 _RARE_SHARE = 1 / 2000  # and makes up less than this share of the text
 _N_EXAMPLES = 3
@@ -27,6 +30,8 @@ def check_losses(corpus: Corpus, n_kept: int, min_kept: float, sources: list[str
         lost = [item for item in lost if not isinstance(item.reason, AudioNotFound)]
     if n_kept and n_kept >= min_kept * (n_kept + len(lost)):
         return
+    if not n_kept and not corpus.skipped:
+        raise InputError(f"{', '.join(sources)}: every label marks a pause or speech not understood; transcribe some")
     fix = "mend the faults above, or accept the loss with --min-kept 0" if n_kept else "mend the faults above"
     raise InputError(f"{', '.join(sources)}: only {n_kept} of {n_kept + len(corpus.skipped)} clips are usable; {fix}")
 
@@ -44,10 +49,11 @@ def _odd_transcripts(stored: list[Stored]) -> Findings:
     digits = {symbol for symbol in symbols if unicodedata.category(symbol) in ("Nd", "No")}
     rare_below = min(_RARE_COUNT, _RARE_SHARE * symbols.total())
     rare = {symbol for symbol, count in symbols.items() if count < rare_below} - digits
+    fastest = max(_FAST_TEXT, _FASTER_THAN_USUAL * median([rate(item) for item in stored if item.clip.texts] or [0]))
     shown = " ".join(sorted(rare)[:_N_SYMBOLS_SHOWN])
     for item in stored:
         for text in item.clip.texts:
-            if len(text) > _FAST_TEXT * item.seconds:
+            if len(text) > fastest * item.seconds:
                 yield "with text too long for the audio; check that the two match", item.clip.source
             if not digits.isdisjoint(text):
                 yield "with digits, which a model learns badly; spell numbers out", item.clip.source
@@ -70,8 +76,8 @@ def _drafted(stored: list[Stored]) -> Findings:
             yield "corrected from a draft, so only trained on", item.clip.source
 
 
-def find_warnings(stored: list[Stored], captions: bool, notes: Notes) -> list[str]:
-    """A line for each kind of fault, with its count and its first places."""
+def find_faults(stored: list[Stored], captions: bool, notes: Notes) -> dict[str, list[str]]:
+    """Each kind of fault, and all its places."""
     checks = [_copies, _unlabelled, _drafted]
     if not captions:
         checks.append(_odd_transcripts)
@@ -79,6 +85,10 @@ def find_warnings(stored: list[Stored], captions: bool, notes: Notes) -> list[st
     for check in checks:
         for fault, place in check(stored):
             found[fault].append(place)
+    return found
+
+
+def summarise(found: dict[str, list[str]]) -> list[str]:
     return [f"{counted(len(places), 'clip')} {fault}: {some(places, _N_EXAMPLES)}" for fault, places in found.items()]
 
 

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +21,7 @@ from nanoaudio.blobs import identity
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.notes import Notes
-from nanoaudio.blobs.report import describe_validation, find_warnings
+from nanoaudio.blobs.report import describe_validation, find_faults, summarise
 from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
 from nanoaudio.console import InputError, OutOfMemory, counted, printable, say, say_or_count
 from nanoaudio.corpora import Author, Corpus
@@ -154,6 +155,18 @@ def _draw_overview(file: IO[bytes], blob: Blob) -> None:
     plots.overview(file, blob.lengths / SAMPLE_RATE, n_characters, pictured)
 
 
+def _legible(symbols: Sequence[str]) -> str:
+    """Each stands apart: a mark on a dotted circle, and what cannot be seen as its code."""
+
+    def shown(symbol: str) -> str:
+        if unicodedata.category(symbol).startswith("M"):
+            return f"\u25cc{symbol}"
+        return "␣" if symbol == " " else symbol if symbol.isprintable() else f"U+{ord(symbol):04X}"
+
+    more = " ..." if len(symbols) > _N_SYMBOLS_PRINTED else ""
+    return " ".join(map(shown, symbols[:_N_SYMBOLS_PRINTED])) + more
+
+
 def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
     if report["removed_signs"]:
         say(f"removed signs: {list_counts(Counter(report['removed_signs']))}")
@@ -164,8 +177,7 @@ def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
     print(f"{blob.folder}: {kept}; skipped {len(report['skipped'])}")
     print(f"validation: {printable(report['validation'])}")
     alphabet = report["alphabet"]
-    more = " ..." if len(alphabet) > _N_SYMBOLS_PRINTED else ""
-    print(f"alphabet ({len(alphabet)}): {alphabet[:_N_SYMBOLS_PRINTED]!r}{more}")
+    print(f"alphabet ({len(alphabet)}): {_legible(alphabet)}")
 
 
 def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules, notes: Notes) -> None:
@@ -173,16 +185,22 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
     folder = shards.folder
     index = _index(stored, shards, _kind(stored, corpus.captions), rules)
     blob = Blob(folder, index)
-    symbols = set().union(*(text for texts in blob.texts for text in texts))
+    faults = find_faults(stored, corpus.captions, notes)
+    symbols = set().union(*(text for item in stored if item.clip.split == "train" for text in item.clip.texts))
+    held_out = set().union(*(text for texts in blob.texts for text in texts))
+    if symbols and (lacking := held_out - symbols - {" "}) and not corpus.captions:
+        notes.warnings.append(f"only held-out clips have {_legible(sorted(lacking))}, so no model will write those")
+    symbols = symbols or held_out
     report = {
         "kept": len(blob),
         "hours": blob.hours(range(len(blob))),
         "alphabet": "".join(sorted(symbols)),
         "removed_signs": dict(notes.removed_signs.most_common()),
         "validation": describe_validation(stored, corpus.captions, notes),
-        "warnings": notes.warnings + find_warnings(stored, corpus.captions, notes),
+        "warnings": notes.warnings + summarise(faults),
         "warnings_on_reading": list(corpus.warnings),
         "skipped": [{"source": item.source, "reason": str(item.reason)} for item in corpus.skipped],
+        "faults": faults,
         "left_out": notes.left_out,
     }
     with (

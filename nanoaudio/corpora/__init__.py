@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from nanoaudio.console import InputError, counting_repeats, say_or_count
-from nanoaudio.corpora import layouts
+from nanoaudio.corpora import cue_text, layouts
 from nanoaudio.corpora.clips import Author, Clip, Skipped, clips_of, skips_of
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.layouts import lists_clips
@@ -37,7 +37,11 @@ class Corpus(Context):
         path = Path(source).expanduser()
         with counting_repeats():
             found = layouts.read_source(path, self)
-        clips = clips_of(found)
+            clips = clips_of(found)
+            if not self.captions:
+                cue_text.without_constant_speakers(clips, self)
+        for clip in clips:
+            clip.given_as = str(path)
         if not found:
             raise InputError(f"{path}: found no clips in it; give a table with rows, or a folder with audio")
         self.skipped += skips_of(found)
@@ -78,11 +82,17 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading sources", "A column is given by its name, or its number from 1."
     ).add_argument
-    add("--tier", action="append", default=[], metavar="NAME", help="the ELAN or Praat tier to read; may be repeated")
+    add(
+        "--tier",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the name or number of a tier to read; may be repeated",
+    )
     for role in _NAMEABLE_COLUMNS:
         off = "; none ignores it" if role == "split" else ""
         add(f"--{role}-column", metavar="NAME", help=f"the {role} column, if its name is unusual{off}")
-    add("--encoding", help="of text files that are not Unicode, such as cp1251 (detected)")
+    add("--encoding", help="of the text files, such as cp1251 (detected)")
 
 
 def open_corpus(args: argparse.Namespace) -> Corpus:

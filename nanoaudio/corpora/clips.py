@@ -28,6 +28,7 @@ class Clip:
     maybe_cut: bool = False  # start and end count in a video, of which the file may hold just that part
     channel: int | None = None  # the one to decode, counted from 0; None mixes them all
     author: Author = Author.PERSON
+    given_as: str = field(default="", compare=False)  # the source that led to it
     tier: str = ""  # of an ELAN or Praat file
     embedded: Callable[[], bytes] | None = None  # fetches audio held inside a table; `audio` is then only a unique name
 

@@ -21,6 +21,8 @@ _BRACKETED = re.compile(r"\[[^][]*+\]|［[^［］]*+］|【[^【】]*+】")
 _PARENTHESES = re.compile(r"\([^()]*+\)|（[^（）]*+）")
 _TURN = re.compile(r"^(?:[-–—]\s*+|>>++\s*+)")
 _LABEL = re.compile(r"([^\W\d_][^:：,!?\"“”]{0,39})(?::(?:\s++|$)|：)")
+_WRAPPED = re.compile(r"\s*+(?:[\[(<{【（]([^\W\d_][\w .'-]{0,39})[\])>}】）]|\*(\w{1,10})(?=:))\s*+([:：]?)\s*+(?=\S)")
+_CODE = re.compile(r"(speaker|spkr?)[ _-]?\w{1,3}", re.IGNORECASE)
 _MAX_NAME_WORDS = 4
 _LABELLED_THROUGHOUT = 0.8  # a meeting's transcript, in which every cue starts with a name
 
@@ -34,6 +36,18 @@ def voice(text: str) -> str:
     """The speaker that WebVTT's tags name, if there is just one."""
     voices = set(_VOICE.findall(text))
     return html.unescape(voices.pop()).strip() if len(voices) == 1 else ""
+
+
+def unwrap_speakers(clips: list[Clip]) -> None:
+    """Take [Ann]: and *ANN: for the speaker. With no colon it may be a sound, unless nearly every text has one."""
+    found = [_WRAPPED.match(clip.texts[0]) for clip in clips]
+    names = [wrapped[1] or wrapped[2] for wrapped in found if wrapped]
+    is_throughout = len(names) >= max(2, _LABELLED_THROUGHOUT * len(clips))
+    for clip, wrapped in zip(clips, found, strict=True):
+        name = wrapped and (wrapped[1] or wrapped[2])
+        if wrapped and name and (wrapped[3] or _CODE.fullmatch(name) or (is_throughout and not name.islower())):
+            clip.speaker = name
+            clip.texts = [clip.texts[0][wrapped.end() :]]
 
 
 def without_sounds(clip: Clip, context: Context) -> None:
@@ -66,8 +80,18 @@ def _names(cues: list[list[str]]) -> set[str]:
     return names
 
 
+def without_constant_speakers(clips: list[Clip], context: Context) -> None:
+    """For texts of any file, tables and tiers too: if nearly all start with a name, that is who speaks."""
+    clips = [clip for clip in clips if len(clip.texts) == 1]
+    unwrap_speakers(clips)
+    labels = [label for clip in clips if (label := _label(clip.texts[0])) and not label.islower()]
+    if len(labels) >= max(2, _LABELLED_THROUGHOUT * len(clips)) and len(set(labels)) < len(labels):
+        without_speakers(clips, context)
+
+
 def without_speakers(clips: list[Clip], context: Context) -> list[Clip]:
     """Make one line of each text, and move the names at the starts of its lines to the clip's speaker."""
+    unwrap_speakers(clips)
     cues = [[_TURN.sub("", line.strip()) for line in clip.texts[0].strip().split("\n")] for clip in clips]
     names = _names(cues)
     for clip, lines in zip(clips, cues, strict=True):

@@ -18,7 +18,9 @@ from nanoaudio.storage import Ledger
 
 UTTERANCES = "utterances"  # the tier to correct
 WORDS = "words"  # the tier of their times
+DOUBTS = "doubts"  # and that of the words which the model is not sure of
 EAF_PROPERTY = "nanoaudio-draft"
+FILLED_PROPERTY = "nanoaudio-filled"  # of a person's file, in which a model has filled the empty annotations
 
 _INVISIBLE = regex.compile(r"(?!\s)[\p{C}\ufffd]")
 _MARKED_TIME = re.compile(r"\d+\.\d{3}3(\d{5})1")  # milliseconds, then the checksum between digits that announce it
@@ -31,6 +33,13 @@ def checksum(texts: Iterable[str]) -> str:
     """Five digits. Moving a boundary changes none of them, and nor does saving in another encoding."""
     words = _INVISIBLE.sub("", " ".join(texts)).split()
     return f"{zlib.crc32(unicodedata.normalize('NFC', ' '.join(words)).encode()) % 100_000:05}"
+
+
+def mark_of(texts: Iterable[str], author: Author) -> str:
+    """The reverse of author_by. A person's own text has none."""
+    if author == Author.PERSON:
+        return ""
+    return checksum([*texts, "corrected"] if author == Author.CORRECTED else texts)
 
 
 def author_by(mark: str, texts: Iterable[str]) -> Author:
@@ -54,10 +63,10 @@ def mark_in_time(time: str) -> str:
 # ---- SRT has no comments, so subtitles end with a line of spaces and tabs
 
 
-def marked_subtitles(document: str) -> str:
-    if "-->" not in document:
+def marked_subtitles(document: str, author: Author = Author.DRAFT) -> str:
+    if "-->" not in document or author == Author.PERSON:
         return document
-    bits = f"{int(checksum([document])):017b}"
+    bits = f"{int(mark_of([document], author)):017b}"
     return f"{document}\t \t{bits.translate(_BITS_AS_BLANKS)}\n"
 
 

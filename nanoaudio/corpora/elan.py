@@ -1,6 +1,7 @@
 """ELAN's annotation format: https://www.mpi.nl/tools/elan/EAF_Annotation_Format_3.0_and_ELAN.pdf"""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import drafts
-from nanoaudio.corpora.clips import Clip, Found, Skipped
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import audio_stem, fold, is_audio
 from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
@@ -18,15 +19,20 @@ from nanoaudio.textfiles.lines import MAX_LINE, read_text
 
 _MAX_NESTING = 20  # of tiers that refer to tiers
 
+_VIDEO = re.compile(r"\.(mp4|m4v|mov|mpe?g|avi|mkv|webm|wmv|flv|m2?ts|ts)$", re.IGNORECASE)
+
 Span = tuple[float, float]
 
 
 def _document(path: Path, context: Context) -> Element:
-    text = read_text(path, context.encoding, context.warn)
+    return parse(read_text(path, "utf-8" if context.encoding else None, context.warn))  # ELAN writes nothing else
+
+
+def parse(text: str) -> Element:
     if "<!ENTITY" in text:
         raise InputError("it declares XML entities, which are never expanded; save it again in ELAN")
     try:
-        document = fromstring(text.lstrip())
+        document = fromstring(text.lstrip("\ufeff").lstrip())
     except ParseError as error:
         raise InputError(f"not valid XML ({error}); save it again in ELAN") from error
     if document.tag != "ANNOTATION_DOCUMENT":
@@ -44,10 +50,15 @@ def _name(media: Element) -> str:
 
 def linked_media(path: Path, context: Context) -> list[str]:
     """Where the recording may be, the likeliest first. Links go stale, so it is also looked for beside the file."""
-    media = _document(path, context).findall("HEADER/MEDIA_DESCRIPTOR")
+    return _links(_document(path, context), path)
+
+
+def _links(document: Element, path: Path) -> list[str]:
+    media = document.findall("HEADER/MEDIA_DESCRIPTOR")
     media.sort(key=lambda item: not _name(item).lower().endswith(".wav"))  # rather the sound than the video
     links = [_link(item, "RELATIVE_MEDIA_URL") for item in media]
-    links += [_name(item) for item in media]
+    links += [f"{folder}{_name(item)}" for folder in ("", "../Media/", "../media/") for item in media]
+    links += [link.lstrip("/") for link in links if link.startswith("/.")]  # as in file:/../talk.wav
     links += [_link(item, "MEDIA_URL") for item in media]
     spellings = [spelling for link in links for spelling in (link, unquote(link)) if is_audio(spelling)]
     local = ["/" + link.lstrip("/") if link.startswith("//") else link for link in spellings]  # never a network share
@@ -82,8 +93,9 @@ def _aligned_spans(tier: Element, slots: dict[str, float]) -> Iterator[tuple[str
                 yield item.get("ANNOTATION_ID", ""), (slots[first.attrib["TIME_SLOT_REF1"]], slots[end])
 
 
-def _spans(document: Element, origin: float) -> dict[str, Span]:
-    """The times of each annotation. One that refers to another has that one's."""
+def spans(document: Element, audio: str) -> dict[str, Span]:
+    """The times of each annotation in a recording. One that refers to another has that one's."""
+    origin = _origin(document, audio)
     slots = {}
     for slot in document.iterfind("TIME_ORDER/TIME_SLOT[@TIME_VALUE]"):
         slots[slot.get("TIME_SLOT_ID", "")] = origin + seconds(slot.get("TIME_VALUE"), "time_value_ms")
@@ -111,9 +123,50 @@ def _in_order(annotations: list[Element]) -> Iterator[Element]:
     yield from following.values()
 
 
+def tier_of(element: Element, clips: list[Clip]) -> Tier:
+    speaker = element.get("PARTICIPANT", "").strip()
+    kind = element.get("LINGUISTIC_TYPE_REF", "")
+    return Tier(element.get("TIER_ID", ""), clips, speaker, kind, element.get("PARENT_REF", ""))
+
+
+def all_texts(document: Element) -> list[str]:
+    return sorted(value.text or "" for value in document.iter("ANNOTATION_VALUE"))
+
+
+def linked_names(path: Path, context: Context) -> list[str]:
+    return [_name(item) for item in _document(path, context).findall("HEADER/MEDIA_DESCRIPTOR")]
+
+
+def _from_own_microphones(clips: list[Clip], path: Path, document: Element, context: Context) -> None:
+    """Where several sound files are linked, each speaker is cut from the one that has their name in its own."""
+    sounds = [link for link in _links(document, path) if os.path.isfile(link) and not _VIDEO.search(link)]
+    by_name = {audio_stem(fold(os.path.basename(link))): os.path.abspath(link) for link in reversed(sounds)}
+    speakers = {clip.speaker for clip in clips}
+    if len(by_name) < 2:
+        return
+    if len(speakers) < 2:
+        context.warn(path, f"it links to several recordings, and {os.path.basename(clips[0].audio)} was read")
+        return
+    for speaker in sorted(speakers):
+        own = [
+            audio
+            for name, audio in by_name.items()
+            if re.search(rf"(?<![^\W_]){re.escape(fold(speaker))}(?![^\W_])", name)
+        ]
+        if len(own) != 1:
+            raise Undecided(
+                f"{path}: it links to {' and '.join(sorted(by_name))}, and {speaker!r} could be in any; in ELAN, link "
+                "only one that has every speaker, or name each tier's participant as their recording is named"
+            )
+        for clip in clips:
+            if clip.speaker == speaker:
+                shift = _origin(document, own[0]) - _origin(document, clip.audio)
+                clip.audio, clip.start, clip.end = own[0], clip.start + shift, (clip.end or 0) + shift
+
+
 def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     document = _document(path, context)
-    spans = _spans(document, _origin(document, audio))
+    times = spans(document, audio)
     tiers = []
     for element in document.iterfind("TIER"):
         name = element.get("TIER_ID", "")
@@ -123,8 +176,8 @@ def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
             text = annotation.findtext("ANNOTATION_VALUE", "").strip()
             if len(text) > MAX_LINE:
                 raise InputError(f"annotation {key} is longer than {MAX_LINE:,} characters; break it up")
-            if text and key in spans and spans[key][0] < spans[key][1]:
-                texts[spans[key]].append(text)
+            if text and key in times and times[key][0] < times[key][1]:
+                texts[times[key]].append(text)
             elif text:
                 yield Skipped(f"{path}:{name}:{key}", "the annotation has no start or no end; align it in ELAN")
 
@@ -132,13 +185,15 @@ def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
             Clip(f"{path}:{name}:{start:g}s", audio, [" ".join(words)], start, end)
             for (start, end), words in texts.items()
         ]
-        tier = Tier(name, clips)
-        tier.speaker = element.get("PARTICIPANT", "").strip()
-        tier.kind = element.get("LINGUISTIC_TYPE_REF", "")
-        tier.parent = element.get("PARENT_REF", "")
-        tiers.append(tier)
+        tiers.append(tier_of(element, clips))
     mark = document.findtext(f"HEADER/PROPERTY[@NAME='{drafts.EAF_PROPERTY}']", "").strip()
     if mark or document.get("AUTHOR") == "nanoaudio":
         yield from draft_transcription(path, tiers, mark, context)
-    else:
-        yield from transcription(path, tiers, context)
+        return
+    filled = document.findtext(f"HEADER/PROPERTY[@NAME='{drafts.FILLED_PROPERTY}']")
+    author = drafts.author_by(filled.strip(), all_texts(document)) if filled else Author.PERSON
+    clips = transcription(path, tiers, context)
+    _from_own_microphones(clips, path, document, context)
+    for clip in clips:
+        clip.author = author
+        yield clip

@@ -38,7 +38,7 @@ def _header(audio: str) -> _Header:
         return _Header(None, None, None)
 
 
-def _duration(audio: str) -> float:
+def duration(audio: str) -> float:
     try:
         return _header(audio).seconds or len(audiofiles.read_audio(audio)) / audiofiles.SAMPLE_RATE
     except InputError:  # it will be named when it is decoded
@@ -69,14 +69,14 @@ def fit_units(clips: list[Clip], context: Context) -> None:
     ends: dict[str, float] = defaultdict(float)
     lengths = []
     for clip in clips:
-        if clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut or clip.embedded:
+        if clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut:
             return
         if clip.end:
             ends[clip.audio] = max(ends[clip.audio], clip.end)
             lengths.append(clip.end - clip.start)
     if not lengths or median(lengths) <= _LONGEST_SENTENCE:
         return
-    durations = {audio: _duration(audio) for audio in islice(ends, _RECORDINGS_MEASURED)}
+    durations = {audio: duration(audio) for audio in islice(ends, _RECORDINGS_MEASURED)}
     durations = {audio: duration for audio, duration in durations.items() if duration}
 
     units: dict[str, Callable[[str], float]] = {

@@ -116,6 +116,7 @@ def _without_copies(found: list[Found]) -> list[Found]:
 def read_source(path: Path, context: Context) -> list[Found]:
     if path.is_dir():
         found = _without_copies(list(_walk(path, splits.split_among_siblings(path), set(), context)))
+        found = _without_copies(recordings.with_texts_from_afar(path, found, context))
     elif path.is_file():
         found, _ = _first_fit(path, FILE_LAYOUTS, context)
         splits.fill_splits(found, path.parent, splits.split_among_siblings(path.parent), context)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import drafts
+from nanoaudio.corpora import drafts, fitting, trigraphs
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
@@ -13,6 +14,8 @@ from nanoaudio.corpora.times import span
 
 # Both forms are the same strings and numbers in the same order. The long one has labels between them.
 _TOKEN = re.compile(r'"(?P<string>(?:[^"]++|"")*+)"|(?<![^\s=])(?P<number>-?\d[\d.e+-]*+)(?!\S)|!.*', re.IGNORECASE)
+SILENT, SOUNDING = "silent", "sounding"  # what Praat leaves in intervals that nobody has typed over
+_SLACK_SECONDS = 0.25
 _FIX = "open it in Praat and choose Save as text file"
 
 
@@ -24,6 +27,7 @@ class _Values:
         self.tokens = (token for token in _TOKEN.finditer(text) if token.lastgroup)
         self.line = 1
         self.position = 0
+        self.place = (0, 0)  # of the latest value
 
     def take(self, kind: str) -> str:
         token = next(self.tokens, None)
@@ -31,6 +35,7 @@ class _Values:
             raise InputError(f"the TextGrid is cut short; {_FIX}")
         self.line += self.text.count("\n", self.position, token.start())
         self.position = token.start()
+        self.place = token.span()
         if token.lastgroup != kind:
             raise InputError(f"line {self.line} should have a {kind}; double any quotes within a text, or {_FIX}")
         return token[kind].replace('""', '"')
@@ -45,32 +50,87 @@ class _Values:
         return self.take("number"), self.take("number")
 
 
-def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
-    values = _Values("\n".join(context.read_lines(path)))
-    if "ooTextFile" not in values.text[:100]:
+class Interval(NamedTuple):
+    start: str
+    end: str
+    text: str
+    line: int
+    place: tuple[int, int]  # of its text in the file, with the quotes
+
+
+class Grid(NamedTuple):
+    start: str
+    end: str
+    tiers: list[tuple[str, list[Interval]]]  # one of points has none
+
+
+def quoted(text: str) -> str:
+    """As a TextGrid holds it."""
+    return '"' + text.replace("\\", "\\bs").replace('"', '""') + '"'
+
+
+def parse(text: str) -> Grid:
+    values = _Values(text)
+    if "ooTextFile" not in text[:100]:
         raise InputError(f"not a TextGrid in text form; {_FIX}")
     values.take("string")
     if values.take("string") != "TextGrid":
         raise InputError(f"not a TextGrid in the long or the short form; {_FIX}")
-    _, end = values.times()
-
-    tiers = []
+    grid = Grid(*values.times(), [])
     for _ in range(values.count()):
         has_intervals = values.take("string") == "IntervalTier"
-        tier = Tier(values.take("string"), [])
-        tiers.append(tier)
+        intervals: list[Interval] = []
+        grid.tiers.append((values.take("string"), intervals))
         values.times()
         for _ in range(values.count()):
-            times = values.times() if has_intervals else (values.take("number"),)  # a point is no clip
-            text = values.take("string")
-            if has_intervals and text.strip():
-                source = f"{path}:{values.line}"
-                try:
-                    tier.clips.append(Clip(source, audio, [text], *span(*times)))
-                except InputError as error:
-                    yield Skipped(source, error)
+            if has_intervals:
+                intervals.append(Interval(*values.times(), values.take("string"), values.line, values.place))
+            else:
+                values.take("number"), values.take("string")
     if next(values.tokens, None):
         raise InputError(f"it holds more intervals or tiers than it declares; {_FIX}")
+    return grid
+
+
+def origin(path: Path, grid: Grid, audio: str) -> float:
+    """The time at which the recording starts. A part that was extracted with its times preserved starts later."""
+    try:
+        start, end = float(grid.start), float(grid.end)
+    except ValueError:
+        raise InputError(f"its start or its end is no time; {_FIX}") from None
+    seconds = fitting.duration(audio) if abs(start) > _SLACK_SECONDS / 10 else 0
+    if seconds and abs(end - start - seconds) < min(_SLACK_SECONDS, abs(end - seconds)):
+        return start
+    if seconds and end > seconds + _SLACK_SECONDS:
+        raise InputError(
+            f"it runs from {start:g} to {end:g} s, and {Path(audio).name} lasts {seconds:g} s; "
+            "give the whole recording, or in Praat shift its times to where the sound starts"
+        )
+    return 0
+
+
+def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
+    grid = parse("\n".join(context.read_lines(path)))
+    end = grid.end
+    shift = origin(path, grid, audio)
+    if shift:
+        context.warn(path, f"it starts at {shift:g} s and is as long as its recording, so its times were moved back")
+    tiers = []
+    faults = []
+    for name, intervals in grid.tiers:
+        tiers.append(Tier(name, []))
+        for interval in intervals:
+            source = f"{path}:{interval.line}"
+            try:
+                if interval.text.strip() not in ("", SILENT, SOUNDING):
+                    times = interval[:2]
+                    start, stop = span(*(max(0, float(time) - shift) for time in times)) if shift else span(*times)
+                    tiers[-1].clips.append(Clip(source, audio, [trigraphs.to_unicode(interval.text)], start, stop))
+            except (InputError, ValueError) as error:
+                faults.append(Skipped(source, InputError(error)))
+    if faults and not any(tier.clips for tier in tiers):
+        raise InputError(faults[0].reason)
+    yield from faults
     mark = drafts.mark_in_time(end)
     has_our_tiers = [tier.name for tier in tiers] == [drafts.UTTERANCES, drafts.WORDS]
     is_of_version_02 = has_our_tiers and len(end.partition(".")[2]) <= 3  # it ended on a whole millisecond

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import elan, tables, transcripts
-from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided, author_of
+from nanoaudio.corpora import elan, plain_text, tables, transcripts
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided, author_of, clips_of
 from nanoaudio.corpora.context import ONLY_RECORDING, Context
 from nanoaudio.corpora.paths import Finder, entries, fold, is_audio
 from nanoaudio.corpora.subtitles import SUBTITLES
@@ -20,6 +21,9 @@ from nanoaudio.textfiles.lines import suffix_of, unpacked
 _TIMED = (*TIERED, *SUBTITLES, *TABLES)
 _PREFERENCE = (*TIERED, *SUBTITLES, *PLAIN, *TABLES)
 _UNREAD = (".trs", ".cha", ".exb", ".stm", ".ctm", ".lrc", ".ttml", ".flextext", ".docx", ".doc", ".rtf", ".odt")
+_PAPERWORK = re.compile(
+    r"read.?me|licen[cs]e|copy(ing|right)|notice|changelog|citation|credits|md5|sha\d", re.IGNORECASE
+)
 _LANGUAGE = re.compile(r"\.[a-z]{2,3}(-\w+)?$")  # talk.en.vtt
 
 
@@ -55,12 +59,15 @@ class _Folder:
 _listed = lru_cache(maxsize=1)(_Folder)  # a shell pattern gives thousands of files from one folder
 
 
-def _recording_of(path: Path, context: Context) -> str:
+def recording_of(path: Path, context: Context) -> str:
     """The audio that a transcript links to, or else the one that is named like it."""
     if path.suffix.lower() == ".eaf":
         for link in elan.linked_media(path, context):
             if os.path.isfile(link):
                 return os.path.abspath(link)
+        linked = elan.linked_names(path, context)
+        if linked and not (context.finder.audio_near(path) or context.finder.only_audio(path)):
+            raise InputError(f"{path}: found no recording for it; put {linked[0]}, which it links to, beside it")
     if suffix_of(path) in SUBTITLES:
         without_language = path.with_stem(_LANGUAGE.sub("", path.stem) or path.stem)
         for audio in context.finder.audio_named(path) + context.finder.audio_named(without_language):
@@ -68,11 +75,20 @@ def _recording_of(path: Path, context: Context) -> str:
     return context.recording_of(path)
 
 
+def _clips_in(text: Path, audio: str, context: Context) -> list[Found]:
+    if is_table(text):
+        return tables.clips_beside(text, audio, context)
+    if suffix_of(text) in PLAIN and plain_text.is_table(text, context):
+        if found := tables.clips_beside(text, audio, context):
+            return found
+        fix = "name its columns with --text-column, --start-column and --end-column"
+        raise Undecided(f"{text}: it is a table, and not a text; {fix}")
+    return transcripts.read(text, audio, context)
+
+
 def _read(text: Path, audio: str, context: Context) -> list[Found]:
     try:
-        if is_table(text):
-            return tables.clips_beside(text, audio, context)
-        return transcripts.read(text, audio, context) if transcripts.is_transcript(text) else []
+        return _clips_in(text, audio, context) if is_table(text) or transcripts.is_transcript(text) else []
     except Undecided:
         raise
     except InputError as error:
@@ -122,7 +138,7 @@ def _linked(folder: _Folder, context: Context) -> tuple[dict[Path, list[Path]], 
     tiered = [text for text in folder.texts if text.suffix.lower() in TIERED]
     for text in sorted(tiered, key=lambda text: len(text.name)):  # talk.eaf comes before "talk copy.eaf"
         try:
-            linked[Path(_recording_of(text, context))].append(text)
+            linked[Path(recording_of(text, context))].append(text)
         except (InputError, OSError) as error:
             lost.append(Skipped(str(text), InputError(error)))
     return linked, lost
@@ -176,6 +192,39 @@ def folder_clips(path: Path, context: Context) -> Iterator[Found]:
             context.warn(text, "not read, since no recording beside it has its name")
 
 
+def texts_under(folder: Path) -> list[Path]:
+    """The files in a tree that may hold transcripts."""
+    texts = [path for path in sorted(folder.rglob("[!.]*")) if suffix_of(path) in _PREFERENCE + _UNREAD]
+    texts = [path for path in texts if suffix_of(path) != ".json" and not (path.parent / "index.pt").exists()]
+    return [path for path in texts if not _PAPERWORK.match(path.name) and path.is_file()]
+
+
+def with_texts_from_afar(folder: Path, found: list[Found], context: Context) -> list[Found]:
+    """Give each bare recording the one transcript of its name elsewhere in the tree, as txt/a.txt is to wav/a.wav."""
+    bare = [item for item in found if isinstance(item, Clip) and not item.texts and item.end is None]
+    if not bare or not context.wants_text:
+        return found
+    texts = defaultdict(list)
+    for text in texts_under(folder):
+        if suffix_of(text) in PLAIN + SUBTITLES and not context.finder.audio_named(text):
+            texts[fold(text.stem)].append(text)
+    n_namesakes = Counter(fold(Path(audio).stem) for audio in {clip.audio for clip in clips_of(found)})
+    more: list[Found] = []
+    for clip in bare:
+        name = fold(Path(clip.audio).stem)
+        if len(texts[name]) == n_namesakes[name] == 1:
+            more += [replace(item, split=clip.split) for item in _read(texts[name][0], clip.audio, context)]
+    return found + more
+
+
+def read_transcript(path: Path, audio: str, context: Context) -> list[Found]:
+    """Of any kind, for a recording that is known."""
+    try:
+        return _clips_in(path, audio, context)
+    except InputError as error:
+        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
+
+
 def is_recording(path: Path) -> bool:
     return is_audio(path.name)
 
@@ -198,6 +247,7 @@ def is_text_of_recording(path: Path) -> bool:
 
 def transcript_clips(path: Path, context: Context) -> list[Found]:
     try:
-        return transcripts.read(path, _recording_of(path, context), context)
+        audio = recording_of(path, context)
     except InputError as error:
-        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
+    return read_transcript(path, audio, context)

@@ -1,8 +1,11 @@
 """SRT, WebVTT, SubViewer and SubStation subtitles: each cue is a clip, with just the words spoken in its time."""
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import cue_text, drafts
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.tiers import warn_of_overlaps
+from nanoaudio.corpora.tiers import Tier, annotate_the_same_speech, transcription, warn_of_overlaps
 from nanoaudio.corpora.times import span
 
 SUBTITLES = (".srt", ".vtt", ".sbv", ".ass", ".ssa")
@@ -20,6 +23,9 @@ _VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _SUBSTATION_FIELDS = 10  # layer, start, end, style, name, three margins, effect, text
 _ROLLING_LINES = 4  # the most that a screen shows
 _GAP_SECONDS = 0.1
+_NEARLY_ALL = 0.8
+_FEWEST_REPEATS = 15  # of words, to tell two languages apart
+_MOST_STYLES = 20
 
 
 class _Cue(NamedTuple):
@@ -28,6 +34,7 @@ class _Cue(NamedTuple):
     end: str
     body: list[str]
     speaker: str = ""
+    style: str = ""
 
 
 def _body(lines: list[str], is_vtt: bool, is_last: bool, next_number: str) -> list[str]:
@@ -62,8 +69,60 @@ def _substation_cues(lines: list[str]) -> Iterator[_Cue]:
     for number, line in enumerate(lines, 1):
         fields = line.split(",", _SUBSTATION_FIELDS - 1)
         if line.startswith("Dialogue:") and len(fields) == _SUBSTATION_FIELDS:
-            _, start, end, _, speaker, *_, text = fields
-            yield _Cue(number, start, end, [text], speaker.strip())
+            _, start, end, style, speaker, *_, text = fields
+            yield _Cue(number, start, end, [text], speaker.strip(), style.strip())
+
+
+def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
+    """A sentence that is shown again for each of its words, with other markup, is one cue."""
+
+    def plain(cue: _Cue) -> list[str]:
+        return list(map(cue_text.without_markup, cue.body))
+
+    kept = cues[:1]
+    for before, cue in pairwise(cues):
+        if cue.body != before.body and plain(cue) == plain(before) and cue.start != before.start:
+            kept[-1] = kept[-1]._replace(end=cue.end)
+        else:
+            kept.append(cue)
+    return kept
+
+
+def _script(line: str) -> str:
+    """That of most of its letters, by Unicode's names."""
+    names = Counter(unicodedata.name(letter, "?").split()[0] for letter in line if letter.isalpha())
+    return max(names, key=names.__getitem__, default="").replace("HIRAGANA", "CJK").replace("KATAKANA", "CJK")
+
+
+def _are_two_languages(first: Sequence[str], second: Sequence[str]) -> bool:
+    scripts = Counter((_script(a), _script(b)) for a, b in zip(first, second, strict=True))
+    (usual, other_script), n_cues = scripts.most_common(1)[0]
+    if "" != usual != other_script != "" and n_cues >= _NEARLY_ALL * len(first):
+        return True
+    own, other = (re.findall(r"\w+", " ".join(lines).casefold()) for lines in (first, second))
+    repeats = len(own) - len(set(own)) + len(other) - len(set(other))  # lines of one language would share as many
+    return repeats >= _FEWEST_REPEATS and len(set(own) & set(other)) < repeats / 10
+
+
+def _without_translations(clips: list[Clip], path: Path, context: Context) -> list[Clip]:
+    """Styles that run side by side, or the first and the second line of every cue, are chosen among as tiers are."""
+    styles = defaultdict(list)
+    for clip in clips:
+        styles[clip.tier].append(clip)
+        clip.tier = ""
+    tiers = [Tier(name, own) for name, own in styles.items()]
+    if not any(annotate_the_same_speech(a, b) for a, b in combinations(tiers[:_MOST_STYLES], 2)):
+        pairs = [lines for clip in clips if len(lines := clip.texts[0].strip().split("\n")) == 2]
+        if len(pairs) < max(3, _NEARLY_ALL * len(clips)) or not _are_two_languages(*zip(*pairs, strict=True)):
+            return clips
+        tiers = [
+            Tier(name, [replace(clip, texts=["\n".join(clip.texts[0].split("\n")[part])]) for clip in clips])
+            for name, part in {"first line": slice(1), "second line": slice(1, None), "both lines": slice(None)}.items()
+        ]
+    chosen = transcription(path, tiers, context, may_join=False)
+    for clip in chosen:
+        clip.tier = ""
+    return chosen
 
 
 def _carried_over(before: str, text: str) -> int:
@@ -121,16 +180,19 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     if not cues:
         raise InputError("it has no cues; export the subtitles again")
     clips = []
-    for cue in cues:
+    for cue in _without_highlights(cues):
         source = f"{path}:{cue.line}"
         text = "\n".join(filter(None, map(cue_text.without_markup, cue.body)))
         try:
             clips.append(Clip(source, audio, [text], *span(cue.start, cue.end), speaker=cue.speaker, author=author))
+            clips[-1].tier = cue.style
         except InputError as error:
             yield Skipped(source, error)
     clips.sort(key=lambda clip: clip.start)
 
     _unroll(clips, is_rolling=any(_WORD_TIME.search(line) for line in lines))
+    clips = _without_translations(clips, path, context)
+    cue_text.unwrap_speakers(clips)
     for clip in clips:
         cue_text.without_sounds(clip, context)
     clips = _merged([clip for clip in cue_text.without_speakers(clips, context) if clip.texts[0]])

@@ -116,7 +116,7 @@ def _rows(path: Path, folders: list[Path], context: Context) -> Iterable[Row]:
         return _parquet_rows(path, context.columns)
     lines = context.read_lines(path)
     first = next((line.strip() for line in lines if line.strip()), "")
-    if suffix_of(path) in _JSON or first.startswith("{"):
+    if suffix_of(path) in _JSON or first.startswith(("{", "[{")) or first == "[":
         return _json_rows(path, lines, context)
     if manifests.is_fairseq(lines):
         return manifests.fairseq_rows(path, lines, context)

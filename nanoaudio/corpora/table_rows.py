@@ -1,6 +1,7 @@
 """From a table's rows to clips."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +19,7 @@ from nanoaudio.corpora.table_checks import check_columns
 from nanoaudio.corpora.table_files import Table
 from nanoaudio.corpora.tiers import Tier, transcription
 from nanoaudio.corpora.times import SAMPLES, check_order, seconds, thousands_mark, without_mark
-from nanoaudio.textfiles.lines import MAX_LINE
+from nanoaudio.textfiles.lines import MAX_LINE, suffix_of
 from nanoaudio.textfiles.parquet import Embedded
 from nanoaudio.textfiles.rows import Row
 
@@ -30,6 +31,9 @@ _USUAL_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test
 # As people, data frames and the spreadsheets of some languages write them.
 _TRUE = set("true t 1 1.0 1,0 yes y x ja oui sí si wahr vrai verdadero verdadeiro vero waar pravda истина".split())
 _FALSE = set("false f 0 0.0 0,0 no n nein non falsch faux falso onwaar nepravda ложь nan na none null -".split()) | {""}
+
+_JSON_CELL = re.compile(r"""\s*(\[\s*["'].*["']\s*\]|\[?\s*\{\s*["'].*\}\s*\]?)\s*""", re.DOTALL)
+_FLAT = "write one row for each clip, with its audio, start, end and text"
 
 Cells = dict[str, Any]
 
@@ -51,6 +55,8 @@ def _texts(cells: Cells, context: Context) -> list[str]:
         texts = [cells["transcript"]]
     if context.captions and texts and isinstance(texts[0], list):
         texts = texts[0]
+    if any(isinstance(text, str) and _JSON_CELL.fullmatch(text) for text in texts):
+        raise InputError(f"its text is a list or an object; {_FLAT}")
     return [_string(text) for text in texts]
 
 
@@ -84,6 +90,7 @@ def _set_audio(clip: Clip, cells: Cells, column: str, table: Table, context: Con
     if isinstance(cell, Embedded):
         clip.audio = f"{os.path.abspath(table.path)}#{cell.row + 1} {os.path.basename(cell.name)}".rstrip()
         clip.embedded = cell
+        clip.maybe_cut = True  # hub sets give the times that it had in its recording
         return
     name = _string(cell)
     if column in _VIDEO_COLUMNS:
@@ -191,6 +198,9 @@ def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iter
 
 
 def row_clips(table: Table, context: Context) -> list[Found]:
+    def has_audio_and_text(row: Row) -> bool:
+        return bool((table.recording or context.columns.find("audio", row.cells)) and context.columns.texts(row.cells))
+
     check_columns(table, context)
     roles = context.columns.roles(table.names)
     if any(CAPTION.fullmatch(name) for name in context.columns.texts(table.names)):
@@ -203,6 +213,8 @@ def row_clips(table: Table, context: Context) -> list[Found]:
     found = [_found(row, split_column, table, context) for row in table.rows]
     clips = clips_of(found)
     cells = [row.cells for row, item in zip(table.rows, found, strict=True) if isinstance(item, Clip)]
+    if found and not clips and suffix_of(table.path) == ".json" and not any(map(has_audio_and_text, table.rows)):
+        raise InputError(f"{table.path}: its audio and its texts lie in different objects; {_FLAT}")
     if roles["start"].endswith(SAMPLES):
         fitting.from_samples(clips)
     elif roles["start"]:

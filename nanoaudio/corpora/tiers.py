@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import drafts
+from nanoaudio.corpora import drafts, marks
 from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import fold
@@ -23,6 +23,7 @@ _NOT_SPEECH = re.compile(
     r"|events?|gestures?|phones?|phonemes?|syllables?|tones?|pos|ref)(_|$|\d)"
 )
 _SPEAKER_AND_KIND = re.compile(r"@| - ")  # tx@Ann in ELAN, Ann - words from aligners
+_LISTENERS_SHARE = 1 / 3
 _NEAR_SECONDS = 0.02
 _WORD_SECONDS = 0.5  # annotations that are usually shorter are words or less
 _PAUSE_SECONDS = 0.3
@@ -36,6 +37,7 @@ class Tier:
     speaker: str = ""  # ELAN's participant
     kind: str = ""  # ELAN's linguistic type
     parent: str = ""
+    number: int = 0  # in its file, from 1
 
 
 def _end(clip: Clip) -> float:
@@ -87,6 +89,20 @@ def _are_parallel(a: Tier, b: Tier) -> bool:
     return max(_share_starting_together(a, b), _share_starting_together(b, a)) > 0.5
 
 
+def _say_as_much(a: Tier, b: Tier) -> bool:
+    """As a translation or a gloss does. A listener whose words start on the talker's boundaries says far less."""
+    if a.name == b.parent or b.name == a.parent:
+        return True
+    fewer, more = sorted([a, b], key=lambda tier: len(_letters(tier)))
+    hosts = [host for host in _hosts(fewer, more) if host]
+    return len(_letters(fewer)) > _LISTENERS_SHARE * len(_letters(Tier("", hosts)))
+
+
+def annotate_the_same_speech(a: Tier, b: Tier) -> bool:
+    is_as_long = 2 * min(len(a.clips), len(b.clips)) > max(len(a.clips), len(b.clips)) > 1
+    return is_as_long and _are_parallel(a, b) and _say_as_much(a, b)
+
+
 def _are_two_speakers(a: Tier, b: Tier) -> bool:
     if a.kind != b.kind or bool(a.parent) != bool(b.parent) or _are_parallel(a, b):
         return False
@@ -96,8 +112,8 @@ def _are_two_speakers(a: Tier, b: Tier) -> bool:
 
 
 def _listing(tiers: list[Tier]) -> str:
-    lines = [f"\n  {tier.name!r} ({len(tier.clips)}): {tier.clips[0].texts[0][:60]!r}" for tier in tiers]
-    return "".join(lines)
+    lines = [f"{tier.number}. {tier.name!r} ({len(tier.clips)}): {tier.clips[0].texts[0][:60]!r}" for tier in tiers]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
@@ -116,9 +132,9 @@ def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]
 
 
 def _named(name: str, tiers: list[Tier]) -> list[Tier]:
-    """The tier of that name, or else those that fit it as a pattern, as half of their name, or as their type."""
+    """The tier of that name or number, or else those that fit it as a pattern, by half their name or their type."""
     exact = [tier for tier in tiers if fold(tier.name) == fold(name)]
-    if exact:
+    if exact := exact or [tier for tier in tiers if str(tier.number) == name]:
         return exact
     found = []
     for tier in tiers:
@@ -135,11 +151,34 @@ def _with_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
         raise InputError(f"it has no text in a tier {' or '.join(context.tiers)}; give --tier one of:{_listing(tiers)}")
     for a, b in combinations(chosen, 2):
         are_other_people = a.speaker and b.speaker and a.speaker != b.speaker
-        if not are_other_people and _are_parallel(a, b):
+        if not are_other_people and _are_parallel(a, b) and _say_as_much(a, b):
             raise Undecided(
-                f"{path}: two of the tiers annotate the same speech; give --tier only one:{_listing([a, b])}"
+                f"{path}: two of the tiers annotate the same speech; give --tier one name or number:{_listing([a, b])}"
             )
     return chosen
+
+
+def tiers_to_fill(path: Path, tiers: list[Tier], usual_name: str, context: Context) -> list[Tier]:
+    """Those that --tier names, or that are named as in training, or that can only be the speakers' own."""
+    for names in context.tiers, [usual_name] if usual_name else []:
+        wanted = {id(tier) for name in names for tier in _named(name, tiers)}
+        if wanted:
+            return [tier for tier in tiers if id(tier) in wanted]
+        if context.tiers:
+            raise InputError(f"it has no tier {' or '.join(context.tiers)}; give --tier one of:{_listing(tiers)}")
+    spoken = [tier for tier in tiers if not _NOT_SPEECH.search(column_name(tier.name))]
+    spoken = [tier for tier in spoken if not _WORD_TIER.search(column_name(tier.name))] or spoken
+    for a, b in combinations(spoken, 2):
+        are_other_people = a.speaker != b.speaker if a.speaker and b.speaker else not _share_their_segments(a, b)
+        if not are_other_people or a.kind != b.kind:
+            fix = "choose the transcription with --tier NAME, once for each speaker"
+            raise Undecided(f"{path}: its tiers may hold different things; {fix}:{_listing(tiers)}")
+    return spoken
+
+
+def _share_their_segments(a: Tier, b: Tier) -> bool:
+    own, other = ({(clip.start, clip.end) for clip in tier.clips} for tier in (a, b))
+    return 2 * len(own & other) > min(len(own), len(other))
 
 
 def _joined(clips: list[Clip]) -> list[Clip]:
@@ -150,7 +189,8 @@ def _joined(clips: list[Clip]) -> list[Clip]:
     joined = [clips[0]]
     for clip in clips[1:]:
         last = joined[-1]
-        if clip.start - _end(last) < _PAUSE_SECONDS and _end(clip) - last.start <= _JOINED_SECONDS:
+        is_apart = marks.untranscribed(last.texts[0]) or marks.untranscribed(clip.texts[0])  # so only that is lost
+        if not is_apart and clip.start - _end(last) < _PAUSE_SECONDS and _end(clip) - last.start <= _JOINED_SECONDS:
             joined[-1] = replace(last, texts=[f"{last.texts[0]} {clip.texts[0]}"], end=clip.end)
         else:
             joined.append(clip)
@@ -166,10 +206,11 @@ def _speaker(tier: Tier, n_chosen: int) -> str:
     return tier.name.split(" - ")[0] if n_chosen > 1 else ""
 
 
-def transcription(path: Path, tiers: list[Tier], context: Context) -> list[Clip]:
+def transcription(path: Path, tiers: list[Tier], context: Context, may_join: bool = True) -> list[Clip]:
     """The clips of the tiers that --tier names, or of those that can only be the transcription."""
-    for tier in tiers:
-        filled = [clip for clip in tier.clips if clip.texts[0].strip()]
+    for number, tier in enumerate(tiers, 1):
+        tier.number = number
+        filled = [clip for clip in tier.clips if clip.texts[0].strip() and not marks.is_pause(clip.texts[0])]
         tier.clips = sorted(filled, key=lambda clip: clip.start)
     tiers = [tier for tier in tiers if tier.clips]
     if not tiers:
@@ -180,7 +221,7 @@ def transcription(path: Path, tiers: list[Tier], context: Context) -> list[Clip]
 
     clips = []
     for tier in chosen:
-        for clip in _joined(tier.clips):
+        for clip in _joined(tier.clips) if may_join else tier.clips:
             clip.speaker = clip.speaker or _speaker(tier, len(chosen))
             clip.tier = tier.name
             clips.append(clip)
@@ -199,8 +240,9 @@ def draft_transcription(path: Path, tiers: list[Tier], mark: str, context: Conte
     Drafts of version 0.2 have no `mark`, and count as corrected if the two tiers differ.
     """
     words = [tier for tier in tiers if tier.name == drafts.WORDS and tier.clips]
-    others = [tier for tier in tiers if tier.name != drafts.WORDS and tier.clips]
-    agree = "".join("".join(_texts(words)).split()) == "".join("".join(_texts(others)).split())
+    others = [tier for tier in tiers if tier.name not in (drafts.WORDS, drafts.DOUBTS) and tier.clips]
+    timed, written = ("".join("".join(_texts(own)).split()) for own in (words, others))
+    agree = sorted(timed) == sorted(written) if len(others) > 1 else timed == written  # speakers' turns interleave
     if mark:
         author = drafts.author_by(mark, _texts(others))
     else:

@@ -21,14 +21,29 @@ READERS: dict[str, Reader] = {  # by suffix, in order of preference
     **dict.fromkeys(SUBTITLES, subtitle_clips),
     **dict.fromkeys(PLAIN, text_clips),
 }
+_SIGNS: dict[bytes, Reader] = {
+    b"<ANNOTATION_DOCUMENT": eaf_clips,
+    b'"ooTextFile': textgrid_clips,
+    b"[Script Info]": subtitle_clips,
+    b"WEBVTT": subtitle_clips,
+}
+_HEAD_BYTES = 1000
 
 
 def is_transcript(path: Path) -> bool:
     return path.suffix.lower() in READERS
 
 
+def _reader_for(path: Path) -> Reader:
+    """A file is what it holds, whatever its suffix."""
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES).replace(b"\0", b"")  # in UTF-16 too
+    known = (reader for sign, reader in _SIGNS.items() if sign in head)
+    return next(known, READERS.get(path.suffix.lower(), text_clips))
+
+
 def read(path: Path, audio: str, context: Context) -> list[Found]:
-    found = list(READERS.get(path.suffix.lower(), text_clips)(path, audio, context))
+    found = list(_reader_for(path)(path, audio, context))
     if all(item.author == Author.PERSON for item in found):  # it holds no mark
         author = drafts.author_by_ledger(path, context.ledger_of(path.parent))
         for item in found:

@@ -33,6 +33,8 @@ def read(name: str, shorten: Shorten | None = None) -> dict[str, Any]:
     rate = release.processor.get("sampling_rate", SAMPLE_RATE)
     if rate != SAMPLE_RATE:
         raise InputError(f"{name}: made for {rate} Hz audio; choose a 16 kHz model")
+    if release.language and not release.config.get("adapter_attn_dim"):
+        raise InputError(f"{name}: this model has no adapters for languages; leave out :{release.language}")
     model = _MODELS[model_type]
     whole = model.describe(release)
     encoder = shorten(whole) if shorten else whole

@@ -34,9 +34,10 @@ def _named_token(tokenizer: dict[str, Any], role: str, usual: str) -> Any:
 
 
 def _padding_row(release: Release, tokenizer: dict[str, Any], tokens: dict[str, int], n_rows: int) -> int:
-    row = release.config.get("pad_token_id")
+    """The tokenizer's comes first: the config has one row for all of a model's languages."""
+    row = tokens.get(str(_named_token(tokenizer, "pad_token", "")), release.config.get("pad_token_id"))
     if row is None:
-        row = tokens.get(str(_named_token(tokenizer, "pad_token", "<pad>")), tokens.get("[PAD]", 0))
+        row = tokens.get("<pad>", tokens.get("[PAD]", 0))
     if row not in range(n_rows):
         raise InputError(f"{release.name}: pad_token_id {row} is no row of its head; put the blank's in config.json")
     return int(row)

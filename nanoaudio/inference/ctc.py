@@ -35,7 +35,7 @@ Name = str | Path
 
 
 class CtcModel(Model):
-    own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit")
+    own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit", "fill")
     lm_clips: Sequence[language.SourceClips] = ()  # those whose text a language model of --lm was built from
     tuned_on = Sounds()
     uses_own_lm = True
@@ -142,7 +142,8 @@ class CtcModel(Model):
         samples = to_samples(audio, sample_rate)
         seconds = len(samples) / SAMPLE_RATE
         (emissions,) = self.emissions([samples])
-        return find_sentences(emissions, transcript, self.network.vocab, self.frame_seconds, seconds, max_seconds)
+        turns = [("", transcript)]
+        return find_sentences(emissions, turns, self.network.vocab, self.frame_seconds, seconds, max_seconds)
 
     def results(self, recordings: list[np.ndarray]) -> list[Result]:
         return list(map(self.decode, self.emissions(recordings), recordings))

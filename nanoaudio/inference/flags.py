@@ -1,6 +1,7 @@
 """The flags of infer.py: what they are, which go together, and how each kind of model takes its own."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -36,8 +37,9 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="MODEL")
     add("audio", nargs="*", metavar="AUDIO", help="files, folders or lists; - is standard input")
-    add("--format", default="text", choices=list(formats.SUFFIXES), help="clips are model-labelled, to train on")
-    add("--out", metavar="FOLDER", help="write a file for each recording here, in a tree like theirs")
+    add("--format", action="append", choices=list(formats.SUFFIXES), help="may be repeated; clips are to train on")
+    add("--out", metavar="FOLDER", help="write a file for each recording here; or all lines to a FILE.jsonl")
+    add("--fill", metavar="SOURCE", help="copy ELAN and Praat files to --out, with their empty segments transcribed")
     add("--overwrite", action="store_true", help="replace output files that exist, corrected ones too")
 
     add = parser.add_argument_group("scores").add_argument
@@ -77,7 +79,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--hotword-bonus", type=weight, help="(5)")
 
     add = parser.add_argument_group("clips from recordings").add_argument
-    add("--align", metavar="TRANSCRIPT", help="cut the recording into this text's sentences; prints a manifest")
+    add("--align", metavar="TRANSCRIPT", help="give times to this text, or to the words of these segments")
     add(
         "--min-score",
         type=_between(float, 0, 1),
@@ -106,19 +108,38 @@ def _given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
+def _needs_times(args: argparse.Namespace) -> str:
+    """The first of its formats that does."""
+    return next((form for form in args.format if form in formats.WITH_TIMES), "")
+
+
+def complete(args: argparse.Namespace) -> None:
+    """Fill in what follows from other flags."""
+    is_file = bool(args.out) and args.out.lower().endswith((".jsonl", ".json")) and not os.path.isdir(args.out)
+    args.out, args.out_file = (None, args.out) if is_file else (args.out, None)
+    usual = "clips" if args.align else "eaf" if args.fill else "jsonl" if is_file else "text"
+    args.format = list(dict.fromkeys(args.format or [usual]))
+
+
 def check_together(args: argparse.Namespace) -> None:
     """Refuse flags that contradict each other, before anything is read."""
-    jobs = [job for job in (args.audio, args.score, args.audit) if job]
+    jobs = [job for job in (args.audio, args.score, args.audit, args.fill) if job]
     if len(jobs) > 1 or not (jobs or args.save_lm or args.tune):
-        raise InputError("give either audio files, --score SOURCE or --audit SOURCE")
+        raise InputError("give either audio files, --fill SOURCE, --score SOURCE or --audit SOURCE")
     if (args.report or args.compare) and not (args.score or args.audit):
         raise InputError("--report and --compare need labels; add --score SOURCE or --audit SOURCE")
     if args.audit and (args.details or (args.compare and not args.report)):
         raise InputError("--audit prints only its clips; for details or a second model, use --report PAGE.html")
-    if args.out and (args.align or not args.audio):
-        raise InputError("--out is for the transcripts of audio files; send this output to a file with >")
+    if args.fill and not args.out:
+        raise InputError("--fill writes copies of your files; add --out FOLDER")
+    if args.out and not (args.audio or args.fill):
+        raise InputError("this output is JSON lines; give --out a name that ends in .jsonl")
+    if len(args.format) > 1 and not args.out:
+        raise InputError("several formats make several files; add --out FOLDER")
+    if args.out_file and args.audio and args.format[0] not in ("jsonl", "clips"):
+        raise InputError(f"{args.out_file} would hold JSON lines; give --format jsonl or clips, or --out a folder")
     if "-" in args.audio:
-        if len(args.audio) > 1 or args.out or args.align or args.attention or args.format in formats.WITH_TIMES:
+        if len(args.audio) > 1 or args.out or args.out_file or args.align or args.attention or _needs_times(args):
             raise InputError("- (standard input) is printed as text or jsonl, by itself; for more, record to a file")
     elif args.sample_rate:
         raise InputError("--sample-rate is for raw samples on standard input (-); a file states its own")
@@ -133,8 +154,8 @@ def check_for_model(args: argparse.Namespace, model: Model) -> None:
             if flag in given and flag not in model.own_flags:
                 name = flag.replace("_", "-")
                 raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
-    if args.format in formats.WITH_TIMES and not isinstance(model, CtcModel):
-        raise InputError(f"{args.model}: --format {args.format} does not apply to a {task} model; see --help")
+    if _needs_times(args) and not isinstance(model, CtcModel):
+        raise InputError(f"{args.model}: --format {_needs_times(args)} does not apply to a {task} model; see --help")
     if args.lm_order and not args.lm:
         raise InputError("--lm-order is for a language model that is built from text; add --lm")
 

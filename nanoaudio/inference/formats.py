@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from nanoaudio.console import UNPRINTABLE, printable
-from nanoaudio.corpora import Clip, drafts
+from nanoaudio.corpora import Author, Clip, drafts
 from nanoaudio.inference.model import Result
 from nanoaudio.inference.sources import place_of
 from nanoaudio.timing import editors
 from nanoaudio.timing.subtitles import subtitles
-from nanoaudio.timing.utterances import MAX_SECONDS, utterances
+from nanoaudio.timing.utterances import MAX_SECONDS, Utterance, utterances
 
 SUFFIXES = {
     "text": ".txt",
@@ -27,6 +27,12 @@ SUFFIXES = {
 DOCUMENTS = ("srt", "vtt", "eaf", "textgrid")  # each is a whole file about one recording
 WITH_TIMES = (*DOCUMENTS, "clips")
 MIN_CLIP_SCORE = 0.7
+_AUTHORSHIP: dict[Author, Result] = {
+    Author.PERSON: {},
+    Author.CORRECTED: {"corrected_draft": True},
+    Author.MODEL: {"model_labelled": True},
+    Author.DRAFT: {"model_labelled": True},
+}
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -44,41 +50,40 @@ def _from_recording_start(row: dict[str, Any], clip: Clip) -> dict[str, Any]:
 
 
 def _json_line(clip: Clip, result: Result) -> str:
-    row: Result = place_of(clip) | result | {"model_labelled": True}
+    row: Result = place_of(clip) | {key: value for key, value in result.items() if key not in ("utterances", "author")}
     if "words" in row:
         row["words"] = [_from_recording_start(word, clip) for word in row["words"]]
-    return to_json(row) + "\n"
+    return to_json(row | _AUTHORSHIP[result.get("author", Author.DRAFT)]) + "\n"
 
 
-def _labelled_clips(clip: Clip, result: Result, max_seconds: float, min_score: float) -> str:
-    """The utterances that the model is sure of, as rows that preprocess.py reads."""
+def _labelled_clips(clip: Clip, rows: list[Utterance], author: Author) -> str:
+    """Utterances as rows that preprocess.py reads."""
     lines = []
-    for utterance in utterances(result["words"], result["seconds"], max_seconds):
-        if utterance["score"] < min_score:
-            continue
-        row = place_of(clip) | _from_recording_start(utterance, clip)
-        row |= {"audio": os.path.abspath(clip.audio), "model_labelled": True}
-        if clip.speaker:
-            row["speaker"] = clip.speaker
+    for utterance in rows:
+        row = (
+            place_of(clip)
+            | ({"speaker": clip.speaker} if clip.speaker else {})
+            | _from_recording_start(utterance, clip)
+        )
+        row |= {"audio": os.path.abspath(clip.audio)} | _AUTHORSHIP[author]
         del row["words"]
         lines.append(to_json(row) + "\n")
     return "".join(lines)
 
 
-def render(clip: Clip, result: Result, args: argparse.Namespace, folder: Path) -> str:
-    """`folder` is where it will be saved."""
-    seconds = result["seconds"]
-    max_seconds = args.max_seconds or MAX_SECONDS
-    match args.format:
-        case "jsonl":
-            return _json_line(clip, result)
-        case "srt" | "vtt":
-            return drafts.marked_subtitles(subtitles(result["words"], seconds, vtt=args.format == "vtt"))
-        case "eaf":
-            return editors.eaf(utterances(result["words"], seconds, max_seconds), Path(clip.audio), folder)
-        case "textgrid":
-            return editors.textgrid(utterances(result["words"], seconds, max_seconds), seconds)
-        case "clips":
-            min_score = MIN_CLIP_SCORE if args.min_score is None else args.min_score
-            return _labelled_clips(clip, result, max_seconds, min_score)
-    return printable(result["text"]) + "\n"
+def render(clip: Clip, result: Result, form: str, args: argparse.Namespace, folder: Path, tier: str = "") -> str:
+    """`folder` is where it will be saved. A result may bring its own `utterances` and `author`."""
+    if form == "text":
+        return printable(result["text"]) + "\n"
+    if form == "jsonl":
+        return _json_line(clip, result)
+    seconds, author = result["seconds"], result.get("author", Author.DRAFT)
+    if form in ("srt", "vtt"):
+        return drafts.marked_subtitles(subtitles(result["words"], seconds, vtt=form == "vtt"), author)
+    rows = result.get("utterances") or utterances(result["words"], seconds, args.max_seconds or MAX_SECONDS)
+    if form == "clips":
+        usual = 0 if args.align else MIN_CLIP_SCORE
+        min_score = usual if args.min_score is None else args.min_score
+        return _labelled_clips(clip, [row for row in rows if row["score"] >= min_score], author)
+    draft = editors.Draft(rows, tier, author)
+    return editors.eaf(draft, Path(clip.audio), folder) if form == "eaf" else editors.textgrid(draft, seconds)

@@ -31,7 +31,7 @@ Work = Callable[[list[np.ndarray]], list[Any]]  # gives a result for each record
 _POOL_SECONDS = 300  # files are read this far ahead, to be batched by length, ...
 _POOL_BATCHES = 8  # ... or far enough for this many batches
 _WINDOW_SECONDS = (4, 20)  # the least and the most
-_FEW_BATCHES = 30  # no more than these need no progress bar
+_FEW_BATCHES = 10  # no more than these need no progress bar
 _FEW_CLIPS = 3
 
 

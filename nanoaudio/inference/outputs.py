@@ -1,34 +1,45 @@
 """Where results go: to standard output, or to a tree of files that mirrors the recordings'."""
 
 import argparse
+import io
 import os
 import shutil
 import sys
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
-from nanoaudio import blobs, storage, textfiles
+from nanoaudio import blobs, storage
 from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.audiofiles.streams import decode_stream
 from nanoaudio.console import InputError, counted, printable, say
-from nanoaudio.corpora import Clip, drafts
-from nanoaudio.inference import formats, live, places, sources
+from nanoaudio.corpora import Author, Clip, drafts, open_corpus, turns
+from nanoaudio.inference import aligning, formats, live, places, sources
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.inference.model import Model
+from nanoaudio.inference.model import Model, Result
 from nanoaudio.search import arpa
+from nanoaudio.timing.utterances import in_turns
 
-FIRST_BYTES = {"save_lm": b"\\data\\", "attention": b"\x89PNG", "report": b"<!doctype html>"}  # by the flag
+FIRST_BYTES = {
+    "save_lm": b"\\data\\",
+    "attention": b"\x89PNG",
+    "report": b"<!doctype html>",
+    "out_file": b"{",
+}  # by flag
+State = tuple[int, int] | None
 
 
 def check(clips: list[Clip], args: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, before the model is loaded."""
-    one_file_each = args.out or args.format in formats.DOCUMENTS
+    is_document = not set(formats.DOCUMENTS).isdisjoint(args.format)
     if (args.align or args.attention) and len(clips) != 1:
         raise InputError("--align and --attention take one recording; give one")
-    if one_file_each and len(clips) > 1 and not args.out:
-        raise InputError(f"--format {args.format} makes a file for each recording; add --out FOLDER")
-    if (one_file_each or args.align) and not all(map(sources.is_whole_file, clips)):
-        raise InputError("that output is for whole recordings; give the audio files, not a table of parts")
-    if args.format == "clips" and any(clip.embedded for clip in clips):
+    if is_document and len(clips) > 1 and not args.out:
+        raise InputError(f"--format {args.format[0]} makes a file for each recording; add --out FOLDER")
+    if (args.out or is_document or args.align) and not all(map(sources.is_whole_file, clips)):
+        raise InputError("that output is for whole recordings; give the audio files, or use --fill for segments")
+    if "clips" in args.format and any(clip.embedded for clip in clips):
         raise InputError("--format clips names audio files, and this table holds its audio; save that as files")
     for flag, first_bytes in FIRST_BYTES.items():
         if name := getattr(args, flag):
@@ -37,9 +48,21 @@ def check(clips: list[Clip], args: argparse.Namespace) -> None:
     Path(args.out or ".").mkdir(parents=True, exist_ok=True)
 
 
-def _link_audio(audio: Path, textgrid: Path) -> None:
+@contextmanager
+def printing_into(args: argparse.Namespace) -> Iterator[None]:
+    """--out FILE.jsonl takes what would be printed. Some shells would garble it."""
+    if not args.out_file:
+        yield
+        return
+    with redirect_stdout(io.StringIO()) as printed:
+        yield
+    with storage.replacing_named(Path(args.out_file), FIRST_BYTES["out_file"], args.overwrite) as file:
+        file.write(printed.getvalue().encode())
+    say(f"wrote {counted(printed.getvalue().count(chr(10)), 'line')} to {args.out_file}")
+
+
+def link_audio(audio: Path, beside: Path) -> None:
     """A TextGrid names no recording: Praat's users, and preprocess.py, look for one of the same name beside it."""
-    beside = textgrid.with_suffix(audio.suffix)
     if beside.exists():
         return
     beside.unlink(missing_ok=True)  # a link to where the recording used to be
@@ -49,7 +72,7 @@ def _link_audio(audio: Path, textgrid: Path) -> None:
         shutil.copyfileobj(original, copy)
 
 
-def _state(path: Path) -> tuple[int, int] | None:
+def state_of(path: Path) -> State:
     """It changes whenever the file is saved."""
     with suppress(FileNotFoundError):
         status = path.lstat()
@@ -57,57 +80,99 @@ def _state(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[Path, Clip]:
-    """Each file to write. One that exists is finished, or has been corrected: either way it stays."""
+def write_unless_saved(path: Path, content: bytes, at_start: State, audio: Path | None, is_draft: bool = True) -> bool:
+    """False if someone has saved the file since the job began. Only a draft may later be replaced unasked."""
+
+    def is_untouched() -> bool:
+        if state_of(path) != at_start:
+            say(f"{path} was saved while this job ran, so it stays as it is")
+            return False
+        if audio:
+            places.claim(path, audio)
+        if is_draft:
+            drafts.record(path)
+        written.append(path)
+        return True
+
+    written: list[Path] = []
+    with storage.replacing(path, record=is_draft, may_replace=is_untouched) as file:
+        file.write(content)
+    return bool(written)
+
+
+def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[int, dict[str, Path]]:
+    """For each clip's number, the file of each format. One that exists is finished, or corrected, and stays."""
     recordings = [clip.audio for clip in clips]
-    paths = places.files_for(recordings, args.audio, Path(args.out), formats.SUFFIXES[args.format])
-    kept = set() if args.overwrite else {path for path in paths if os.path.lexists(path)}
+    to_do: dict[int, dict[str, Path]] = defaultdict(dict)
+    kept = []
+    for form in args.format:
+        for i, path in enumerate(places.files_for(recordings, args.audio, Path(args.out), formats.SUFFIXES[form])):
+            if args.overwrite or not os.path.lexists(path):
+                to_do[i][form] = path
+            else:
+                kept.append(path)
     if kept:
         n_edited = len(storage.foreign_files(kept))
         say(f"{args.out}: kept {counted(len(kept), 'file')} ({n_edited} edited or your own); --overwrite replaces all")
-    return {path: clip for path, clip in zip(paths, clips, strict=True) if path not in kept}
+    return dict(sorted(to_do.items()))
 
 
-def _write_file(path: Path, clip: Clip, text: str, state_at_start: tuple[int, int] | None) -> None:
-    def is_untouched() -> bool:
-        if _state(path) != state_at_start:
-            say(f"{path} was saved while this job ran, so it stays as it is")
-            return False
-        places.claim(path, Path(clip.audio))
-        drafts.record(path)
-        return True
+def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Iterator[tuple[Clip, Result | None]]:
+    """The model's text, in the turns of any RTTM file; or with --align, the transcript's."""
+    if args.align:
+        assert isinstance(model, CtcModel)
+        settings = Path(args.align), open_corpus(args), args.max_seconds or 30, args.min_score or 0
+        yield from ((clip, aligning.align(model, blobs.ClipReader()(clip), clip, *settings)) for clip in clips)
+        return
+    turns_of = {}
+    for clip in clips if isinstance(model, CtcModel) else ():
+        if sources.is_whole_file(clip) and (rttm := turns.rttm_beside(Path(clip.audio))):
+            turns_of[clip.audio] = turns.turns(rttm, clip.audio, open_corpus(args))
+    for clip, result in model.for_each_clip(clips, blobs.ClipReader(), model.results):
+        if result and clip.audio in turns_of:
+            spoken = [(turn.start, turn.end or 0, turn.speaker) for turn in turns_of[clip.audio]]
+            result["utterances"] = in_turns(result["words"], spoken)
+        yield clip, result
 
-    with storage.replacing(path, record=True, may_replace=is_untouched) as file:
-        file.write(text.encode())
+
+def _render(model: Model, clip: Clip, result: Result, form: str, args: argparse.Namespace, folder: Path) -> str:
+    return formats.render(clip, result, form, args, folder, model.language.tier if isinstance(model, CtcModel) else "")
 
 
 def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
     to_do = _still_to_do(clips, args)
-    states = {path: _state(path) if args.overwrite else None for path in to_do}
+    states = {path: state_of(path) if args.overwrite else None for paths in to_do.values() for path in paths.values()}
     complete = True
-    answers = model.for_each_clip(list(to_do.values()), blobs.ClipReader(), model.results)
-    for path, (clip, result) in zip(to_do, answers, strict=True):
+    written: Counter[str] = Counter()
+    for paths, (clip, result) in zip(to_do.values(), _answers(model, [clips[i] for i in to_do], args), strict=True):
         if result is None:
             complete = False
             continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if args.format == "textgrid":
-            _link_audio(Path(clip.audio), path)
-        _write_file(path, clip, formats.render(clip, result, args, path.parent), states[path])
+        for form, path in paths.items():
+            audio = Path(clip.audio)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if form == "textgrid":
+                link_audio(audio, path.with_suffix(audio.suffix))
+            content = _render(model, clip, result, form, args, path.parent).encode()
+            is_draft = result.get("author", Author.DRAFT) >= Author.MODEL
+            written[form] += write_unless_saved(path, content, states[path], audio, is_draft)
+    if written.total():
+        say(f"wrote {' and '.join(counted(n, f'{form} file') for form, n in written.items())} to {args.out}")
     return complete
 
 
 def print_results(model: Model, clips: list[Clip], args: argparse.Namespace) -> bool:
     """Returns whether every clip could be read."""
+    (form,) = args.format
     complete = True
-    for clip, result in model.for_each_clip(clips, blobs.ClipReader(), model.results):
+    for clip, result in _answers(model, clips, args):
         if result is None:
             complete = False
             continue
-        if args.format == "text" and len(clips) > 1:
+        if form == "text" and len(clips) > 1:
             print(printable(clip.audio), end="\t")
-        print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
+        print(_render(model, clip, result, form, args, Path.cwd()), end="", flush=True)
     return complete
 
 
@@ -115,28 +180,12 @@ def print_live(model: Model, args: argparse.Namespace) -> None:
     """Print each utterance of standard input as it ends."""
     if sys.stdin.isatty():
         raise InputError("- reads audio from a pipe; try: arecord -q -f S16_LE -r 16000 | python infer.py MODEL -")
-    blocks = live.decode_stream(sys.stdin.buffer, args.sample_rate)
+    blocks = decode_stream(sys.stdin.buffer, args.sample_rate)
     for start, audio in live.utterances(blocks, 2 * model.window_samples):  # the most that is decoded whole
         (result,) = model.results([audio])
         if result["text"]:
             clip = Clip("-", "-", start=start, end=round(start + len(audio) / SAMPLE_RATE, 3))
-            print(formats.render(clip, result, args, Path.cwd()), end="", flush=True)
-
-
-def print_alignment(model: CtcModel, audio: str, args: argparse.Namespace) -> None:
-    transcript = "\n".join(textfiles.read_lines(Path(args.align), args.encoding))
-    n_kept = 0
-    for row in model.align(audio, transcript, args.max_seconds or 30):
-        shown = printable(row["text"][:80])
-        if "score" not in row:
-            say(f"left out (not found): {shown}")
-        elif row["score"] < (args.min_score or 0):
-            say(f"left out (score {row['score']}): {shown}")
-        else:
-            print(formats.to_json({"audio": str(Path(audio).absolute()), **row}))
-            n_kept += 1
-    if not n_kept:
-        raise InputError(f"{args.align}: none of it was found in {audio}; check that the two belong together")
+            print(_render(model, clip, result, args.format[0], args, Path.cwd()), end="", flush=True)
 
 
 def save_language_model(model: CtcModel, args: argparse.Namespace) -> None:

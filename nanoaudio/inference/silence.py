@@ -15,7 +15,7 @@ _FAINT = 10 ** (-50 / 10)  # the power of -50 dBFS
 _FAINT_BESIDE_LOUD = 10 ** (-15 / 10)
 _LOUD_SHARE = 0.98  # of a recording's blocks are quieter than its loud parts: speech, and not the odd click
 _BAND_STARTS_HZ = (100, 400, 1000, 2500)
-_STEADY = 10 ** (4.5 / 10)  # in a band of noise, no block has this many times the usual power
+STEADY = 10 ** (4.5 / 10)  # in a band of noise, no block has this many times the usual power
 _STRETCH_BLOCKS = 16  # steadiness is judged over two seconds,
 _FEWEST_BLOCKS = 3  # or over a shorter clip as a whole
 _MARGIN_BLOCKS = 2  # a quarter of a second of hiss stays on either side of a sound
@@ -30,14 +30,19 @@ def _faint(blocks: np.ndarray) -> np.ndarray:
     return powers < max(_FAINT, _FAINT_BESIDE_LOUD * loud)
 
 
+def band_powers(blocks: np.ndarray) -> np.ndarray:
+    """(blocks, bands)"""
+    size = blocks.shape[1]
+    spectra = np.abs(np.fft.rfft(blocks * np.hanning(size))) ** 2
+    return np.add.reduceat(spectra, np.array(_BAND_STARTS_HZ) * size // SAMPLE_RATE, axis=1)
+
+
 def _band_powers(blocks: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """(blocks, bands). A block that is not `chosen` gets NaN, which no test of steadiness passes."""
-    band_starts = np.array(_BAND_STARTS_HZ) * _BLOCK // SAMPLE_RATE
-    powers = np.full((len(blocks), len(band_starts)), np.nan)
+    """A block that is not `chosen` gets NaN, which no test of steadiness passes."""
+    powers = np.full((len(blocks), len(_BAND_STARTS_HZ)), np.nan)
     for first in range(0, len(blocks), _CHUNK_BLOCKS):
         rows = first + np.flatnonzero(chosen[first : first + _CHUNK_BLOCKS])
-        spectra = np.abs(np.fft.rfft(blocks[rows] * np.hanning(_BLOCK))) ** 2
-        powers[rows] = np.add.reduceat(spectra, band_starts, axis=1)
+        powers[rows] = band_powers(blocks[rows])
     return powers
 
 
@@ -53,10 +58,10 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
         return np.zeros(n_blocks, bool)
     powers = _band_powers(blocks, faint)
     stretches = sliding_window_view(powers, width, axis=0)  # (stretches, bands, width)
-    steady = (stretches.max(2) <= _STEADY * np.median(stretches, 2)).all(1)
+    steady = (stretches.max(2) <= STEADY * np.median(stretches, 2)).all(1)
     hiss = np.convolve(steady, np.ones(width)) > 0
     last_whole = audio[(n_blocks - 1) * _BLOCK : n_blocks * _BLOCK]
-    if audio[-_BLOCK:].var() > max(_FAINT, _STEADY * last_whole.var()):  # a sound starts after the last whole block
+    if audio[-_BLOCK:].var() > max(_FAINT, STEADY * last_whole.var()):  # a sound starts after the last whole block
         hiss[-1] = False
     return hiss
 

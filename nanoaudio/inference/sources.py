@@ -69,7 +69,10 @@ def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled
     clips = corpus.add(source)
     corpus.merge_speakers()
     corpus.say_skipped()
-    return Labelled(source, blobs.merge_captions(clips) if captions else clips, blobs.ClipReader().identified)
+    spoken = blobs.merge_captions(clips) if captions else [clip for clip in clips if not blobs.why_not_speech(clip, {})]
+    if not captions and len(spoken) < len(clips):
+        say(f"{source}: left out {counted(len(clips) - len(spoken), 'clip')} marked as a pause or as not understood")
+    return Labelled(source, spoken, blobs.ClipReader().identified)
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:

@@ -1,5 +1,6 @@
 """From a file's bytes to its text and its lines."""
 
+import codecs
 import gzip
 import io
 import re
@@ -12,6 +13,10 @@ from nanoaudio.console import InputError, say
 MAX_LINE = 1_000_000  # characters
 MAX_BYTES = 1_000_000_000  # of one file, once unpacked
 _BLOCK_BYTES = 4 * MAX_LINE + 1  # more than the longest line takes in any encoding
+_SAMPLE_BYTES = 1_000_000
+_STRAY_SHARE = 0.2  # in other encodings, far more of the letters are no UTF-8
+_TELLING_BYTES = 20  # so many that continue a letter do not form UTF-8 by chance
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _GZIP = b"\x1f\x8b"
 _CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF-", b"{\\rtf")
 _DOCUMENTS = (".json", ".eaf")  # these may be one long line
@@ -62,25 +67,50 @@ def _read_bytes(path: Path) -> bytes:
             raise InputError(f"{path}: a damaged gzip file ({error}); copy it again") from error
 
 
-def read_text(path: Path, encoding: str | None = None, warn: Warn = _warn) -> str:
-    """A file's text, gzipped or not. `encoding` serves for files that are not Unicode."""
+def _stray_byte(data: bytes) -> int | None:
+    """The place of the first byte that is not UTF-8, in a file whose other letters mostly are."""
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        around = data[max(0, error.start - _SAMPLE_BYTES) : error.start + _SAMPLE_BYTES].decode(errors="replace")
+        n_bad = around.count("\ufffd")
+        n_beyond_ascii = len(around) - len(around.encode("ascii", "ignore"))
+        return error.start if n_bad <= _STRAY_SHARE * n_beyond_ascii else None
+    return None
+
+
+def _not_text(path: Path, data: bytes, place: int, encoding: str) -> InputError:
+    line = 1 + data.count(b"\n", 0, place)
+    return InputError(f"{path}:{line}: not text in {encoding}; retype that line, or give the right --encoding")
+
+
+def decode_text(data: bytes, path: Path, encoding: str | None = None, warn: Warn = _warn) -> tuple[str, str]:
+    """The text, and its encoding. One that is given wins over any guess, but not over a byte order mark."""
     import chardet
 
-    data = _read_bytes(path)
-    if not data:
-        return ""
-    guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
-    guess = (guess or "utf-8").lower()
-    if guess.startswith("utf") or not encoding:
-        encoding = guess
-        if not guess.startswith(("utf", "ascii")):
-            warn(path, f"not UTF-8, so read as {guess}; if letters look wrong, give --encoding or save it as UTF-8")
+    if encoding and not data.startswith(_MARKS):
+        as_utf8 = data.decode(errors="replace")
+        if "\ufffd" not in as_utf8 and len(data) - len(as_utf8) >= _TELLING_BYTES and "utf" not in encoding.lower():
+            warn(path, f"read as {encoding}, though it looks like UTF-8; if so, save the others as UTF-8 too")
+    else:
+        if (place := _stray_byte(data)) is not None:
+            raise _not_text(path, data, place, "UTF-8, as the rest is")
+        guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
+        encoding = (guess or "utf-8").lower()
+        if not encoding.startswith(("utf", "ascii")):
+            warn(path, f"not UTF-8, so read as {encoding}; if letters look wrong, give --encoding or save it as UTF-8")
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding), encoding
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown; try a name such as cp1251 or shift_jis") from error
     except UnicodeError as error:
-        raise InputError(f"{path}: not text in {encoding}; save it as UTF-8, or give the right --encoding") from error
+        raise _not_text(path, data, getattr(error, "start", 0), encoding) from error
+
+
+def read_text(path: Path, encoding: str | None = None, warn: Warn = _warn) -> str:
+    """A file's text, gzipped or not."""
+    data = _read_bytes(path)
+    text, _ = decode_text(data, path, encoding, warn) if data else ("", "")
     return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files keep their marks, and DOS ends with one
 
 

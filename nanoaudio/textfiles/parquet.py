@@ -1,5 +1,6 @@
 """Parquet tables. Audio that is embedded in one stays on disk until it is asked for."""
 
+import json
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -99,6 +100,13 @@ def _has_values(file: Any, leaf: int) -> bool:
     return False
 
 
+def _class_names(file: Any) -> dict[str, list[str]]:
+    """Hugging Face stores a class as a number, and its names with the schema."""
+    about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = about.get("info", {}).get("features", {})
+    return {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
+
+
 def _rows(path: Path) -> Iterator[Row]:
     file = _open(path)
     leaves = [file.schema.column(leaf) for leaf in range(len(file.schema))]
@@ -107,18 +115,25 @@ def _rows(path: Path) -> Iterator[Row]:
     for number, leaf in enumerate(leaves):
         is_bytes = leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
         is_numbers = leaf.max_repetition_level > 0 and leaf.physical_type != "BYTE_ARRAY"  # features, or tokens
+        if (is_bytes and leaf.max_repetition_level) or (is_numbers and ".array." in leaf.path):
+            column = leaf.path.partition(".")[0]
+            raise InputError(f"{path}: {column} holds lists, and not one audio file a row; save the audio as files")
         if is_bytes and _has_values(file, number):
             modified = path.stat().st_mtime_ns
             embedded[leaf.path.removesuffix(".bytes")] = _Column(path.absolute(), leaf.path, modified)
-        elif not is_bytes and not is_numbers:
+        elif not is_bytes and not is_numbers and leaf.logical_type.type != "TIMESTAMP":
             light.append(leaf.path.split(".list.")[0])
 
     values = file.read(columns=light, use_threads=False).to_pylist()
+    classes = _class_names(file)
     for index in range(file.metadata.num_rows):
         cells = values[index] if light else {}
         for name, column in embedded.items():
             described = cells.get(name) or {}
             cells[name] = Embedded(column, index, described.get("path") or "")
+        for name, names in classes.items():
+            if cells.get(name) in range(len(names)):
+                cells[name] = names[cells[name]]
         yield Row(index + 1, {column_name(name): cell for name, cell in cells.items()})
 
 

@@ -63,7 +63,7 @@ def read_sheets(path: Path) -> dict[str, list[str]]:
             workbook = calamine.CalamineWorkbook.from_filelike(file)
         for sheet in workbook.sheets_metadata:
             if sheet.visible == calamine.SheetVisibleEnum.Visible:
-                rows = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                rows = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
                 sheets[sheet.name] = [_line(row) for row in rows]
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: the workbook cannot be read ({error}); save it again, or as CSV") from error

@@ -1,8 +1,9 @@
-"""Drafts for ELAN (.eaf) and Praat (.TextGrid): a tier of utterances to correct, and under it a tier of words."""
+"""Drafts for ELAN (.eaf) and Praat (.TextGrid): utterances to correct, and under them the words' times."""
 
 import mimetypes
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -12,14 +13,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 import regex
 
-from nanoaudio.corpora import drafts
+from nanoaudio.corpora import Author, drafts, praat
 from nanoaudio.timing.utterances import Utterance
-from nanoaudio.timing.words import text_of
 
 _EAF_SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
     "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
 }
+_DOUBTED = 0.5  # a word's confidence
 _NOT_XML = regex.compile(r"[\p{Cc}\p{Cs}\ufffe\uffff]")
 
 
@@ -29,23 +30,42 @@ class _Interval(NamedTuple):
     text: str
 
 
-def _tiers(utterances: Sequence[Utterance]) -> dict[str, list[_Interval]]:
-    """Each tier's intervals. Neither editor takes one that has no length, or that overlaps another."""
-    tiers: dict[str, list[_Interval]] = {"utterances": [], "words": []}
-    clock = 0  # the end of the latest interval
-    for utterance in utterances:
-        first = clock = max(clock, round(1000 * utterance["start"]))
-        for word in utterance["words"]:
-            start = max(clock, round(1000 * word["start"]))
-            clock = max(start + 1, round(1000 * word["end"]))
-            tiers["words"].append(_Interval(start, clock, word["word"]))
-        clock = max(clock, round(1000 * utterance["end"]))
-        tiers["utterances"].append(_Interval(first, clock, utterance["text"]))
-    return tiers
+class Draft(NamedTuple):
+    utterances: Sequence[Utterance]
+    tier: str = ""  # what the corpus calls its tier of transcription
+    author: Author = Author.DRAFT
 
 
-def _checksum(utterances: Sequence[Utterance]) -> str:
-    return drafts.checksum(text_of(utterance["words"]) for utterance in utterances)
+def _in_order(rows: Iterable[tuple[float, float, str]]) -> list[_Interval]:
+    """Neither editor takes an interval that has no length, or that overlaps another."""
+    intervals = []
+    clock = 0  # the end of the latest
+    for start, end, text in sorted(rows, key=lambda row: row[0]):
+        first = max(clock, round(1000 * start))
+        clock = max(first + 1, round(1000 * end))
+        intervals.append(_Interval(first, clock, text))
+    return intervals
+
+
+def _tiers(draft: Draft) -> dict[str, list[_Interval]]:
+    """A tier for each speaker, then one of the words and, for a model's text, one of those that it doubts."""
+    name = draft.tier if draft.tier not in ("", drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
+    spoken: dict[str, list[tuple[float, float, str]]] = defaultdict(list, {} if draft.utterances else {name: []})
+    for row in draft.utterances:
+        spoken[f"{name}@{row['speaker']}" if row.get("speaker") else name].append(
+            (row["start"], row["end"], row["text"])
+        )
+    words = [word for row in draft.utterances for word in row["words"]]
+    timed = {drafts.WORDS: words}
+    if draft.author == Author.DRAFT:
+        timed[drafts.DOUBTS] = [word for word in words if word["confidence"] < _DOUBTED]
+    rows = {tier: [(word["start"], word["end"], word["word"]) for word in own] for tier, own in timed.items()}
+    return {tier: _in_order(own) for tier, own in (spoken | rows).items()}
+
+
+def _mark(tiers: dict[str, list[_Interval]], author: Author) -> str:
+    spoken = [intervals for name, intervals in tiers.items() if name not in (drafts.WORDS, drafts.DOUBTS)]
+    return drafts.mark_of([interval.text for intervals in spoken for interval in intervals], author)
 
 
 # ---- ELAN
@@ -70,10 +90,13 @@ def _link_media(header: Element, audio: Path, folder: Path) -> None:
         media.set("RELATIVE_MEDIA_URL", start + _as_xml(relative))
 
 
-def eaf(utterances: Sequence[Utterance], audio: Path, folder: Path) -> str:
-    """An ELAN document, to be saved in `folder`. The words' tier depends on that of the utterances."""
+def eaf(draft: Draft, audio: Path, folder: Path) -> str:
+    """An ELAN document, to be saved in `folder`. No tier depends on another, or ELAN would not split utterances."""
+    tiers = _tiers(draft)
+    mark = _mark(tiers, draft.author)
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    document = Element("ANNOTATION_DOCUMENT", _EAF_SCHEMA, AUTHOR="nanoaudio", DATE=now, FORMAT="3.0", VERSION="3.0")
+    author = "nanoaudio" if mark else ""
+    document = Element("ANNOTATION_DOCUMENT", _EAF_SCHEMA, AUTHOR=author, DATE=now, FORMAT="3.0", VERSION="3.0")
     header = SubElement(document, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     _link_media(header, audio, folder)
     time_order = SubElement(document, "TIME_ORDER")
@@ -84,10 +107,11 @@ def eaf(utterances: Sequence[Utterance], audio: Path, folder: Path) -> str:
         SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
         return name
 
-    for name, intervals in _tiers(utterances).items():
-        tier = SubElement(document, "TIER", TIER_ID=name, LINGUISTIC_TYPE_REF=name)
-        if name == "words":
-            tier.set("PARENT_REF", "utterances")
+    for name, intervals in tiers.items():
+        kind = drafts.WORDS if name in (drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
+        tier = SubElement(document, "TIER", TIER_ID=_as_xml(name), LINGUISTIC_TYPE_REF=kind)
+        if speaker := name.partition("@")[2]:
+            tier.set("PARTICIPANT", _as_xml(speaker))
         for start, end, text in intervals:
             annotation = SubElement(SubElement(tier, "ANNOTATION"), "ALIGNABLE_ANNOTATION")
             annotation.set("ANNOTATION_ID", f"a{next(numbers)}")
@@ -95,13 +119,13 @@ def eaf(utterances: Sequence[Utterance], audio: Path, folder: Path) -> str:
             annotation.set("TIME_SLOT_REF2", add_slot(end))
             SubElement(annotation, "ANNOTATION_VALUE").text = _as_xml(text)
     time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
-    SubElement(header, "PROPERTY", NAME=drafts.EAF_PROPERTY).text = _checksum(utterances)
+    if mark:
+        SubElement(header, "PROPERTY", NAME=drafts.EAF_PROPERTY).text = mark
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
 
     timed = {"TIME_ALIGNABLE": "true", "GRAPHIC_REFERENCES": "false"}
     SubElement(document, "LINGUISTIC_TYPE", timed, LINGUISTIC_TYPE_ID="utterances")
-    SubElement(document, "LINGUISTIC_TYPE", timed, LINGUISTIC_TYPE_ID="words", CONSTRAINTS="Included_In")
-    SubElement(document, "CONSTRAINT", STEREOTYPE="Included_In", DESCRIPTION="Within the parent; gaps are allowed")
+    SubElement(document, "LINGUISTIC_TYPE", timed, LINGUISTIC_TYPE_ID="words")
     ElementTree.indent(document)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(document, "unicode")}\n'
 
@@ -123,11 +147,12 @@ def _without_gaps(intervals: list[_Interval], end: int) -> list[_Interval]:
     return filled
 
 
-def textgrid(utterances: Sequence[Utterance], seconds: float) -> str:
+def textgrid(draft: Draft, seconds: float) -> str:
     """A TextGrid in Praat's long form."""
-    tiers = _tiers(utterances)
-    end = max(1, round(1000 * seconds), *(interval.end for interval in tiers["utterances"]))
-    marked_end = drafts.marked_time(end, _checksum(utterances))
+    tiers = _tiers(draft)
+    end = max(1, round(1000 * seconds), *(interval.end for intervals in tiers.values() for interval in intervals))
+    mark = _mark(tiers, draft.author)
+    marked_end = drafts.marked_time(end, mark) if mark else f"{end / 1000:.3f}1"  # unlike a draft of version 0.2
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
     lines += ["xmin = 0", f"xmax = {marked_end}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
     for tier_number, (name, intervals) in enumerate(tiers.items(), 1):
@@ -135,17 +160,16 @@ def textgrid(utterances: Sequence[Utterance], seconds: float) -> str:
         lines += [
             f"    item [{tier_number}]:",
             '        class = "IntervalTier"',
-            f'        name = "{name}"',
+            f"        name = {praat.quoted(name)}",
             "        xmin = 0",
             f"        xmax = {marked_end}",
             f"        intervals: size = {len(filled)}",
         ]
         for number, interval in enumerate(filled, 1):
-            quoted = interval.text.replace('"', '""')
             lines += [
                 f"        intervals [{number}]:",
                 f"            xmin = {interval.start / 1000}",
                 f"            xmax = {marked_end if interval.end == end else interval.end / 1000}",
-                f'            text = "{quoted}"',
+                f"            text = {praat.quoted(interval.text)}",
             ]
     return "\n".join(lines) + "\n"

@@ -1,5 +1,6 @@
 """Cut a recording into the sentences of its transcript."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
@@ -74,6 +75,28 @@ def _best_cut(words: list[_Word], tokens: dict[int, Token]) -> int | None:
     return max(merits)[1] if merits else None
 
 
+def _timed(words: list[_Word], tokens: dict[int, Token], frame_seconds: float) -> list[Row]:
+    """The words as they were written. Signs that stand alone go with the word before them, or else with the first."""
+    rows: list[Row] = []
+    leading = ""
+    for word in words:
+        if not word.labels:
+            if rows:
+                rows[-1]["word"] += word.text
+            else:
+                leading += word.text
+            continue
+        p = [tokens[i].p for i in word.labels]
+        start = round(tokens[word.labels[0]].start * frame_seconds, 3)
+        end = round(tokens[word.labels[-1]].end * frame_seconds, 3)
+        row: Row = {"word": leading + word.text, "start": start, "end": end}
+        rows.append(row | {"confidence": round(min(p), 3), "score": round(fmean(p), 3)})
+        leading = ""
+    for row in rows:
+        row["word"] = " ".join(row["word"].split())
+    return rows
+
+
 def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, max_seconds: float) -> list[Row]:
     """One sentence as a clip, or as several if it is long."""
     text = " ".join("".join(word.text for word in words).split())
@@ -88,33 +111,63 @@ def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, m
             halves = words[:cut], words[cut:]
             return [clip for half in halves for clip in _clips(half, tokens, frame_seconds, max_seconds)]
     score = fmean(tokens[i].p for i in wanted)
-    return [{"start": start, "end": end, "text": text, "score": round(score, 3)}]
+    return [
+        {
+            "start": start,
+            "end": end,
+            "text": text,
+            "score": round(score, 3),
+            "words": _timed(words, tokens, frame_seconds),
+        }
+    ]
 
 
-def reach_into_pauses(rows: Sequence[Row], seconds: float) -> None:
-    """Move each row's start and end outwards, to the middle of the pause or by half a second, whichever is less."""
-    previous_ends = [-2 * REACH_SECONDS] + [row["end"] for row in rows]
-    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * REACH_SECONDS]
+def reach_into_pauses(rows: Sequence[Row], seconds: float, reach: float = REACH_SECONDS) -> None:
+    """Move each row's start and end outwards, to the middle of the pause or by `reach`, whichever is less."""
+    previous_ends = [-2 * reach] + [row["end"] for row in rows]
+    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * reach]
     for row, previous_end, next_start in zip(rows, previous_ends, next_starts, strict=False):
-        start = max(0, row["start"] - REACH_SECONDS, (previous_end + row["start"]) / 2)
-        end = min(row["end"] + REACH_SECONDS, (row["end"] + next_start) / 2)
+        start = max(0, row["start"] - reach, (previous_end + row["start"]) / 2)
+        end = min(row["end"] + reach, (row["end"] + next_start) / 2)
         row["start"] = round(start, 3)
         row["end"] = min(seconds, round(end, 3))
 
 
+def words_within(emissions: Emissions, text: str, vocab: Vocab, frame_seconds: float, first_frame: int) -> Row:
+    """A segment's `text` and, if it fits these frames of its recording, its `score` and `words`."""
+    labels: list[int] = []
+    words = _spell(text, vocab, labels)
+    found = align(emissions, labels) if labels and len(emissions.ids) else {}
+    tokens = {
+        i: token._replace(start=token.start + first_frame, end=token.end + first_frame) for i, token in found.items()
+    }
+    (row,) = _clips(words, tokens, frame_seconds, math.inf)
+    return row
+
+
 def find_sentences(
-    emissions: Emissions, transcript: str, vocab: Vocab, frame_seconds: float, seconds: float, max_seconds: float
+    emissions: Emissions,
+    turns: Sequence[tuple[str, str]],
+    vocab: Vocab,
+    frame_seconds: float,
+    seconds: float,
+    max_seconds: float,
 ) -> list[Row]:
-    """Each sentence's `text` and, if it was found, its `start`, `end` and `score`. Long ones are cut again."""
+    """Each sentence's `text` and, if it was found, its `start`, `end`, `score` and `words`. Long ones are cut again.
+
+    A turn is a speaker's name, which may be empty, and a text.
+    """
     labels: list[int] = []
     breaks = []
     sentences = []
-    for sentence in split_sentences(transcript):
-        breaks.append(len(labels))
-        sentences.append(_spell(sentence, vocab, labels))
+    for speaker, text in turns:
+        for sentence in split_sentences(text):
+            breaks.append(len(labels))
+            sentences.append((speaker, _spell(sentence, vocab, labels)))
     tokens = align(emissions, labels, [*breaks, len(labels)])
     rows = []
-    for words in sentences:
-        rows += _clips(words, tokens, frame_seconds, max_seconds)
+    for speaker, words in sentences:
+        named = {"speaker": speaker} if speaker else {}
+        rows += [row | named for row in _clips(words, tokens, frame_seconds, max_seconds)]
     reach_into_pauses([row for row in rows if "start" in row], seconds)
     return rows

@@ -2,16 +2,18 @@
 
 import html
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import regex
 from wcwidth import wcwidth
 
+from nanoaudio.timing.sentences import cut_merit
+from nanoaudio.timing.utterances import between_cuts
 from nanoaudio.timing.words import UNSPACED_BREAK, Word, text_of
 
 LINE_WIDTH = 42  # in columns: a mark takes none, and a Chinese character two
 _MAX_LINES = 2
 _MAX_SECONDS = 6.0
-_PAUSE_SECONDS = 0.8  # a pause this long ends a cue
 _LINGER_SECONDS = 0.3  # time to read a cue after its last word,
 _MIN_SECONDS = 1.0  # and in all
 _CHARACTER = regex.compile(r"\X")  # as a reader sees one: with its marks
@@ -53,12 +55,14 @@ def _as_text(text: str, vtt: bool) -> str:
     return html.escape(text, quote=False) if vtt else _SRT_MARKUP.sub(_WORD_JOINER, text)
 
 
-def _fits(word: Word, cue: list[Word]) -> bool:
-    if word["start"] - cue[-1]["end"] >= _PAUSE_SECONDS:
-        return False
-    if word["end"] - cue[0]["start"] > _MAX_SECONDS:
-        return False
-    return len(_lines([*cue, word])) <= _MAX_LINES
+def _cues(words: list[Word]) -> list[list[Word]]:
+    """An utterance as one cue or, if it is too long, cut at its best pauses."""
+    is_short = words[-1]["end"] - words[0]["start"] <= _MAX_SECONDS
+    if len(words) == 1 or is_short and len(_lines(words)) <= _MAX_LINES:
+        return [words]
+    merits = [cut_merit(b["start"] - a["end"], i, len(words)) for i, (a, b) in enumerate(pairwise(words), 1)]
+    cut = 1 + merits.index(max(merits))
+    return _cues(words[:cut]) + _cues(words[cut:])
 
 
 def _clock(seconds: float, vtt: bool) -> str:
@@ -71,13 +75,8 @@ def _clock(seconds: float, vtt: bool) -> str:
 
 
 def subtitles(words: Sequence[Word], seconds: float, vtt: bool = False) -> str:
-    """SRT or WebVTT. A cue has at most two lines, and ends at a pause or after a few seconds."""
-    cues: list[list[Word]] = []
-    for word in words:
-        if cues and _fits(word, cues[-1]):
-            cues[-1].append(word)
-        else:
-            cues.append([word])
+    """SRT or WebVTT. A cue has at most two lines, and ends with its utterance or at a pause."""
+    cues = [cue for utterance in between_cuts(words) for cue in _cues(utterance)]
     next_starts = [cue[0]["start"] for cue in cues[1:]] + [seconds]
     blocks = ["WEBVTT"] if vtt else []
     for number, (cue, next_start) in enumerate(zip(cues, next_starts, strict=False), 1):

@@ -70,7 +70,9 @@ class RunConfig:
     COMMON: ClassVar[Sequence[str]] = "data out model init minutes steps epochs".split()  # --help lists these first
     LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs", "minutes"]  # ways to say how long a run is
     # If left open on resuming, these stay as they were.
-    KEPT: ClassVar[Sequence[str]] = "thaw draft head head_blocks passage_seconds learn_validation self_train".split()
+    KEPT: ClassVar[Sequence[str]] = (
+        "thaw draft head head_blocks passage_seconds learn_validation self_train nonspeech_seconds".split()
+    )
     # On resuming, these may change with no effect on the weights, ...
     HARMLESS: ClassVar[Sequence[str]] = (
         "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb lm_text".split()
