@@ -55,12 +55,13 @@ class Config(models.RunConfig):
 
 
 AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join=0.5)
+LABELLED_CLIPS = dict(passage_seconds=0.0, self_train=False, learn_validation=0.0, nonspeech_seconds=0.0)
+PLAIN = AUGMENTATION | LABELLED_CLIPS
 ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2, nonspeech_seconds=240.0)
 # What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
 # `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
 DEFAULTS: dict[str, models.Defaults] = {
-    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **AUGMENTATION)
-    | dict(passage_seconds=0.0, self_train=False, learn_validation=0.0, nonspeech_seconds=0.0),
+    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **PLAIN),
     "mels": dict(warp=0.1, channel_mask=0.15),
     "new over-3M": dict(lr=3e-4),
     "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
@@ -72,7 +73,7 @@ DEFAULTS: dict[str, models.Defaults] = {
     "head": dict(optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15, **ALL_THE_DATA),
     "probe": dict(channel_mask=0.2),
     "conv-head": dict(muon_lr=1.5e-2, weight_decay=0.15, batch_seconds=30.0, speed=0.25, channel_mask=0.0, join=0.25),
-    "overfit": dict.fromkeys([*AUGMENTATION, *ALL_THE_DATA, "dropout"], 0.0),
+    "overfit": dict.fromkeys([*AUGMENTATION, "dropout"], 0.0) | LABELLED_CLIPS,
 }
 # Epochs, and the fewest steps.
 LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000)}

@@ -78,6 +78,11 @@ def test_pauses_part_an_aligners_words(pause, labels, tmp_path):
     assert column(labels({"a.wav": None, "a.TextGrid": grid(tmp_path, [("words", words)])})) == ["ab cd", "bad"]
 
 
+def test_a_word_that_looks_like_a_pause_stays_in_a_tier_of_words():
+    assert not marks.pauses_among("it was a silent night and all of the town was asleep".split())
+    assert marks.pauses_among("sil it was a calm night and all of the town was asleep".split()) == {"sil"}
+
+
 @pytest.mark.parametrize("other, is_kept", [("ab cd", False), ("7", True)])
 def test_a_zero_is_a_turn_with_no_words_unless_numbers_are_spoken(other, is_kept, labels):
     rows = labels({"a.wav": None, "a.txt": "0", "b.wav": None, "b.txt": other})

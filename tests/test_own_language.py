@@ -178,3 +178,27 @@ def test_bare_audio_is_labelled_and_trained_on_and_that_resumes_exactly(ctc_run,
             train("train_ctc", talks, tmp_path / "broken", flags)
     assert_same_run(train("train_ctc", talks, tmp_path / "broken", flags), whole)
     assert json.loads((whole / "metrics.jsonl").read_text().splitlines()[-1])["step"] == 10
+
+
+def test_a_file_of_the_users_named_like_ours_is_not_replaced(blobs, tmp_path):
+    (tmp_path / "lm.pt").write_text("mine")
+    with pytest.raises(SystemExit, match="lm.pt"):
+        train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
+    assert (tmp_path / "lm.pt").read_text() == "mine"
+
+
+def test_the_advice_on_a_damaged_language_model_works(mishearing, blobs, tmp_path):
+    run = train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
+    (run / "lm.pt").write_text("damaged")
+    with pytest.raises(preprocess.InputError, match="repeat the training command.*--lm none"):
+        reading(run)
+    assert reading(run, lm="none") == "ab bcd"
+    assert reading(train("train_ctc", blobs, run, f"{TINY} --steps 1")) == "ab bad"
+
+
+@pytest.mark.parametrize("flags", ["--overfit", "--learn-validation 0.5 --lm-text {text} --lm-text {text}"])
+def test_a_runs_settings_can_be_read_back(flags, blobs, tmp_path, capsys):
+    (tmp_path / "text.txt").write_text("ab cd")
+    run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 2 {flags.format(text=tmp_path / 'text.txt')}")
+    train_ctc.main(["--config", str(run / "config.yaml")])
+    assert "has finished" in capsys.readouterr().err

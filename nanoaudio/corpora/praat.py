@@ -122,7 +122,7 @@ def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
         for interval in intervals:
             source = f"{path}:{interval.line}"
             try:
-                if interval.text.strip() not in ("", SILENT, SOUNDING):
+                if interval.text.strip():
                     times = interval[:2]
                     start, stop = span(*(max(0, float(time) - shift) for time in times)) if shift else span(*times)
                     tiers[-1].clips.append(Clip(source, audio, [trigraphs.to_unicode(interval.text)], start, stop))

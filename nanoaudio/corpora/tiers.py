@@ -210,8 +210,9 @@ def transcription(path: Path, tiers: list[Tier], context: Context, may_join: boo
     """The clips of the tiers that --tier names, or of those that can only be the transcription."""
     for number, tier in enumerate(tiers, 1):
         tier.number = number
-        filled = [clip for clip in tier.clips if clip.texts[0].strip() and not marks.is_pause(clip.texts[0])]
-        tier.clips = sorted(filled, key=lambda clip: clip.start)
+        filled = sorted((clip for clip in tier.clips if clip.texts[0].strip()), key=lambda clip: clip.start)
+        pauses = marks.pauses_among([clip.texts[0] for clip in filled])
+        tier.clips = [clip for clip in filled if clip.texts[0] not in pauses]
     tiers = [tier for tier in tiers if tier.clips]
     if not tiers:
         raise InputError("none of its tiers has any text; transcribe it, or move it away")

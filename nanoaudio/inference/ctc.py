@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -81,7 +82,10 @@ class CtcModel(Model):
         self.uses_own_lm = not names
         self.tuned_on = Sounds()
         if names == [NO_LM]:
-            self.language, names = stored.Language(), []
+            tier, names = "", []
+            with suppress(InputError):  # this is the way past a damaged one
+                tier = self.language.tier
+            self.language = stored.Language(tier=tier)
         opened = [language.open_text(Path(name), vocab, order, corpus) for name in names]
         self.lm_clips = [clips for _, clips in opened if clips]
         model = LanguageModel([text for text, _ in opened]) if opened else self.language.model

@@ -29,6 +29,7 @@ __all__ = ["Emissions", "Fitter", "emissions_of"]
 _UNSPACED_ORDER = 5  # there a word is one character
 _EVERY_TENTH = 10  # training sentence helps to weigh the texts, since validation may have few new ones
 _FEWEST_TUNING_CHARACTERS = 1000
+_HOPELESS_CER = 0.7  # no language model mends that, and the search would be very slow
 
 
 class Fitter:
@@ -84,6 +85,8 @@ class Fitter:
 
     def _weights(self, search: BeamSearch, examples: list[tuning.Example]) -> tuning.Weights:
         """A sentence that was trained on flatters both models, so those do not choose the weights."""
+        if tuning.rates_with(tuning.OFF, search, self.vocab, examples)["cer"] > _HOPELESS_CER:
+            return tuning.OFF
         is_known = texts.quotes(self.train)
         new = [example for example in examples if not is_known(texts.words_of(example.reference, self.vocab))]
         if sum(len(example.reference) for example in new) >= _FEWEST_TUNING_CHARACTERS:

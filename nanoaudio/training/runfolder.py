@@ -125,7 +125,7 @@ class RunFolder:
     def _models(self) -> list[Path]:
         return [
             file
-            for name in ("best.pt", "last.pt", checkpoints.EARLY, checkpoints.HELD_OUT, "step-????????.pt")
+            for name in ("best.pt", "last.pt", checkpoints.EARLY, checkpoints.HELD_OUT, "step-????????.pt", stored.FILE)
             for file in self.path.glob(name)
         ]
 
@@ -195,7 +195,6 @@ class RunFolder:
         """Only at the first save, so that a command which fails at once has replaced nothing."""
         for path in self._models():
             path.unlink()
-        (self.path / stored.FILE).unlink(missing_ok=True)
         frozen = set(self.path.glob("frozen-????????????.pt"))
         if frozen == set(self.path.glob("*.pt")) and self.cfg.overwrite:  # no renamed copy of a model needs them
             for path in frozen - {self.path / str(self.frozen_name)}:
