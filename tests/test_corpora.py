@@ -164,7 +164,7 @@ def test_layouts(layout, tmp_path):
 def test_any_alphabet_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     prepare(lay_out(tmp_path / "in", {"a.wav": None, "a.txt": "да"}), out=tmp_path / "out")
-    assert "ад".encode() in stdout.buffer.getvalue()
+    assert "а д".encode() in stdout.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from praatio import textgrid
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Corpus
+from nanoaudio.corpora import Author, Corpus
 from nanoaudio.timing import editors
 
 ANN = [(0, 2, 'say "a" b'), (4, 6, "ʔa ŋ")]
@@ -158,9 +158,10 @@ def test_a_file_cut_short_anywhere_is_refused(folder, write):
 def test_corrected_drafts_read_back_with_no_flag(folder):
     words = [{"word": word, "start": start, "end": end, "confidence": 1} for start, end, word in WORDS[:3]]
     utterances = [{"start": 0, "end": 1.25, "text": "all put right", "words": words}]
+    corrected = editors.Draft(utterances, author=Author.CORRECTED)
     drafts = {
-        "out/2020/story.eaf": editors.eaf(editors.Draft(utterances), folder / "talk.wav", folder / "out/2020"),
-        "talk.TextGrid": editors.textgrid(editors.Draft(utterances), 1.5),
+        "out/2020/story.eaf": editors.eaf(corrected, folder / "talk.wav", folder / "out/2020"),
+        "talk.TextGrid": editors.textgrid(corrected, 1.5),
     }
     lay_out(folder, drafts)
     for source in folder / "out", folder / "talk.TextGrid":

@@ -56,7 +56,7 @@ CHANGES = {
     "caption": (
         "train_caption",
         "--steps 2 --batch-seconds 2",
-        """--decoder late, --width 32, --tagging 0, --min-count 15, --freeze-words, --freeze-encoder, --shift 0,
+        """--decoder late, --width 32, --tagging 0, --min-count 28, --freeze-words, --freeze-encoder, --shift 0,
         --channel-mask 0.9, --chunk-seconds 1""",
     ),
     "pooled": ("train_caption", "--steps 2 --init {bestrq} --layers 1-2", "--frame-seconds 0.1, --layers 1"),

@@ -116,7 +116,7 @@ def test_windows_waits_for_a_file_that_is_open_elsewhere(tmp_path, monkeypatch):
 def test_audio_is_copied_beside_a_textgrid_on_another_drive(tmp_path, monkeypatch):
     lay_out(tmp_path, {"in/a.wav": None, "out/a.TextGrid": ""})
     monkeypatch.setattr(os.path, "relpath", lambda *_: PureWindowsPath("C:/in").relative_to("D:/out"))
-    outputs._link_audio(tmp_path / "in/a.wav", tmp_path / "out/a.TextGrid")
+    outputs.link_audio(tmp_path / "in/a.wav", tmp_path / "out/a.wav")
     assert (tmp_path / "out/a.wav").read_bytes() == (tmp_path / "in/a.wav").read_bytes()
 
 

@@ -408,7 +408,8 @@ def test_wandb_failure_only_warns(blobs, tmp_path, monkeypatch, capsys):
 
 def test_a_script_that_never_validates_saves_at_its_end(blobs, tmp_path, monkeypatch):
     monkeypatch.setattr(models.Run, "due", lambda *_: False)
-    assert checkpoints.load_checkpoint(train("train_ctc", blobs, tmp_path, "--steps 3"))["state"]["step"] == 3
+    run = train("train_ctc", blobs, tmp_path, "--steps 3")
+    assert checkpoints.load_checkpoint(run / "last.pt")["state"]["step"] == 3
 
 
 def train_with_state_of_its_own(run, cfg):

@@ -38,7 +38,8 @@ def test_consistency_charges_only_for_disagreement(blobs):
 def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
     wordy = lay_out(tmp_path / "wordy", {"a.txt": "ab " * 40, "b.txt": "ab " * 40, "a.wav": None, "b.wav": None})
     held = lay_out(tmp_path / "held", {"a.wav": None, "a.txt": "ab"})
-    preprocess.main([str(corpus / "speech.csv"), str(wordy), "--out", str(tmp_path / "speech"), "--val", str(held)])
+    flags = ["--out", str(tmp_path / "speech"), "--val", str(held), "--min-kept", "0"]
+    preprocess.main([str(corpus / "speech.csv"), str(wordy), *flags])
     train("train_ctc", tmp_path, tmp_path / "run", "--steps 1")
     assert "2 of 42 clips are too short for their text (manifest.jsonl lines 41, 42)" in capsys.readouterr().err
 

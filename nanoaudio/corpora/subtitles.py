@@ -179,8 +179,9 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     cues = list(_block_cues(lines)) or list(_substation_cues(lines))
     if not cues:
         raise InputError("it has no cues; export the subtitles again")
+    is_rolling = any(_WORD_TIME.search(line) for line in lines)
     clips = []
-    for cue in _without_highlights(cues):
+    for cue in cues if is_rolling else _without_highlights(cues):
         source = f"{path}:{cue.line}"
         text = "\n".join(filter(None, map(cue_text.without_markup, cue.body)))
         try:
@@ -190,7 +191,7 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
             yield Skipped(source, error)
     clips.sort(key=lambda clip: clip.start)
 
-    _unroll(clips, is_rolling=any(_WORD_TIME.search(line) for line in lines))
+    _unroll(clips, is_rolling)
     clips = _without_translations(clips, path, context)
     cue_text.unwrap_speakers(clips)
     for clip in clips:

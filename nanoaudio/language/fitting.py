@@ -45,9 +45,7 @@ class Fitter:
         self.train = self._sentences(train_ids)
         self.val = self._sentences(val_ids)
         self.order = _UNSPACED_ORDER if is_unspaced(list(map("".join, self.train))) else texts.ORDER
-        self.others = list(
-            map(self._read, self.files)
-        )  # now, so that a bad one is refused before the hours of training
+        self.others = list(map(self._read, self.files))  # now, so that a bad one is refused before training
 
     def _sentences(self, ids: list[int]) -> list[Sentence]:
         """A prompt that many people have read counts once, but a short phrase as often as it is said."""

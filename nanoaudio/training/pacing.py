@@ -50,5 +50,6 @@ class Pacer:
         self.is_short_of_time = left < self.budget / 2
         left = _MARGIN * max(left, self.budget / 2)
         val_every = self.cfg.val_every or usual_val_every(left / step_seconds)
+        left -= validation_seconds  # one more may follow the last step, to tune a language model
         n_steps = left / (step_seconds + validation_seconds / val_every)
         return int(ranks.broadcast(max(1, math.floor(n_steps)), source=0))
