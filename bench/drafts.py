@@ -1,7 +1,8 @@
 """How much work a model's drafts leave to a person.
 
-python -m bench.drafts cuts runs/jinghpaw jinghpaw/test --tier utterance    # cuts, words' times and edits
-python -m bench.drafts times MODEL an4/test.csv                             # clips of one word, joined
+python -m bench.drafts edits drafts jinghpaw/test --tier utterance          # of a folder of drafts
+python -m bench.drafts loud runs/jinghpaw jinghpaw/test --tier utterance    # sound that lies in no word
+python -m bench.drafts times MODEL an4/train.csv                            # clips of one word, joined
 python -m bench.drafts wordless runs/jinghpaw data/esc50                    # words heard where there are none
 """
 
@@ -10,17 +11,18 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from nanoaudio import blobs, corpora, infer, preprocess
+from nanoaudio.alphabet import normalise
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
 from nanoaudio.nn import hardware
 from nanoaudio.timing.edges import loudness
-from nanoaudio.timing.utterances import utterances
 
 NEAR_SECONDS = 0.2
 LOUD_DB = 20  # below a recording's loud parts
@@ -39,36 +41,49 @@ def n_found(cuts: Sequence[float], gaps: Sequence[tuple[float, float]]) -> int:
     return len(cuts) - len(left)
 
 
-def cuts(model: Any, clips: list[Clip]) -> dict[str, float]:
-    """An edit is a word to change, a cut to add, or one to remove."""
-    by_recording = defaultdict(list)
+def by_recording(clips: list[Clip]) -> dict[str, list[Clip]]:
+    groups = defaultdict(list)
     for clip in clips:
-        by_recording[clip.audio].append(clip)
+        groups[Path(clip.audio).name].append(clip)
+    return groups
+
+
+def words_of(clips: list[Clip]) -> list[str]:
+    return normalise(" ".join(clip.texts[0] for clip in clips)).split()
+
+
+def edits(drafts: list[Clip], clips: list[Clip]) -> dict[str, float]:
+    """An edit is a word to change, a cut to add, or one to remove."""
+    drafted = by_recording(drafts)
     n: dict[str, float] = defaultdict(float)
-    for path, own in by_recording.items():
-        audio = preprocess.read_audio(path)
-        (result,) = model.apply([audio])
-        drafted = utterances(result["words"], result["seconds"])
+    for name, own in by_recording(clips).items():
         theirs = [((a.end or 0) + b.start) / 2 for a, b in pairwise(own)]
-        n["found"] += n_found(theirs, [(a["end"], b["start"]) for a, b in pairwise(drafted)])
+        ours = [(a.end or 0, b.start) for a, b in pairwise(drafted[name])]
+        n["found"] += n_found(theirs, ours)
         n["theirs"] += len(theirs)
-        n["ours"] += len(drafted) - 1
-        said = model.network.vocab.normalise(" ".join(clip.texts[0] for clip in own))
-        n["wrong_words"] += Levenshtein.distance(said.split(), result["text"].split())
-        n["minutes"] += result["seconds"] / 60
-        levels = loudness(audio)
-        is_loud = levels > np.percentile(levels, 95) - LOUD_DB
-        n["loud"] += is_loud.sum()
-        for word in result["words"]:
-            is_loud[round(100 * word["start"]) : round(100 * word["end"])] = False
-        n["loud_in_no_word"] += is_loud.sum()
+        n["ours"] += len(ours)
+        n["wrong_words"] += Levenshtein.distance(words_of(own), words_of(drafted[name]))
+        n["minutes"] += len(preprocess.read_audio(own[0].audio)) / preprocess.SAMPLE_RATE / 60
     cut_edits = n["theirs"] + n["ours"] - 2 * n["found"]
     return {name: n[name] for name in ("theirs", "ours", "found")} | {
         "f1": 2 * n["found"] / (n["theirs"] + n["ours"]),
-        "loud_in_no_word": n["loud_in_no_word"] / n["loud"],
         "word_edits_a_minute": n["wrong_words"] / n["minutes"],
         "cut_edits_a_minute": cut_edits / n["minutes"],
     }
+
+
+def loud(model: Any, clips: list[Clip]) -> dict[str, float]:
+    n_loud = n_in_no_word = 0
+    for first, *_ in by_recording(clips).values():
+        audio = preprocess.read_audio(first.audio)
+        (result,) = model.apply([audio])
+        levels = loudness(audio)
+        is_loud = levels > np.percentile(levels, 95) - LOUD_DB
+        n_loud += int(is_loud.sum())
+        for word in result["words"]:
+            is_loud[round(100 * word["start"]) : round(100 * word["end"])] = False
+        n_in_no_word += int(is_loud.sum())
+    return {"loud_in_no_word": n_in_no_word / n_loud}
 
 
 def times(model: Any, clips: list[Clip]) -> dict[str, float]:
@@ -104,21 +119,22 @@ def wordless(model: Any, labelled: sources.Labelled) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["cuts", "times", "wordless"])
-    parser.add_argument("model")
+    parser.add_argument("measure", choices=["edits", "loud", "times", "wordless"])
+    parser.add_argument("model", help="for edits, a folder of its drafts")
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--split", default="test val", help="the first of these that a source has")
     corpora.add_source_flags(parser)
     args = parser.parse_args()
     hardware.tune_process()
-    model = infer.load(args.model)
+    subject = Corpus().add(Path(args.model)) if args.measure == "edits" else infer.load(args.model)
     for source in args.sources:
         corpus: Corpus = corpora.open_corpus(args)
         labelled = sources.labelled(source, args.split, corpus, captions=args.measure == "wordless")
         if args.measure == "wordless":
-            print(json.dumps(wordless(model, labelled)))
+            print(json.dumps(wordless(subject, labelled)))
         else:
-            print(json.dumps({"cuts": cuts, "times": times}[args.measure](model, labelled.clips)))
+            measure: Any = {"edits": edits, "loud": loud, "times": times}[args.measure]
+            print(json.dumps(measure(subject, labelled.clips)))
 
 
 if __name__ == "__main__":

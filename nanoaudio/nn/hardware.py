@@ -185,11 +185,12 @@ def give_memory_back() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def tune_process() -> None:
+def tune_process(from_scratch: bool = False) -> None:
     """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
     # oneDNN takes two milliseconds to make a kernel, and a run has a few dozen for each of its shapes.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048")
+    # Each takes up to half a megabyte, and beside a released encoder there is no memory to spare.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048" if from_scratch else "512")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "16")  # torch's own cache of them only takes memory
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())

@@ -124,6 +124,8 @@ def quantise(encoder: nn.Module) -> tuple[int, int]:
     linear = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
     layers = {name: layer for name, layer in linear.items() if min(layer.weight.shape) >= _NARROWEST}
     quantised = _prepare_once(encoder, layers) if layers else {}
+    if quantised:
+        hardware.give_memory_back()  # what the checks took
     products = list(hardware.side_by_side(Product, quantised.values(), torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):
         layers[name].forward = product  # type: ignore[method-assign, assignment]

@@ -67,7 +67,7 @@ def _make_deterministic(cleanup: ExitStack) -> None:
 def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
     device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
-    hardware.tune_process()
+    hardware.tune_process(from_scratch=not cfg.init)
     if group:
         # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
