@@ -1,6 +1,6 @@
 """Build a run's language model from a large text, and open it: the time and the memory of each.
 
-    python preprocess.py dev-speakers --val-fraction 0 --out data/books
+    python preprocess.py dev-speakers --ignore-splits --val-fraction 0 --out data/books
     python -m bench.language data/books lm-text.txt --megabytes 100
 
 The large text is synthetic: the sample's words, and new ones spliced from them, are drawn by Zipf's law. It has more

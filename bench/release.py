@@ -68,7 +68,6 @@ def main() -> None:
     parser.add_argument("--init", default="facebook/w2v-bert-2.0")
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
-    hardware.tune_process()
     clips = sources.recordings([args.recordings], Corpus())
     seconds = sum(len(preprocess.read_audio(clip.audio)) for clip in clips) / preprocess.SAMPLE_RATE
 

@@ -207,7 +207,7 @@ def main() -> None:
     names = args.only.split(",")
     if unknown := set(names) - set(WORKS):
         parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(WORKS)}")
-    hardware.tune_process()
+    hardware.tune_process(from_scratch=True)  # every side inherits its larger cache of kernels
     print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads of {hardware.cpu_name()}")
     print("| Work | Side | Audio-s/s | Ours over it | Process | Peak memory | WER |")
     print("|---" * 7 + "|")
