@@ -20,7 +20,7 @@ from nanoaudio.corpora import Clip, Corpus
 
 MIN_SECONDS = 0.1
 SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
-_PIECE_SECONDS = 16  # audio with no text is cut to this. At 30 s, an encoder is half as fast
+_PIECE_SECONDS = 16  # audio with no text is cut to this, since attention makes longer pieces slow
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
 _LEVEL_STRIDE = 17  # samples
