@@ -78,6 +78,8 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
             if args.min_kept:
                 blobs.check_fit(stored)
         stored = blobs.prefer_people(stored, notes)
+        if not corpus.captions:
+            stored = blobs.without_second_drafts(stored, notes)
         stored = blobs.settle_splits(stored, args.val_fraction, corpus.captions, notes)
         blobs.publish(corpus, stored, shards, rules, notes)
 

@@ -240,6 +240,24 @@ def test_a_draft_never_beats_a_person(name, ctc_run, tmp_path):
     assert not any(row.get("model_labelled") for row in rows)
 
 
+def test_drafts_of_one_recording_count_once(ctc_run, tmp_path):
+    audio = talk(tmp_path / "story.wav", 50)
+    formats = ["--format", "eaf", "--format", "textgrid"]
+    for out in "first", "second":
+        infer.main([str(ctc_run), str(audio), *formats, "--out", str(tmp_path / out)])
+    rows, _ = prepare(tmp_path / "first", tmp_path / "second", out=tmp_path / "blob")
+    assert [row["text"] for row in rows] == list(SPOKEN)
+
+
+def test_a_comparison_and_its_report_are_said_in_words(ctc_run, tmp_path, capsys):
+    path = draft(ctc_run, tmp_path, "eaf")
+    path.write_text(path.read_text().replace("bad", "dab"))
+    page = tmp_path / "errors.html"
+    infer.main([str(ctc_run), "--score", str(path), "--compare", str(ctc_run), "--report", str(page)])
+    said = capsys.readouterr().err
+    assert "+0.0 points" in said and "it may be noise" in said and f"wrote {page}" in said
+
+
 @pytest.mark.parametrize("value", ["1.0", "WAHR", "VRAI", "y", "x"])
 def test_model_labelled_as_spreadsheets_write_it(value, tmp_path):
     lay_out(tmp_path, {"a.wav": None, "t.csv": f"audio,text,model_labelled\na,x,{value}\na,y,0.0"})

@@ -7,5 +7,5 @@ from nanoaudio.blobs.labels import merge_captions, normalise_labels, why_not_spe
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.plausibility import check_fit, without_marks
 from nanoaudio.blobs.report import check_losses
-from nanoaudio.blobs.splits import prefer_people, settle_splits
+from nanoaudio.blobs.splits import prefer_people, settle_splits, without_second_drafts
 from nanoaudio.blobs.writing import publish, writing

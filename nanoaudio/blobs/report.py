@@ -65,15 +65,15 @@ def _unlabelled(stored: list[Stored]) -> Findings:
     if any(item.clip.texts for item in stored):
         for item in stored:
             if not item.clip.texts:
-                yield "with no text, so only pretrained on", item.clip.source
+                yield "with no text, for a head to label or for pretraining", item.clip.source
 
 
 def _drafted(stored: list[Stored]) -> Findings:
     for item in stored:
         if item.clip.model_labelled:
-            yield "model-labelled, so only trained on", item.clip.source
+            yield "model-labelled, so trained on and never validated on", item.clip.source
         elif item.clip.author == Author.CORRECTED and item.clip.split == "train":
-            yield "corrected from a draft, so only trained on", item.clip.source
+            yield "corrected from a draft, so trained on and never validated on", item.clip.source
 
 
 def find_faults(stored: list[Stored], captions: bool, notes: Notes) -> dict[str, list[str]]:

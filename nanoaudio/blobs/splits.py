@@ -38,7 +38,21 @@ def prefer_people(stored: list[Stored], notes: Notes) -> list[Stored]:
             return True
         return item.clip.model_labelled and item.sound in by_people
 
-    return _without(stored, is_outranked, "a model labelled it, and a person has transcribed it too", notes)
+    return _without(stored, is_outranked, "a person's transcript takes the place of a model's", notes)
+
+
+def without_second_drafts(stored: list[Stored], notes: Notes) -> list[Stored]:
+    """Speech that a model has labelled twice, in two formats or two rounds, counts once. The later source wins ties."""
+    labelled = [item for item in reversed(stored) if item.clip.model_labelled]
+    heard_until: Counter[int] = Counter()  # in each recording
+    again = set()
+    for item in sorted(labelled, key=lambda item: item.sound.start):
+        sound = item.sound
+        if sound.start + sound.length // 2 < heard_until[sound.recording]:
+            again.add(id(item))
+        else:
+            heard_until[sound.recording] = sound.start + sound.length
+    return _without(stored, lambda item: id(item) in again, "another draft has the same speech", notes)
 
 
 def _apart_from(

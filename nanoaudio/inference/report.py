@@ -4,7 +4,7 @@ import base64
 import html
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -131,14 +131,18 @@ def _totals(references: list[str], candidates: list[Candidate]) -> str:
     totals = _table("Totals", ["", "model", "wrong words", "wrong characters"], rows)
     if len(candidates) == 1:
         return totals
+    return totals + "".join(f"<div>B less A, {verdict}.</div>" for verdict in verdicts(references, candidates))
+
+
+def verdicts(references: list[str], candidates: list[Candidate]) -> Iterator[str]:
+    """The second model's error rates less the first's, in words."""
     for unit, result in analysis.difference(references, candidates[0].texts, candidates[1].texts).items():
         if unit == "wer" and is_unspaced(references):
             continue
         low, high = (100 * bound for bound in result["interval"])
         verdict = "more than noise" if result["more_than_noise"] else "it may be noise"
         size = f"{100 * result['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
-        totals += f"<div>{unit.upper()}, B less A: {size}: <b>{verdict}</b>.</div>"
-    return totals
+        yield f"{unit.upper()}: {size}: {verdict}"
 
 
 def _speakers(clips: list[Clip], references: list[str], candidates: list[Candidate]) -> str:

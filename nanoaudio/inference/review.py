@@ -6,6 +6,7 @@ from typing import Any
 
 from nanoaudio import storage
 from nanoaudio.alphabet import error_rates
+from nanoaudio.console import say
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import analysis, outputs, report
 from nanoaudio.inference.audit import audit
@@ -37,10 +38,13 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
                 **error_rates(references, theirs),
                 "less_first": analysis.difference(references, ours, theirs),
             }
+            for verdict in report.verdicts(references, candidates):
+                say(f"{args.compare} less {model.name}, {verdict}")
         if args.report:  # before printing, which a `head` may cut short
             page = report.page(evaluation, references, candidates, suspicions)
             with storage.replacing_named(Path(args.report), outputs.FIRST_BYTES["report"], args.overwrite) as file:
                 file.write(page.encode())
+            say(f"wrote {args.report}")
 
     for row in rows:
         print(to_json(row, indent=1 if args.details else None))
