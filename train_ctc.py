@@ -346,8 +346,9 @@ def add_language_model(run: models.Run, model: models.CTC, fitter: fitting.Fitte
     if run.first_step == run.cfg.steps and fitter.is_stored(*identity):
         return
     heard = emissions(run, model, fitter.val_ids, lower) if run.go_back_to_validated() else {}
+    passages = emissions(run, model, fitter.cut_ids, lower) if fitter.cut_ids else {}
     if run.writes:
-        language = fitter.fit(heard, model.encoder.hop / preprocess.SAMPLE_RATE, run.has_learnt_validation)
+        language = fitter.fit(heard, passages, model.encoder.hop / preprocess.SAMPLE_RATE, run.has_learnt_validation)
         fitter.store(language, *identity)
         run.last_words = fitter.summary(language, heard, run.cfg.out)
 

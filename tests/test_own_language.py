@@ -19,6 +19,7 @@ from nanoaudio.blobs.passages import passages
 from nanoaudio.inference.windows import part_between_words
 from nanoaudio.language import stored
 from nanoaudio.search.beam import BLANK, Emissions
+from nanoaudio.timing import cuts
 
 TINY = "--sizes layers=1,dim=32,hidden=32,planes=4"
 
@@ -130,6 +131,13 @@ def talks(tmp_path_factory):
     soundfile.write(folder / "bare.wav", beeps("dac ab cd cd bad", seed=99), 16_000)
     prepare(folder / "t.csv", folder / "bare.wav", out=folder / "speech")
     return folder
+
+
+def test_cuts_are_learnt_from_training_passages_too(talks, mishearing, tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr(cuts, "examples", lambda words, times, *_: shown.append(len(times)) or [])
+    train("train_ctc", talks, tmp_path, f"{TINY} --steps 1 --passage-seconds 60")
+    assert shown == [3, 3]  # the cuts in one recording of each split
 
 
 def test_neighbours_are_joined_with_their_texts(talks):

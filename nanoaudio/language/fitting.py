@@ -28,6 +28,8 @@ __all__ = ["Emissions", "Fitter", "emissions_of"]
 
 _UNSPACED_ORDER = 5  # there a word is one character
 _EVERY_TENTH = 10  # training sentence helps to weigh the texts, since validation may have few new ones
+_EVERY_FOURTH = 4  # training passage shows where the transcriber cuts, ...
+_MOST_CUT_PASSAGES = 100  # ... up to so many
 _FEWEST_TUNING_CHARACTERS = 1000
 _HOPELESS_CER = 0.7  # no language model mends that, and the search would be very slow
 
@@ -40,7 +42,9 @@ class Fitter:
     ) -> None:
         self.data = data
         self.vocab = vocab
+        self.train_ids = train_ids
         self.val_ids = val_ids
+        self.cut_ids = [i for i in train_ids if i in data.parts][::_EVERY_FOURTH][:_MOST_CUT_PASSAGES]
         self.files = [Path(name).expanduser() for name in files]
         self.train = self._sentences(train_ids)
         self.val = self._sentences(val_ids)
@@ -93,25 +97,30 @@ class Fitter:
             weights = tuning.Weights()
         return min([tuning.OFF, weights], key=lambda choice: tuning.cost(choice, search, self.vocab, examples))
 
-    def _cut_weights(self, search: BeamSearch, emissions: dict[int, Emissions], frame_seconds: float) -> list[float]:
-        """Within a passage, the times of the transcriber's cuts are known."""
+    def _cut_weights(self, emissions: dict[int, Emissions], frame_seconds: float, with_lm: bool) -> list[float]:
+        """Within a passage, the times of the transcriber's cuts are known. The language model must not know them."""
+        passages = sorted(emissions.keys() & self.data.parts.keys())
+        if not passages:
+            return list(cuts.USUAL_WEIGHTS)
+        rest = self._sentences([i for i in self.train_ids if i not in emissions])
+        lm = LanguageModel([self._model_of(rest), *self.others], self.model.shares) if with_lm else None
         gaps = []
-        for i in emissions.keys() & self.data.parts.keys():
+        for i in passages:
             audio = self.data.audio(i).numpy()
-            tokens = list(viterbi.align(emissions[i], search(emissions[i])).values())
+            tokens = viterbi.greedy(emissions[i])
             words = spread(timed_words(tokens, self.vocab, frame_seconds, len(audio) / SAMPLE_RATE), audio)
             times = self.data.lengths[self.data.parts[i][:-1]].cumsum() / SAMPLE_RATE
-            gaps += cuts.examples(words, times.tolist(), search.lm if search.weight else None, self.vocab)
+            gaps += cuts.examples(words, times.tolist(), lm, self.vocab)
         return cuts.fit(gaps)
 
-    def fit(self, emissions: dict[int, Emissions], frame_seconds: float, with_validation: bool) -> stored.Language:
-        """`emissions` are of the validation clips, by a model that has not learnt them."""
-        language = stored.Language(self.model, tier=self.data.tier, is_tuned=bool(emissions))
-        if emissions:
-            search = BeamSearch(self.vocab.symbols, self.model)
-            language.weights = self._weights(search, self._examples(emissions))
-            search.weight, search.word_bonus = language.weights
-            language.cut_weights = self._cut_weights(search, emissions, frame_seconds)
+    def fit(
+        self, unlearnt: dict[int, Emissions], learnt: dict[int, Emissions], frame_seconds: float, with_validation: bool
+    ) -> stored.Language:
+        """The `unlearnt` emissions are of the validation clips, and the `learnt` of `cut_ids`."""
+        language = stored.Language(self.model, tier=self.data.tier, is_tuned=bool(unlearnt))
+        if unlearnt:
+            language.weights = self._weights(BeamSearch(self.vocab.symbols, self.model), self._examples(unlearnt))
+        language.cut_weights = self._cut_weights(unlearnt | learnt, frame_seconds, language.weights != tuning.OFF)
         if language.weights == tuning.OFF:
             language.model = None
         elif with_validation:
