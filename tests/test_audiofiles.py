@@ -74,7 +74,7 @@ def test_chained_ogg_is_read_whole(tmp_path):
 
 def test_bad_audio_is_skipped_by_name(tmp_path):
     good = beeps("ab cd")
-    floats = {"loud": 8 * good, "tiny": good[:100], "silent": 0 * good, "nan": np.append(good, np.nan)}
+    floats = {"loud": 8 * good, "tiny": good[:100], "silent": 0 * good, "nan": np.r_[good, np.nan]}
     lay_out(
         tmp_path / "in", {"empty.wav": b"", "words.mp3": "hello", "list.mp3": "ffconcat version 1.0\nfile loud.wav"}
     )

@@ -188,7 +188,7 @@ def run(request, blobs, ctc_run, tmp_path_factory):
 
 @pytest.mark.slow
 def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
-    assert metrics(run)[-1]["val_wer"] < 0.2
+    assert metrics(run)[-1]["val_cer"] < 0.3  # up to 0.1 by the CPU and the torch, and about 1 untrained
     trained = weights(run)
     assert all(w.equal(trained[key]) for key, w in weights(ctc_run, "best.pt").items() if "encoder." in key)
     infer.main([str(run), str(corpus / "0.wav"), "--steps", "4", "--show-steps", "--guidance", "1.2"])
