@@ -23,8 +23,8 @@ _CGROUP = Path("/sys/fs/cgroup")
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_WORKERS = 4  # each takes memory of its own
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
+_M_TOP_PAD = -2
 _M_MMAP_THRESHOLD = -3
-_M_ARENA_MAX = -8
 
 
 def _read(path: Path) -> str:
@@ -205,4 +205,4 @@ def tune_process(from_scratch: bool = False) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-        libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena returns large blocks whatever those say
+        libc.mallopt(_M_TOP_PAD, 2**27)  # or a thread's own arena would give its heaps of 64 MB back
