@@ -549,8 +549,7 @@ def train(run: models.Run, cfg: Config) -> None:
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg.beam)
-            cider = scores["cider"]  # None for a single clip
-            run.report(scores, scores["loss"] if cider is None else -cider)
+            run.report(scores, -scores["rouge_l"])  # CIDEr rewards rare wording, and can peak before the truth does
         run.end_step(grad_norm)
         schedule.step()
         if run.save_due:

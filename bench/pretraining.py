@@ -43,6 +43,12 @@ def make_blobs(an4: str, books: str, held_out: str) -> None:
         preprocess.main([f"{FOLDER}/{name}.jsonl", *more, "--out", f"{FOLDER}/{name}"])
 
 
+def greedy_wer(run: str, source: str | Path) -> float:
+    model = infer.load(run)
+    model.use_search(lm="none")
+    return model.score(source)["wer"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in "an4", "test", "books", "held_out":
@@ -69,9 +75,9 @@ def main() -> None:
             train(f"{pretrain} {ON_AN4_ALONE[arm]} --init {out} --out {out}-an4", "--data", args.an4)
         started = {rate: [pool.submit(fine_tune, arm, rate, seed) for seed in range(3)] for rate in ARMS[arm][1]}
         runs = {rate: [job.result() for job in jobs] for rate, jobs in started.items()}
-        val = {rate: [infer.load(out).score(FOLDER / "tenth")["wer"] for out in runs[rate]] for rate in runs}
+        val = {rate: [greedy_wer(out, FOLDER / "tenth") for out in runs[rate]] for rate in runs}
         best = min(val, key=lambda rate: sum(val[rate]))
-        test = [infer.load(out).score(args.test)["wer"] for out in runs[best]]
+        test = [greedy_wer(out, args.test) for out in runs[best]]
         return json.dumps({"arm": arm, "val": val, "rate": best, "test": test})
 
     make_blobs(args.an4, args.books, args.held_out)

@@ -91,3 +91,10 @@ def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
     preprocess.main([str(tmp_path / "t.csv"), "--out", str(tmp_path / "blob")])
     model = infer.load(ROOT / "tests/released/v1/caption.pt")
     assert [model.score(tmp_path / source, "all")["clips"] for source in ("t.csv", "blob")] == [3, 3]
+
+
+def test_the_truest_captions_are_kept_and_not_the_rarest(blobs, tmp_path, monkeypatch):
+    validations = iter([{"rouge_l": 0.9, "cider": 7.0}, {"rouge_l": 1.0, "cider": 6.0}])
+    monkeypatch.setattr(train_caption, "validate", lambda *_: next(validations) | {"loss": 1.0})
+    run = train("train_caption", blobs, tmp_path, "--steps 2 --val-every 1")
+    assert all(weight.equal(weights(run)[key]) for key, weight in weights(run, "best.pt").items())
