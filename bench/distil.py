@@ -42,7 +42,7 @@ def preprocess(out: Path, val: Path, *sources: Path) -> Path:
 
 def evaluate(run: Path, corpus: Path) -> dict[str, float]:
     """Greedy error rates, and the seconds of decoded audio that it transcribes in one."""
-    model = infer.load(run)
+    model: Any = infer.load(run)
     model.use_search(lm="none")
     audios = [read_audio(clip.audio) for clip in Corpus().add(corpus / "dev.csv")[:TIMED_CLIPS]]
     model.transcribe(audios[0])

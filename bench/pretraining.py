@@ -11,6 +11,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
+from typing import Any
 
 from bench.measure import python
 from nanoaudio import infer, preprocess
@@ -44,7 +45,7 @@ def make_blobs(an4: str, books: str, held_out: str) -> None:
 
 
 def greedy_wer(run: str, source: str | Path) -> float:
-    model = infer.load(run)
+    model: Any = infer.load(run)
     model.use_search(lm="none")
     return model.score(source)["wer"]
 
