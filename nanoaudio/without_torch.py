@@ -1,7 +1,7 @@
-"""Transcribe a file of any length with an ONNX export. This example stands alone: copy it anywhere.
+"""Transcribe a file of any length with an ONNX export. Of nanoaudio, this example needs only the reading of audio.
 
-pip install onnxruntime soundfile soxr
-python without_torch.py model.onnx talk.wav
+pip install onnxruntime soundfile soxr av tqdm
+python nanoaudio/without_torch.py model.onnx talk.wav
 """
 
 import json
@@ -11,8 +11,9 @@ from itertools import groupby
 from pathlib import Path
 
 import onnxruntime
-import soundfile
-import soxr
+
+sys.path.insert(0, str(Path(__file__).parent.parent))  # installing the package would bring torch
+from nanoaudio.audiofiles import read_audio, silence  # noqa: E402
 
 CONTEXT = 0.15  # the share of a window, at each end, that is heard but left to its neighbour to write
 
@@ -20,11 +21,13 @@ CONTEXT = 0.15  # the share of a window, at each end, that is heard but left to 
 def transcribe(model: str, recording: str) -> str:
     about = json.loads(Path(model).with_suffix(".vocab.json").read_bytes())
     session = onnxruntime.InferenceSession(model)
-    channels, rate = soundfile.read(recording, dtype="float32", always_2d=True)
-    audio = soxr.resample(channels.mean(1), rate, about["sample_rate"])
+    hop = about["hop"]
+    audio = read_audio(recording)
+    audio = silence.join(audio, silence.sounding_spans(audio, hop))
+    if silence.is_silent(audio):
+        return ""
 
     # Attention's memory grows with the square of the length, so go window by window. Sizes are in frames.
-    hop = about["hop"]
     window = about["window"] // hop
     context = round(CONTEXT * window)
     stride = window - 2 * context

@@ -52,7 +52,9 @@ def test_a_trained_conformer_in_parts_runs_at_other_shapes(in_parts, ctc_run):
 
 def test_the_example_windows_long_audio_without_torch(in_parts, tmp_path):
     text = " ".join(np.random.default_rng(1).choice(WORDS, 60))
-    soundfile.write(tmp_path / "talk.wav", soxr.resample(beeps(text), 16_000, 22_050), 22_050)
+    hiss = np.random.default_rng(0).normal(0, 1e-3, 20 * 16_000)
+    talk = soxr.resample(np.concatenate([beeps(text), hiss]), 16_000, 22_050)
+    soundfile.write(tmp_path / "talk.wav", np.stack([talk, -talk], 1), 22_050)  # one channel is wired the other way
     program = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     command = [sys.executable, "-c", program, ROOT / "nanoaudio/without_torch.py", in_parts, tmp_path / "talk.wav"]
     assert subprocess.check_output(command, text=True).strip() == text

@@ -3,7 +3,7 @@ import pytest
 from helpers import ROOT, beeps
 
 from nanoaudio import infer, preprocess
-from nanoaudio.inference.silence import is_silent, sounding_spans
+from nanoaudio.audiofiles.silence import is_silent, sounding_spans
 
 
 def hiss(seconds, db, smoothing=1):

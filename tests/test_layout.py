@@ -10,7 +10,7 @@ from nanoaudio import models
 
 # From the bottom up. A module or folder imports only those that come before it.
 ORDER = """
-    _build without_torch console storage cache_folder audiofiles textfiles alphabet corpora plots blobs acoustics
+    _build console storage cache_folder audiofiles without_torch textfiles alphabet corpora plots blobs acoustics
     experience huggingface old_checkpoints checkpoints nn search timing language captions training
     preprocess models train_ctc pretrain_ssl train_diffusion train_caption inference infer export check
 """.split()

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
+from nanoaudio.audiofiles.silence import MIN_SECONDS, SILENCE
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, find_pulses, hash_samples, shorten, to_int16
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
 from nanoaudio.corpora import Clip, Corpus
 
-MIN_SECONDS = 0.1
-SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _PIECE_SECONDS = 16  # audio with no text is cut to this, since attention makes longer pieces slow
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds

@@ -11,12 +11,12 @@ import numpy as np
 from torch import Tensor
 
 from nanoaudio import checkpoints
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio.audiofiles import SAMPLE_RATE, silence
 from nanoaudio.blobs.identity import Sound, Sounds
 from nanoaudio.blobs.passages import passages
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Author, Clip, Corpus
-from nanoaudio.inference import language, scoring, silence, sources, windows
+from nanoaudio.inference import language, scoring, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
 from nanoaudio.language import stored, texts, tuning

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nanoaudio import blobs, checkpoints
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
+from nanoaudio.audiofiles.silence import is_silent
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, progress, progress_bar, say, say_or_count
@@ -21,7 +22,6 @@ from nanoaudio.experience import Experience
 from nanoaudio.inference import analysis, scoring, sources
 from nanoaudio.inference.cached import CachedEncoder
 from nanoaudio.inference.scoring import Evaluation
-from nanoaudio.inference.silence import is_silent
 from nanoaudio.nn import hardware
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
