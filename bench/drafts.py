@@ -41,7 +41,7 @@ def n_found(cuts: Sequence[float], gaps: Sequence[tuple[float, float]]) -> int:
     return len(cuts) - len(left)
 
 
-def by_recording(clips: list[Clip]) -> dict[str, list[Clip]]:
+def by_file_name(clips: list[Clip]) -> dict[str, list[Clip]]:
     groups = defaultdict(list)
     for clip in clips:
         groups[Path(clip.audio).name].append(clip)
@@ -54,9 +54,9 @@ def words_of(clips: list[Clip]) -> list[str]:
 
 def edits(drafts: list[Clip], clips: list[Clip]) -> dict[str, float]:
     """An edit is a word to change, a cut to add, or one to remove."""
-    drafted = by_recording(drafts)
+    drafted = by_file_name(drafts)
     n: dict[str, float] = defaultdict(float)
-    for name, own in by_recording(clips).items():
+    for name, own in by_file_name(clips).items():
         theirs = [((a.end or 0) + b.start) / 2 for a, b in pairwise(own)]
         ours = [(a.end or 0, b.start) for a, b in pairwise(drafted[name])]
         n["found"] += n_found(theirs, ours)
@@ -74,7 +74,7 @@ def edits(drafts: list[Clip], clips: list[Clip]) -> dict[str, float]:
 
 def loud(model: Any, clips: list[Clip]) -> dict[str, float]:
     n_loud = n_in_no_word = 0
-    for first, *_ in by_recording(clips).values():
+    for first, *_ in by_file_name(clips).values():
         audio = preprocess.read_audio(first.audio)
         (result,) = model.apply([audio])
         levels = loudness(audio)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import regex
@@ -131,12 +132,13 @@ def _totals(references: list[str], candidates: list[Candidate]) -> str:
     totals = _table("Totals", ["", "model", "wrong words", "wrong characters"], rows)
     if len(candidates) == 1:
         return totals
-    return totals + "".join(f"<div>B less A, {verdict}.</div>" for verdict in verdicts(references, candidates))
+    differences = analysis.difference(references, candidates[0].texts, candidates[1].texts)
+    return totals + "".join(f"<div>B less A, {verdict}.</div>" for verdict in verdicts(references, differences))
 
 
-def verdicts(references: list[str], candidates: list[Candidate]) -> Iterator[str]:
-    """The second model's error rates less the first's, in words."""
-    for unit, result in analysis.difference(references, candidates[0].texts, candidates[1].texts).items():
+def verdicts(references: list[str], differences: dict[str, Any]) -> Iterator[str]:
+    """What analysis.difference found, in words."""
+    for unit, result in differences.items():
         if unit == "wer" and is_unspaced(references):
             continue
         low, high = (100 * bound for bound in result["interval"])

@@ -33,12 +33,13 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
         ]
         if rivals and args.score:
             ours, theirs = (candidate.texts for candidate in candidates)
+            differences = analysis.difference(references, ours, theirs)
             rows[0]["compared"] = {
                 "model": args.compare,
                 **error_rates(references, theirs),
-                "less_first": analysis.difference(references, ours, theirs),
+                "less_first": differences,
             }
-            for verdict in report.verdicts(references, candidates):
+            for verdict in report.verdicts(references, differences):
                 say(f"{args.compare} less {model.name}, {verdict}")
         if args.report:  # before printing, which a `head` may cut short
             page = report.page(evaluation, references, candidates, suspicions)

@@ -21,7 +21,9 @@ def loudness(audio: np.ndarray) -> np.ndarray:
     size = SAMPLE_RATE // _STEPS_A_SECOND
     steps = audio[: len(audio) // size * size].reshape(-1, size)
     powers = np.einsum("ij,ij->i", steps, steps) / size - steps.mean(1) ** 2
-    return 10 * np.log10(np.convolve(np.pad(powers, (0, 1)), np.ones(3) / 3, "same").clip(min=1e-12))
+    powers = np.pad(powers, (0, 1))
+    smoothed = np.convolve(powers, np.ones(3) / 3, "same")
+    return 10 * np.log10(smoothed.clip(min=1e-12))
 
 
 def _part(levels: np.ndarray, first: int, last: int, word_before: bool, word_after: bool) -> tuple[int, int]:
