@@ -85,6 +85,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "musicnn-tiny": dict(kind="musicnn", timbral=16, temporal=8, width=96, stride=2, pool=4, keep_pitch=True),
 }
 TEN_MS = preprocess.SAMPLE_RATE // 100  # the usual hop of speech features, in samples
+SMALL_CORPUS_HOURS = 20
 WIDEST_TIME_MASK = 0.16 * preprocess.SAMPLE_RATE  # in samples: a letter or two
 
 ENCODERS: dict[str, type["Encoder"]] = {}  # every subclass, by its kind
@@ -1127,6 +1128,11 @@ def build_encoder(config: str | dict[str, Any], **changes: Any) -> Encoder:
     encoder = encoder_class(sizes.pop("kind"))(**sizes)
     encoder.config = config
     return encoder
+
+
+def usual_preset(hours: float) -> str:
+    """A Conformer of a size that suits so much audio."""
+    return "conformer-tiny" if hours < SMALL_CORPUS_HOURS else "conformer-small"
 
 
 def fresh_encoder(cfg: RunConfig, **changes: Any) -> Encoder:

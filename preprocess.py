@@ -9,7 +9,6 @@ A SOURCE is a table, a folder or a known corpus: see docs/data.md.
 import argparse
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from nanoaudio.blobs import MIN_SECONDS, Batch, Blob, Plan, group, merge_caption
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
 from nanoaudio.nn import hardware
+from nanoaudio.nn.layers import masked_mean, valid_mask
 
 # What the scripts take from here, besides the functions below.
 __all__ = ["SAMPLE_RATE", "InputError", "Vocab", "error_rates", "load", "read_audio", "space_out"]
@@ -134,9 +134,14 @@ class _Phrase(NamedTuple):
 def _phrases(x: Tensor, text: str, spaces: Sequence[float]) -> list[_Phrase]:
     """One clip, cut at about half of its `spaces`. Those are times, as shares of its length."""
     words = text.split(" ")
-    cuts = [(i + 1, round(share * len(x))) for i, share in enumerate(spaces) if torch.rand(()) < 0.5]
-    edges = [(0, 0), *cuts, (len(words), len(x))]  # each a word and a frame
-    return [_Phrase(x[start:end], " ".join(words[first:last])) for (first, start), (last, end) in pairwise(edges)]
+    phrases = []
+    first_word = first_frame = 0
+    for next_word, share in enumerate(spaces, start=1):
+        if torch.rand(()) < 0.5:
+            next_frame = round(share * len(x))
+            phrases.append(_Phrase(x[first_frame:next_frame], " ".join(words[first_word:next_word])))
+            first_word, first_frame = next_word, next_frame
+    return [*phrases, _Phrase(x[first_frame:], " ".join(words[first_word:]))]
 
 
 def _n_frames(phrases: list[_Phrase]) -> int:
@@ -252,8 +257,7 @@ def distort(x: Tensor, lengths: Tensor, strength: float) -> Tensor:
         x = _add_babble(x, lengths)
     if torch.rand(()) < 0.3 * strength:
         x = _add_echo(x)
-    own_frames = (frames < lengths[:, None]) / lengths[:, None]
-    x = x - (send(own_frames, x.device)[..., None] * x).sum(1, keepdim=True)  # both have raised the means
+    x = x - masked_mean(x, valid_mask(x, lengths))  # both have raised the means
 
     lag = 3 * strength * _smooth_noise(n_clips, (1, n_frames), (1, n_frames // 30 + 2))[:, 0]  # in frames
     x = _interpolate(x, (frames + lag).clamp(min=0).minimum(lengths[:, None] - 1))

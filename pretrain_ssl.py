@@ -347,9 +347,8 @@ def load_what_fits(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
 
 
 def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
-    """With no flag, a Conformer of a size that suits the data."""
     hours = run.data.hours(run.data.split("train"))
-    cfg.use_defaults({"model": "conformer-tiny" if hours < 20 else "conformer-small"})
+    cfg.use_defaults({"model": models.usual_preset(hours)})
     encoder = models.fresh_encoder(cfg)
     if not encoder.mel and hours < FEWEST_HOURS_FOR_WAVEFORMS:
         run.say(
@@ -369,7 +368,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
         cfg.use_defaults(as_it_was | {"objective": saved["spec"].get("objective")})
     else:
         encoder = fresh_encoder(run, cfg)
-    suited = [objective for kind in OBJECTIVES if kind in encoder.kinds for objective in OBJECTIVES[kind]]
+    suited = next((OBJECTIVES[kind] for kind in OBJECTIVES if kind in encoder.kinds), [])
     cfg.use_defaults({"objective": next(iter(suited), None)})
     if cfg.objective not in suited:
         raise preprocess.InputError(

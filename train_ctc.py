@@ -63,8 +63,8 @@ AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join
 LABELLED_CLIPS = dict(passage_seconds=0.0, self_train=False, learn_validation=0.0, nonspeech_seconds=0.0)
 PLAIN = AUGMENTATION | LABELLED_CLIPS
 ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2, nonspeech_seconds=240.0)
-REGULARISATION = dict(dropout=0.1, shuffle=0.7, distort=1.0)  # for a run of ...
-MANY_EPOCHS = 30  # ... more than these. A shorter one has no time to overfit
+REGULARISATION = dict(dropout=0.1, shuffle=0.7, distort=1.0)  # the most that `regularisation` gives
+MANY_EPOCHS = 30
 # What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
 # `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
 DEFAULTS: dict[str, models.Defaults] = {
@@ -88,7 +88,6 @@ LABELLING_SHARES = (0.3, 0.55)  # of the steps, after each of which the clips wi
 ALIGNING_SHARES = (0.2, 0.5)  # and after each of these, the spaces that --shuffle cuts at are found anew
 VALIDATION_REPEATS = 2  # those clips come late, and so count more
 WORDLESS_LABELS = 30  # what a clip with no words counts for in the mean loss
-SMALL_CORPUS_HOURS = 20
 THAWED_ON_A_GPU = 4
 CALIBRATION_CLIPS = 200
 
@@ -230,7 +229,7 @@ def is_too_dense(run: models.Run, encoder: models.Encoder, vocab: preprocess.Voc
 
 
 def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> tuple[models.CTC, set[str]]:
-    cfg.use_defaults({"model": "conformer-tiny" if run.data.hours(ids) < SMALL_CORPUS_HOURS else "conformer-small"})
+    cfg.use_defaults({"model": models.usual_preset(run.data.hours(ids))})
     encoder = models.fresh_encoder(cfg)
     if is_too_dense(run, encoder, vocab, ids):
         encoder = models.fresh_encoder(cfg, **encoder.denser)
@@ -269,6 +268,22 @@ def what_to_freeze(run: models.Run, traits: set[str], encoder: models.Encoder) -
     return {"freeze_layers": len(encoder.blocks) // 2 if is_too_slow else 0, "thaw": 0}
 
 
+def learns_from_log_mels(encoder: models.Encoder, cfg: Config) -> bool:
+    return encoder.mel and not cfg.freeze_layers and bool({"conformer", "wav2letter"} & encoder.kinds)
+
+
+def regularisation(run: models.Run, cfg: Config, encoder: models.Encoder, ids: list[int]) -> models.Defaults:
+    """It depends on the run's length: a short run has no time to overfit."""
+    is_long = run.epochs > MANY_EPOCHS  # also until --minutes has become steps
+    is_small = run.data.hours(ids) < models.SMALL_CORPUS_HOURS
+    defaults = dict.fromkeys(REGULARISATION, 0.0)
+    if is_long:
+        defaults["dropout"] = REGULARISATION["dropout"]
+    if is_long and is_small and learns_from_log_mels(encoder, cfg) and not cfg.minutes:
+        defaults |= REGULARISATION
+    return defaults
+
+
 def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     """The model. Fills in the settings that depend on it."""
     vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
@@ -285,11 +300,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
         raise preprocess.InputError(
             "--layers and --head are for a head on a frozen encoder; give --init, and --head-blocks above 0"
         )
-    learns_from_log_mels = "mels" in traits and bool({"conformer", "wav2letter"} & traits)
-    is_small = run.data.hours(ids) < SMALL_CORPUS_HOURS
-    if not (learns_from_log_mels and is_small) or cfg.minutes:  # a timed run does not know its epochs yet
-        cfg.use_defaults({"shuffle": 0.0, "distort": 0.0})
-    if cfg.distort and not learns_from_log_mels:
+    if cfg.distort and not learns_from_log_mels(encoder, cfg):
         raise preprocess.InputError("--distort is for a Conformer or Wav2Letter on bands; try --noise and --rooms")
     if cfg.lm_text and not cfg.language_model:
         raise preprocess.InputError("--lm-text is for the language model; leave out --language-model false")
@@ -364,6 +375,11 @@ def find_spaces(run: models.Run, model: models.CTC, ids: list[int], lower: Lower
     return dict(run.evaluate(ids, measure))
 
 
+def steps_at(shares: tuple[float, ...], cfg: Config) -> list[int]:
+    """Ask in each step: --minutes settles the run's length on the way."""
+    return [round(share * cfg.steps) for share in shares]
+
+
 def with_labels(data: preprocess.Blob, train_ids: list[int], labels: dict[int, str]) -> list[int]:
     """The training clips, and those that the model has labelled. People's labels stay a third of the audio."""
     for i, text in labels.items():
@@ -397,7 +413,7 @@ def train(run: models.Run, cfg: Config) -> None:
     fitter = fitting.Fitter(data, model.vocab, train_ids, val_ids, cfg.lm_text or [])
     epochs, min_steps = usual_length(model.encoder)
     run.plan(train_ids, epochs * data.hours(train_ids + bare_ids + wordless_ids) / data.hours(train_ids), min_steps)
-    cfg.use_defaults(REGULARISATION if run.epochs > MANY_EPOCHS else dict.fromkeys(REGULARISATION, 0.0))
+    cfg.use_defaults(regularisation(run, cfg, model.encoder, train_ids))
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
@@ -410,10 +426,10 @@ def train(run: models.Run, cfg: Config) -> None:
     objective = run.across_ranks(ctc_loss)
 
     for step in range(run.first_step, cfg.steps):
-        is_labelling = bool(bare_ids) and step in [round(share * cfg.steps) for share in LABELLING_SHARES]
+        is_labelling = bool(bare_ids) and step in steps_at(LABELLING_SHARES, cfg)
         if is_labelling:
             labels |= fitter.label(emissions(run, model, bare_ids, lower))
-        aligning_steps = [round(share * cfg.steps) for share in ALIGNING_SHARES]
+        aligning_steps = steps_at(ALIGNING_SHARES, cfg)
         is_overdue = not spaces and step > aligning_steps[0]  # --shuffle may be new on resuming
         if cfg.shuffle and (step in aligning_steps or is_overdue):
             spaces |= find_spaces(run, model, train_ids, lower)

@@ -96,6 +96,21 @@ def test_tuning_beats_the_defaults_and_no_model(said, p_rare, helps):
     assert search.weight > BeamSearch.weight if helps else chosen == tuning.OFF
 
 
+def test_tuning_an_unsure_model_tries_its_weights_on_fewer_clips(monkeypatch):
+    vocab = Vocab(["", *" abcd"])
+    search = BeamSearch(vocab.symbols, model_of("bad"))
+
+    def clips_searched(p_other):
+        sizes = []
+        monkeypatch.setattr(tuning, "cost", lambda _, search, vocab, examples: sizes.append(len(examples)) or 0)
+        emissions = doubtful(vocab, "ab" * 500, "cd" * 500, p_other)
+        tuning.tune(search, vocab, [tuning.Example(emissions, "bad")] * 90)
+        return min(sizes), max(sizes)
+
+    assert clips_searched(p_other=0.001) == (90, 90)
+    assert clips_searched(p_other=0.4) == (30, 90)  # the choice is still checked on all
+
+
 def test_hangul_text_and_hotwords_are_spelt_as_the_model_spells(tmp_path):
     vocab = Vocab.build(["한국 항국"], {"version": 2})
     (tmp_path / "lm.txt").write_text("한국\n" * 20, "utf-8")

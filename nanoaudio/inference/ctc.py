@@ -175,7 +175,8 @@ class CtcModel(Model):
         """A model that was trained on passages hears a clip with its neighbours. Each word then goes to one of them."""
         filled = [i for i, clip in enumerate(clips) if len(clip)]
         runs = passages([sounds[i] for i in filled], self.about.get("passage_seconds", 0))
-        runs = [[filled[k] for k in run] for run in runs] + [[i] for i, clip in enumerate(clips) if not len(clip)]
+        runs = [[filled[k] for k in run] for run in runs]
+        runs += [[i] for i, clip in enumerate(clips) if not len(clip)]
         joined = [np.concatenate([clips[i] for i in run]) if len(run) > 1 else clips[run[0]] for run in runs]
         parts: dict[int, Emissions] = {}
         for run, emissions in zip(runs, self.emissions(joined), strict=True):

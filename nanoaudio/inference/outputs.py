@@ -149,7 +149,8 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
     states = {path: state_of(path) if args.overwrite else None for paths in to_do.values() for path in paths.values()}
     complete = True
     written: Counter[str] = Counter()
-    for paths, (clip, result) in zip(to_do.values(), _answers(model, [clips[i] for i in to_do], args), strict=True):
+    answers = _answers(model, [clips[i] for i in to_do], args)
+    for paths, (clip, result) in zip(to_do.values(), answers, strict=True):
         if result is None:
             complete = False
             continue

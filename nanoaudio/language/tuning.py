@@ -10,7 +10,8 @@ from nanoaudio.search.beam import BeamSearch, Emissions
 _WEIGHTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.5)
 _WORD_BONUSES = (-1.0, 0.0, 1.0, 2.0, 3.5)
 _ROUNDS = 2
-_SEARCHED_CHARACTERS = 8000  # the search for weights uses about so much of the text
+_SEARCHED_CHARACTERS = 8000  # the search for weights uses about so much of the text, ...
+_SEARCHED_DOUBTS = 30_000  # ... or less where the model is unsure: its time goes with the symbols that it must try
 _WORD_ERROR = 1 / 4  # what the word error rate counts for, beside the character error rate
 
 
@@ -39,10 +40,16 @@ def cost(weights: Weights, search: BeamSearch, vocab: Vocab, examples: list[Exam
     return rates["cer"] + _WORD_ERROR * has_words * rates["wer"]
 
 
+def _sample(search: BeamSearch, examples: list[Example]) -> list[Example]:
+    n_characters = sum(len(example.reference) for example in examples)
+    n_doubts = sum(int((example.emissions.log_p[:, 1:] >= search.min_log_p).sum()) for example in examples)
+    excess = max(1, n_characters / _SEARCHED_CHARACTERS, n_doubts / _SEARCHED_DOUBTS)
+    return examples[:: math.ceil(excess)]
+
+
 def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
     """Set and return the best weights. On these examples, neither the defaults nor no model beat them."""
-    n_characters = sum(len(example.reference) for example in examples)
-    sample = examples[:: math.ceil(n_characters / _SEARCHED_CHARACTERS) or 1]
+    sample = _sample(search, examples)
     on_sample = on_all = cache(partial(cost, search=search, vocab=vocab, examples=sample))
     if len(sample) < len(examples):
         on_all = cache(partial(cost, search=search, vocab=vocab, examples=examples))
