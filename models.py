@@ -23,7 +23,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from nanoaudio import preprocess
-from nanoaudio.checkpoints import Checkpoint, Spec, load_checkpoint, load_weights, uninitialised
+from nanoaudio.checkpoints import Checkpoint, Spec, interpreting_spec, load_checkpoint, load_weights, uninitialised
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.nn import kernels, shapes, spectra
 from nanoaudio.nn.layers import (
@@ -1177,10 +1177,11 @@ def pretrained_encoder(
         return config
 
     saved = load_checkpoint(name, shorten)
-    with uninitialised():
-        encoder = build_encoder(saved["spec"]["encoder"])
     weights = {key.removeprefix("encoder."): w for key, w in saved["weights"].items() if key.startswith("encoder.")}
-    load_weights(encoder, weights, encoder.stays_mapped, is_cut=not encoder.config.get("whole", True))
+    with interpreting_spec(name):
+        with uninitialised():
+            encoder = build_encoder(saved["spec"]["encoder"])
+        load_weights(encoder, weights, encoder.stays_mapped, is_cut=not encoder.config.get("whole", True))
     return encoder, saved | {"taps": taps}
 
 

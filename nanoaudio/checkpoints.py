@@ -52,6 +52,10 @@ def interpreting_spec(model: str | Path) -> Iterator[None]:
     """Wrap the use of a model's description. A whole file may still come from newer code, or from edited code."""
     try:
         yield
+    except InputError as error:
+        if str(model) not in str(error):  # what builds a network does not know its file
+            error.args = (f"{model}: {error}",)
+        raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise

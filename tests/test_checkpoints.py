@@ -3,7 +3,6 @@
 import copy
 import math
 import shutil
-from contextlib import suppress
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nanoaudio import checkpoints, infer
+from nanoaudio import checkpoints, infer, models
 from nanoaudio.console import InputError
 
 RELEASED = ROOT / "tests/released/v1"
@@ -47,8 +46,15 @@ def test_any_header_is_opened_or_refused_by_name(saved, tmp_path, data, value):
     if value is ABSENT:
         del container[key]
     torch.save(model, tmp_path / "edited.pt")
-    with suppress(InputError):
-        assert infer.load(tmp_path / "edited.pt", precision="fp32").window_samples > 0
+
+    def apply(name):
+        assert infer.load(name, precision="fp32").window_samples > 0
+
+    for use in apply, models.pretrained_encoder:
+        try:
+            use(str(tmp_path / "edited.pt"))
+        except InputError as error:
+            assert "edited.pt" in str(error)
 
 
 @pytest.mark.parametrize("change, cause", [({"experts": 8}, "experts"), ({"layers": 10**6}, "limit is 1000")])

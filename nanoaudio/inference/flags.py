@@ -93,7 +93,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--resample", type=count, help="uniform noise: RePaint's repeats; the paper has 10 (1: none)")
     add("--jump", type=count, help="uniform noise: RePaint's jump (10)")
     add("--progressive", action="store_const", const=True, help="uniform noise: resample from left to right")
-    add("--seed", type=int, help="(0)")
+    add("--seed", type=_between(int, 0, 2**32), help="(0)")
     add("--show-steps", action="store_const", const=True, help="show the text emerging, on standard error")
 
     add = parser.add_argument_group("captioners").add_argument
