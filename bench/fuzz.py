@@ -92,11 +92,12 @@ SUBTITLES = {
     "talk.ass": "[Events]\nDialogue: 0,0:00:00.00,0:00:01.00,Default,Ann,0,0,0,,{\\an8}a\\Nb\n",
     "talk.txt": "[00:00.000 --> 00:01.000] a\n1.0\t2.0\tb\nx\tAnn\t0.5\t1.5\tc\n",
 }
-_WORD = {"word": "a", "start": 0.5, "end": 1.0, "score": 1.0}
-_UTTERANCES: Any = [{"text": "a", "start": 0.5, "end": 1.0, "score": 1.0, "words": [_WORD]}]
+_WORD = {"word": "a", "start": 0.5, "end": 1.0, "score": 1.0, "confidence": 1.0}
+_UTTERANCE = {"text": "a", "start": 0.5, "end": 1.0, "score": 1.0, "words": [_WORD]}
+_DRAFT = editors.Draft([_UTTERANCE])
 TIERS = {
-    "talk.eaf": editors.eaf(_UTTERANCES, Path("talk.wav"), Path()),
-    "talk.TextGrid": editors.textgrid(_UTTERANCES, 2),
+    "talk.eaf": editors.eaf(_DRAFT, Path("talk.wav"), Path()),
+    "talk.TextGrid": editors.textgrid(_DRAFT, 2),
 }
 TIER_WORDS = 'REF_ANNOTATION ANNOTATION_REF="a1" PREVIOUS_ANNOTATION="a2" TIME_ORIGIN="9" PARTICIPANT="b" TextTier'
 

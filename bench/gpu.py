@@ -100,8 +100,10 @@ class Row:
 
 
 def sides_of(work: Work) -> list[str]:
-    has_graphs = work.script not in ("infer", "train_caption")
-    return ["plain", *["graphs"] * has_graphs, "compiled", *["peer", "peer-compiled"] * bool(work.peer)]
+    if work.script == "train_caption":  # it has no blocks to compile or to replay
+        return ["plain"]
+    ours = ["plain", "compiled"] if work.script == "infer" else ["plain", "graphs", "compiled"]
+    return ours + ["peer", "peer-compiled"] if work.peer else ours
 
 
 # ---- The data
@@ -144,6 +146,8 @@ def our_training(row: Row, meter: Any) -> None:
     replays = row.side == "graphs" and row.device == "cuda"
     flags += f"--compile {row.compiles} --cuda-graphs {replays} --nprocs 1 {row.work.flags} "
     flags += "--dropout 0.1 --steps 100000"
+    if row.work.script == "train_ctc":  # so many steps would turn on what neither the peer nor a large corpus has
+        flags += " --distort 0 --shuffle 0"
     with patch.object(models.Run, "batches", batches), tempfile.TemporaryDirectory() as out:
         import_module(f"nanoaudio.{row.work.script}").main([*flags.split(), "--out", out])
 

@@ -3,15 +3,17 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")  # bit-exact results need the CPU
 os.environ.pop("WAN", None)
+os.environ.pop("NANOAUDIO_CACHE_GB", None)
 
 import no_curves  # noqa: E402, F401
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 import soundfile  # noqa: E402
+import torch  # noqa: E402
 from helpers import WORDS, beeps, train  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from nanoaudio import preprocess, train_ctc  # noqa: E402
+from nanoaudio import models, preprocess, train_ctc  # noqa: E402
 
 train_ctc.DEFAULTS["head"]["nonspeech_seconds"] = 0.0  # more audio than any test's corpus has
 
@@ -39,6 +41,17 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["NANOAUDIO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def forget_the_hacks(monkeypatch):
+    for table in "ENCODERS", "NETWORKS", "PRESETS":
+        monkeypatch.setattr(models, table, dict(getattr(models, table)))
 
 
 @pytest.fixture(scope="session")

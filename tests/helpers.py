@@ -1,19 +1,24 @@
 import importlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 import torch
 
-from nanoaudio import checkpoints, preprocess
+from nanoaudio import checkpoints, models, preprocess
+from nanoaudio.nn import int8_product
 
 ROOT = Path(__file__).parent.parent
 WORDS = ["ab", "cd", "bad", "dac"]
+SPOKEN = ["ab cd bad", "dac ab"]
 # A script joins the tests of test_run.py by being named here, with the blob that it trains on.
 SCRIPTS = {"train_ctc": "speech", "pretrain_ssl": "speech", "train_diffusion": "speech", "train_caption": "captions"}
+needs_int8 = pytest.mark.skipif(not int8_product.is_available(), reason="this torch has no int8 products")
 
 
 def beeps(text, seed=0):
@@ -68,3 +73,26 @@ def prepare(*arguments, out):
     preprocess.main([*map(str, arguments), "--out", str(out)])
     rows = [json.loads(line) for line in (out / "manifest.jsonl").read_bytes().splitlines()]
     return rows, json.loads((out / "report.json").read_text())
+
+
+def talk(path, seed):
+    """A recording of two utterances, which lie at 0 to 1.1 s and 3.6 to 4.4 s."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    audio = np.concatenate([beeps(SPOKEN[0], seed), np.zeros(40_000), beeps(SPOKEN[1], seed + 1000)])
+    soundfile.write(path, audio, 16_000)
+    return path
+
+
+def stop_at(monkeypatch, step, number=signal.SIGTERM):
+    end_step = models.Run.end_step
+
+    def signalling(run, grad_norm):
+        if run.history.step + 1 == step:
+            signal.raise_signal(number)
+        end_step(run, grad_norm)
+
+    monkeypatch.setattr(models.Run, "end_step", signalling)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}

@@ -93,7 +93,7 @@ def test_a_label_is_its_own_label_and_each_lost_sign_is_counted(text, keep):
         ('<p id="a"><b>G</b>ood&nbsp;<font color="red">day</font><br/>to \x1b[32myou\x1b[0m', "good day to you", "<b>"),
         ("<v Ann Example>{\\an8}hello <00:00:01.000>there", "hello there", "tags"),
         ("<ruby>漢<rp>(</rp><rt>かん</rt><rp>)</rp></ruby>字《じ》を読（よ）む", "漢字を読む", "tags"),
-        ("if x < y then z > w, or a<b and c is>d", "if x y then z w or a b and c is d", ""),
+        ("if x < y then z > w, or a<b and c is>d", "if x y then z w or a b and c is d", "look like letters"),
         ("ﻛﺘﺎﺏ ﻻ ｶﾞﾗｽのｃｄ ⽇ 𝐛𝐨𝐥𝐝 kʰa⁵", "كتاب لا ガラスのcd 日 bold kʰa⁵", "presentation forms"),
         ("le cafÃ© canâ€™t", "le café can't", "encoded twice"),
         ("Привет, мир".encode().decode("cp1251"), "привет мир", "encoded twice"),
@@ -105,6 +105,7 @@ def test_a_label_is_its_own_label_and_each_lost_sign_is_counted(text, keep):
 def test_only_what_was_said_becomes_a_label(text, label, warning):
     made, _, warnings = labels(text)
     assert made == [label] and warning in warnings
+    assert bool(warnings) == bool(warning)
 
 
 def test_removed_signs_are_counted_and_can_be_kept():

@@ -63,7 +63,7 @@ def test_truncated_pcm_is_noticed(container, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", beeps("abcd"), 16_000, format=container)
     assert len(read_audio(path)) == 9_600
     path.write_bytes(path.read_bytes()[:9_000])
-    with pytest.raises(InputError, match="truncated"):
+    with pytest.raises(InputError, match=r"a\.wav: truncated"):
         read_audio(path)
 
 

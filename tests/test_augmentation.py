@@ -1,10 +1,10 @@
-"""Shuffled words and distorted log-mels."""
+"""Shuffled words, distorted log-mels, changes of speed, and masks."""
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from decoding import emissions_of
+from decoding import SYMBOLS, emissions_of, seeds
 from helpers import assert_same_run, train
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from nanoaudio import checkpoints, preprocess
 from nanoaudio.timing import pauses
 
-VOCAB = preprocess.Vocab(["", " ", "a", "b"])
-seeds = st.integers(0, 10_000)
+VOCAB = preprocess.Vocab(SYMBOLS)
 
 
 def spoken(durations):
@@ -113,3 +112,14 @@ def test_shuffling_may_begin_late(blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, "--steps 4 --language-model false")
     train("train_ctc", blobs, tmp_path, "--steps 5 --language-model false --shuffle 1")
     assert checkpoints.load_checkpoint(tmp_path / "last.pt")["own"]["spaces"]
+
+
+def test_augmentation_differs_by_clip_and_respects_lengths():
+    lengths = torch.tensor([200] * 30 + [50])
+    masks = preprocess.random_spans(lengths, 200, 0.2, 16)
+    assert len({tuple(row.tolist()) for row in masks}) == 31 and not masks[-1, 50:].any()
+    assert 0.15 < masks[:30].float().mean() < 0.22
+    ramp = torch.arange(200.0)[None, :, None].expand(31, -1, 4)
+    x, new = preprocess.change_speed(ramp, lengths, 0.2, 0, shortest=torch.tensor([198] + [0] * 30))
+    assert new[0] >= 198 and len(set(new.tolist())) > 3 and ((new / lengths - 1).abs() <= 0.21).all()
+    np.testing.assert_allclose(x[torch.arange(31), new - 1, 0], lengths - 1, atol=1e-3)

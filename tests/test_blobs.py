@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import ROOT, beeps, lay_out, prepare
+from helpers import ROOT, beeps, contents, lay_out, prepare
 
 from nanoaudio import blobs as machinery
 from nanoaudio import preprocess
@@ -87,11 +87,11 @@ def test_a_full_disk_leaves_the_earlier_blob(folder, corpus, monkeypatch):
         file.close()
         raise OSError(28, "No space left on device")
 
-    before = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+    before = contents(folder)
     monkeypatch.setattr(shards, "_sync_and_close", full)
     with pytest.raises(SystemExit, match="No space left"):
         prepare(corpus / "1.wav", out=folder)
-    assert before == {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+    assert before == contents(folder)
 
 
 def test_a_models_labels_are_only_trained_on(corpus, tmp_path):
@@ -133,13 +133,6 @@ def test_many_equal_faults_become_a_count(corpus, tmp_path, capsys):
 def test_a_folder_that_torch_cannot_open_is_refused_at_once(corpus, tmp_path):
     with pytest.raises(SystemExit, match="not UTF-8"):
         prepare(corpus / "0.wav", out=tmp_path / "caf\udce9")
-
-
-def test_a_duration_alone_is_ignored(tmp_path):
-    lay_out(tmp_path, dict.fromkeys(["a.wav", "b.wav", "c.wav"]))
-    lay_out(tmp_path, {"t.csv": "audio,text,duration\na,x,2.5 s\nb,y,n/a\nc,z,-1"})
-    rows, _ = prepare(tmp_path / "t.csv", out=tmp_path / "out")
-    assert [row["text"] for row in rows] == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize("max_samples", [None, 8_000, 10**6])

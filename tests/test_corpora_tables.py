@@ -174,7 +174,7 @@ def test_an_ambiguous_comma_is_named(read):
 
 
 def test_a_duration_alone_is_ignored(read):
-    assert times(read("audio,text,duration\na,x,n/a\nb,y,-1")) == [(0, None), (0, None)]
+    assert times(read("audio,text,duration\na,x,n/a\nb,y,-1\na,z,2.5 s")) == [(0, None)] * 3
 
 
 @pytest.mark.parametrize(

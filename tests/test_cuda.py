@@ -1,5 +1,7 @@
 """These need a GPU, which the other tests hide: CUDA_VISIBLE_DEVICES=0 pytest tests/test_cuda.py"""
 
+import math
+
 import pytest
 import torch
 from helpers import SCRIPTS, beeps, metrics, train
@@ -31,13 +33,21 @@ def test_every_script_learns_resumes_and_moves_to_a_cpu(script, precision, blobs
     assert metrics(train(script, blobs, tmp_path, f"{flags} cpu --precision fp32 --steps 63"))[-1]["step"] == 63
     if script != "pretrain_ssl":
         texts = [infer.load(tmp_path, "cuda", precision=p).transcribe(beeps("ab cd")) for p in ("fp32", precision)]
-        assert texts[0] == infer.load(tmp_path, "cpu").transcribe(beeps("ab cd")) and texts[1]
+        assert texts[0] == infer.load(tmp_path, "cpu").transcribe(beeps("ab cd"))
+        assert preprocess.error_rates(texts[:1], texts[1:])["cer"] <= 0.25
 
 
-@pytest.mark.parametrize("flags", ["--optimizer muon --consistency 0.2", "--recompute --accumulate 2", "--compile"])
+@pytest.mark.parametrize("flags", ["--optimizer muon", "--recompute --accumulate 2", "--compile"])
 def test_a_recogniser_overfits(flags, blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"--device cuda --overfit --steps 150 {flags}")
     assert metrics(tmp_path)[-1]["val_wer"] == 0
+
+
+@pytest.mark.parametrize("script, flags", [("train_ctc", "--shuffle 1 --consistency 0.2"), ("pretrain_ssl", "")])
+def test_augmentation_runs(script, flags, blobs, tmp_path):
+    flags += " --device cuda --precision fp32 --steps 20 --speed 0.2 --warp 0.1 --distort 1 --dropout 0.1"
+    last = metrics(train(script, blobs, tmp_path, flags))[-1]
+    assert math.isfinite(last["loss"]) and not last["skipped"]
 
 
 def test_fine_tuning_through_the_cache(blobs, tmp_path):

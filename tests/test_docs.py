@@ -28,6 +28,11 @@ def commands(text):
     return [shlex.split(line) for line in re.findall(pattern, unbroken, re.MULTILINE)]
 
 
+def quoted_commands(text):
+    """Those within a sentence."""
+    return commands("\n".join(re.findall(r"`(python [^`\n]*)`", text)))
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -54,8 +59,10 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", sorted(PAGES) + RECIPES, ids=by_name)
 def test_commands_name_flags_and_recipes_that_exist(page):
-    for words in commands(page.read_text()):
+    for words in commands(page.read_text()) + quoted_commands(page.read_text()):
         file = words[1].replace(".", "/") + ".py" if words[0] == "-m" else words[0]
+        if not (ROOT / file).exists():  # an installed package has the root's scripts as its modules
+            file = file.removeprefix("nanoaudio/")
         given = {word.strip("[]") for word in words if re.fullmatch(r"\[?--[\w-]+\]?", word)}
         assert given <= flags_of(file), words
         assert all((ROOT / word).exists() for word in words if word.startswith("configs/")), words

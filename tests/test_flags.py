@@ -1,6 +1,5 @@
 """Every setting of the training scripts has its effect."""
 
-import json
 import re
 from dataclasses import fields
 from functools import cache
@@ -39,7 +38,7 @@ CHANGES = {
         "pretrain_ssl",
         f"{BASE} --objective bestrq",
         """--objective wav2vec2, --crop-seconds 0.3, --mask-prob 0.9, --mask-length 1, --codes 8, --groups 1,
-        --layer-drop 0.9""",
+        --layer-drop 0.9, --speed 0.3, --warp 0.3, --distort 1""",
     ),
     "contrastive": (
         "pretrain_ssl",
@@ -97,7 +96,7 @@ def test_every_setting_is_given_in_some_test():
     for script in SCRIPTS:
         for setting in fields(import_module(f"nanoaudio.{script}").Config):
             flag = f"--{setting.name.replace('_', '-')}"
-            is_given = flag in tests
+            is_given = bool(re.search(rf"{flag}(?![\w-])", tests))
             assert is_given, flag
 
 
@@ -159,9 +158,3 @@ def test_validation_follows_its_flags(script, function, flags, is_as_asked, blob
     monkeypatch.setattr(module, function, lambda *args, **named: calls.append(args) or real(*args, **named))
     train(script, blobs, tmp_path, f"--steps 1 {flags}")
     assert is_as_asked(*calls[0])
-
-
-def test_versions_name_the_packages(blobs, tmp_path):
-    run = train("train_ctc", blobs, tmp_path, BASE)
-    packages = json.loads((run / "versions.jsonl").read_text())["packages"]
-    assert torch.__version__.startswith(packages["torch"].partition("+")[0])

@@ -9,12 +9,7 @@ from helpers import beeps, train, weights
 from nanoaudio import infer, models, preprocess, train_ctc
 
 BRIEFLY = "--steps 2 --sizes layers=1"
-
-
-@pytest.fixture(autouse=True)
-def forget_the_hacks(monkeypatch):
-    for table in "ENCODERS", "NETWORKS", "PRESETS":
-        monkeypatch.setattr(models, table, dict(getattr(models, table)))
+pytestmark = pytest.mark.usefixtures("forget_the_hacks")
 
 
 def train_as(network, blobs, out):
@@ -90,4 +85,4 @@ def test_a_run_notes_its_versions_at_each_start(blobs, tmp_path):
         train("train_ctc", blobs, tmp_path, f"--sizes layers=1 --steps {steps}")
     rows = [json.loads(line) for line in (tmp_path / "versions.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows] == [0, 2]
-    assert torch.__version__.startswith(rows[0]["packages"]["torch"])
+    assert torch.__version__.startswith(rows[0]["packages"]["torch"].partition("+")[0])

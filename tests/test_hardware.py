@@ -56,8 +56,8 @@ def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
     network = torch.nn.Sequential(torch.nn.Linear(4, 4))
     how = precisions.apply(network, CPU, "fp32")
     assert cpu["cpu_name"] in how
-    assert ("oneDNN" in how) == (cpu is ZEN_5)
-    assert isinstance(network[0], kernels.OnednnLinear) == (cpu is ZEN_5 and torch.backends.mkldnn.is_available())
+    expected = cpu is ZEN_5 and torch.backends.mkldnn.is_available()
+    assert ("oneDNN" in how) == isinstance(network[0], kernels.OnednnLinear) == expected
 
 
 @pytest.mark.slow

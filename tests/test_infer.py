@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import WORDS, beeps
+from helpers import WORDS, beeps, needs_int8
 
 from nanoaudio import infer, models, preprocess
 from nanoaudio.console import InputError
@@ -58,7 +58,7 @@ def test_align_writes_a_manifest_despite_an_imperfect_transcript(ctc_run, tmp_pa
     assert [json.loads(line)["start"] for line in out.splitlines()][1:] == pytest.approx([2.6, 3.6], abs=0.2)
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16"])
+@pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bf16"])
 def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys, monkeypatch):
     monkeypatch.setattr(int8, "_NARROWEST", 64)
     outputs, log_ps, greedy = [], [], viterbi.greedy
@@ -70,6 +70,7 @@ def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys
     assert 1e-4 < np.abs(log_ps[0] - log_ps[3]).max() < 1  # the flag took effect
 
 
+@needs_int8
 @torch.no_grad()
 def test_int8_stays_close_in_any_batch():
     torch.manual_seed(0)
@@ -91,7 +92,7 @@ def test_devices_may_have_a_number(ctc_run):
             infer.load(ctc_run, device)
 
 
-@pytest.mark.parametrize("value", ["nan", "inf", "-1e9"])
+@pytest.mark.parametrize("value", ["nan", "inf", "-1e9", str(-(10**30))])
 def test_every_number_is_checked(value, capsys):
     numeric = [action for action in flags.build_parser("")._actions if action.type]
     assert len(numeric) > 15

@@ -10,8 +10,8 @@ RELEASED = ROOT / "tests/released/v2"
 
 @pytest.fixture
 def printed(capsys):
-    def run(model, flags, audio=RELEASED / "talk.ogg"):
-        infer.main([str(model), str(audio), *flags.split()])
+    def run(model, flags):
+        infer.main([str(model), str(RELEASED / "talk.ogg"), *flags.split()])
         return capsys.readouterr().out
 
     return run

@@ -4,26 +4,21 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import soundfile
-from helpers import beeps, lay_out, prepare
+from helpers import SPOKEN, beeps, lay_out, prepare, talk
 
 from nanoaudio import infer
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import formats, sources
 from nanoaudio.inference.places import files_for
 
-SPOKEN = ["ab cd bad", "dac ab"]
-
 
 @pytest.fixture
 def talks(tmp_path):
     """Two recordings of the same name, each with two utterances."""
     for year in "2020", "2021":
-        (tmp_path / "in" / year).mkdir(parents=True)
-        audio = np.concatenate([beeps(SPOKEN[0], int(year)), np.zeros(40_000), beeps(SPOKEN[1], int(year))])
-        soundfile.write(tmp_path / "in" / year / "talk.wav", audio, 16_000)
+        talk(tmp_path / "in" / year / "talk.wav", seed=int(year))
     return tmp_path / "in"
 
 

@@ -77,7 +77,8 @@ def test_two_models_side_by_side(ctc_run, corpus, tmp_path, capsys):
     scores = json.loads(capsys.readouterr().out)
     gain = scores["compared"]["less_first"]["wer"]
     assert gain["difference"] == pytest.approx(scores["compared"]["wer"] - scores["wer"], abs=1e-3)
-    assert gain["more_than_noise"] and all(words in page.read_text() for words in ("more than noise", "B heard", "s7"))
+    without_audio = re.sub(r'base64,[^"]*', "", page.read_text())
+    assert gain["more_than_noise"] and all(words in without_audio for words in ("more than noise", "B heard", "s7"))
     page.write_text("my notes")
     with pytest.raises(SystemExit, match="--overwrite"):
         infer.main([str(ctc_run), "--audit", table, "--report", str(page)])

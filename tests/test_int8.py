@@ -5,14 +5,14 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT, beeps
+from helpers import ROOT, beeps, needs_int8
 from torch import nn
 
 from nanoaudio import checkpoints, infer, models, preprocess
 from nanoaudio.nn import hardware, int8, int8_product, precisions
 from nanoaudio.nn.int8_product import Channels, Product, Quantised
 
-pytestmark = pytest.mark.skipif(not int8_product.is_available(), reason="needs oneDNN")
+pytestmark = needs_int8
 SIZES = dict(kind="conformer", dim=256, layers=2, heads=4, hidden=256, kernel=3, planes=4)
 
 

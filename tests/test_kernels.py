@@ -127,7 +127,6 @@ def test_depthwise_convolutions_stay_in_fp32_on_a_cpu():
 
 @pytest.mark.parametrize("mask_kind", ["none hidden", "padding", "bias"])
 def test_attention_in_bf16(mask_kind, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     torch.manual_seed(0)
     qkv = torch.randn(3, 2, 4, 19, 36, dtype=torch.float64, requires_grad=True)
     upstream = torch.randn(2, 4, 19, 36)

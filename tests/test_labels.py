@@ -147,13 +147,14 @@ def test_a_sentence_with_each_word_highlighted_in_turn_is_one_clip(labels):
 # ---- A file is what it holds
 
 
-@pytest.mark.parametrize("name", ["a.txt", "a.srt", "a.lab", "a.eaf"])
+@pytest.mark.parametrize("name", ["a.txt", "a.srt", "a.lab"])
 def test_a_textgrid_under_another_suffix(name, labels, tmp_path):
-    if name == "a.eaf":
-        with pytest.raises(SystemExit):
-            labels({"a.wav": None, name: "ab cd"})
-    else:
-        assert column(labels({"a.wav": None, name: grid(tmp_path, [("tx", [(0, 1, "ab cd")])])})) == ["ab cd"]
+    assert column(labels({"a.wav": None, name: grid(tmp_path, [("tx", [(0, 1, "ab cd")])])})) == ["ab cd"]
+
+
+def test_plain_text_named_as_an_elan_file_is_refused(labels):
+    with pytest.raises(SystemExit, match=r"no recording has any text, and yet it holds \S+a\.eaf"):
+        labels({"a.wav": None, "a.eaf": "ab cd"})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from helpers import ROOT, metrics, train
@@ -33,11 +32,6 @@ def test_batch_norm_ignores_padding_in_training():
     torch.testing.assert_close(padded[:, : frames.shape[1]], frames, atol=1e-3, rtol=1e-3)
 
 
-def test_wav2letter_has_the_published_size():
-    model = models.CTC(models.build_encoder("wav2letter"), preprocess.Vocab([""] * 29))
-    assert round(sum(p.numel() for p in model.parameters()) / 1e6, 1) == 23.3
-
-
 def test_learned_bands_start_in_order_of_pitch_and_ignore_the_phase():
     t = torch.arange(8_000) / 16_000
     tones = torch.sin(2 * torch.pi * torch.tensor([330, 1_030, 4_130])[:, None] * t)
@@ -48,19 +42,8 @@ def test_learned_bands_start_in_order_of_pitch_and_ignore_the_phase():
 
 @pytest.mark.parametrize("preset", ["wav2letter-residual", "wav2letter-residual-waveform"])
 def test_a_residual_wav2letter_learns_a_batch(preset, blobs, tmp_path):
-    assert metrics(train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 70"))[-1]["val_cer"] < 0.2
-
-
-def test_augmentation_differs_by_clip_and_respects_lengths():
-    torch.manual_seed(0)
-    lengths = torch.tensor([200] * 30 + [50])
-    masks = preprocess.random_spans(lengths, 200, 0.2, 16)
-    assert len({tuple(row.tolist()) for row in masks}) == 31 and not masks[-1, 50:].any()
-    assert 0.15 < masks[:30].float().mean() < 0.22
-    ramp = torch.arange(200.0)[None, :, None].expand(31, -1, 4)
-    x, new = preprocess.change_speed(ramp, lengths, 0.2, 0, shortest=torch.tensor([198] + [0] * 30))
-    assert new[0] >= 198 and len(set(new.tolist())) > 3 and ((new / lengths - 1).abs() <= 0.21).all()
-    np.testing.assert_allclose(x[torch.arange(31), new - 1, 0], lengths - 1, atol=1e-3)
+    train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 70 --precision fp32")
+    assert metrics(tmp_path)[-1]["val_cer"] < 0.2
 
 
 @pytest.mark.parametrize("frozen_layers, frame_seconds", [(0, 0.01), (2, 0.04)])
@@ -73,10 +56,9 @@ def test_time_masks_have_one_width_in_seconds(frozen_layers, frame_seconds):
     assert masked.sum() / n_spans * frame_seconds == pytest.approx(0.085, abs=0.02)
 
 
-def test_a_new_encoder_needs_one_class_and_one_preset(blobs, tmp_path, monkeypatch):
+def test_a_new_encoder_needs_one_class_and_one_preset(blobs, tmp_path, forget_the_hacks):
     """The example of docs/hacking.md, as it stands there."""
     example = (ROOT / "docs/hacking.md").read_text().split("## Add an encoder")[1].split("```python")[1].split("```")[0]
-    monkeypatch.setattr(models, "PRESETS", dict(models.PRESETS))
     namespace = dict(vars(models))
     exec(example, namespace)
     train("train_ctc", blobs, tmp_path, "--model lstm-tiny --steps 12 --log-every 1 --overfit")

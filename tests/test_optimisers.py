@@ -15,7 +15,7 @@ from nanoaudio.training.history import History
         ("--optimizer sgd --schedule exponential --lr-decay 0.01", "SGD", (0.01, 0.04)),
         ("--optimizer adadelta --schedule plateau --precision bf16", "Adadelta", (1, 1)),
         ("--optimizer adam --schedule linear --recompute --subwords 12", "Adam", (0.05, 0.15)),
-        ("--optimizer muon --consistency 0.2", "Muon", (0.05, 0.15)),
+        ("--optimizer muon --consistency 0.2 --time-mask 0.1", "Muon", (0.05, 0.15)),
         ("--warmup 0.0834", "AdamW", (0.05, 0.15)),  # OneCycleLR by itself divides by zero on a one-step warm-up
     ],
 )

@@ -1,6 +1,5 @@
 """A run's own language model, and how a run uses all its data."""
 
-import json
 import shutil
 
 import numpy as np
@@ -8,10 +7,9 @@ import pytest
 import soundfile
 import torch
 from decoding import doubtful
-from helpers import WORDS, assert_same_run, beeps, prepare, train, weights
+from helpers import WORDS, assert_same_run, beeps, metrics, prepare, stop_at, train, weights
 from hypothesis import given
 from hypothesis import strategies as st
-from test_run import stop_at
 
 from nanoaudio import infer, preprocess, train_ctc
 from nanoaudio.blobs.identity import Sound
@@ -89,7 +87,7 @@ def test_a_missing_text_is_refused_before_training(blobs, tmp_path):
     assert not (tmp_path / "last.pt").exists()
 
 
-def test_the_kept_model_learns_validation_and_its_score_stays_honest(blobs, tmp_path, capsys):
+def test_the_kept_model_learns_validation_and_its_score_stays_honest(blobs, tmp_path):
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 10 --learn-validation 0.3")
     blob = preprocess.load(blobs / "speech")
     val = [blob.sound(i) for i in blob.split("val")]
@@ -181,11 +179,11 @@ def test_bare_audio_is_labelled_and_trained_on_and_that_resumes_exactly(ctc_run,
     blob = preprocess.load(talks / "speech")
     assert blob.sound(blob.bare()[0]) in infer.load(whole).experience.pretrained
     for step in 4, 9:
-        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
             stop_at(patch, step)
             train("train_ctc", talks, tmp_path / "broken", flags)
     assert_same_run(train("train_ctc", talks, tmp_path / "broken", flags), whole)
-    assert json.loads((whole / "metrics.jsonl").read_text().splitlines()[-1])["step"] == 10
+    assert metrics(whole)[-1]["step"] == 10
 
 
 def test_a_file_of_the_users_named_like_ours_is_not_replaced(blobs, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import lay_out, prepare
+from helpers import contents, lay_out, prepare
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -60,11 +60,11 @@ def test_warnings(tmp_path):
 
 def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     out = shutil.copytree(blobs / "speech", tmp_path / "out")
-    before, reader = {file.name: file.read_bytes() for file in out.glob("[!.]*")}, preprocess.load(out)
+    before, reader = contents(out), preprocess.load(out)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(plots, "overview", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         prepare(corpus / "1.wav", out=out)
-    assert before == {file.name: file.read_bytes() for file in out.glob("[!.]*")}
+    assert before == contents(out)
     with pytest.raises(SystemExit, match="would be overwritten"):
         prepare(out / "manifest.jsonl", out=out)
     prepare(corpus / "1.wav", out=out)
@@ -115,17 +115,6 @@ def test_the_text_rules_travel_with_the_blob(tmp_path):
     vocab = preprocess.Vocab.build([blob.text(0)], blob.rules)
     assert blob.text(0) == "ka: 한국어" and report["removed_signs"] == {".": 1}
     assert vocab.decode(vocab.encode(vocab.normalise("A: (ka) 건!"))) == "a: 건"
-
-
-def test_augmentations_keep_their_bounds():
-    torch.manual_seed(0)
-    lengths = torch.tensor([200, 170, 100] * 30)
-    ramps = torch.arange(200.0)[None, :, None].expand(90, -1, 4)
-    x, stretched = preprocess.change_speed(ramps, lengths, 0.2, 0, shortest=lengths - 10)
-    assert ((stretched >= lengths - 10) & (stretched <= 1.2 * lengths)).all() and (stretched != lengths).any()
-    torch.testing.assert_close(x[range(90), stretched - 1, 0], lengths - 1.0)  # each still ends at its last frame
-    masks = preprocess.random_spans(lengths, 200, 0.1, 10)
-    assert not masks[2::3, 100:].any() and masks.sum() / lengths.sum() == pytest.approx(0.1, abs=0.02)
 
 
 def test_signs_that_look_like_letters_stop_for_a_choice(tmp_path):

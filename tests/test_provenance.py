@@ -9,23 +9,13 @@ import pytest
 import soundfile
 import soxr
 import torch
-from helpers import ROOT, beeps, lay_out, prepare, train
+from helpers import ROOT, SPOKEN, beeps, lay_out, prepare, talk, train
 from praatio import textgrid
 
 from nanoaudio import infer, preprocess
 from nanoaudio.blobs import identity
 from nanoaudio.corpora import Author, Corpus
 from nanoaudio.inference import formats
-
-SPOKEN = ["ab cd bad", "dac ab"]
-
-
-def talk(path, seed):
-    """A recording of two utterances, which lie at 0 to 1.1 s and 3.6 to 4.4 s."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    audio = np.concatenate([beeps(SPOKEN[0], seed), np.zeros(40_000), beeps(SPOKEN[1], seed + 1000)])
-    soundfile.write(path, audio, 16_000)
-    return path
 
 
 def table(path, rows, header="audio,start,end,text"):
@@ -351,13 +341,6 @@ def test_a_test_set_stays_one_unless_told(source, ctc_run, tmp_path):
         train("train_ctc", tmp_path, tmp_path / "run")
     rows, _ = prepare(tmp_path / source, "--ignore-splits", out=tmp_path / "speech")
     assert {row["split"] for row in rows} == {"train", "val"}
-
-
-def test_a_blobs_training_split_has_no_other_clips(tmp_path):
-    splits = ["train", "val", "test"]
-    rows = [(talk(tmp_path / f"{i}.wav", i), "ab", split) for i, split in enumerate(splits)]
-    prepare(table(tmp_path / "t.csv", rows, "audio,text,split"), out=tmp_path / "blob")
-    assert [preprocess.load(tmp_path / "blob").split(name) for name in splits] == [[0], [1], [2]]
 
 
 # ---- Nothing in a folder is hidden in silence

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, SCRIPTS, arguments, assert_same_run, metrics, start, train, weights
+from helpers import ROOT, SCRIPTS, arguments, assert_same_run, contents, metrics, start, stop_at, train, weights
 from no_curves import real_curves
 
 from nanoaudio import checkpoints, models, plots, preprocess, train_ctc
@@ -39,17 +39,6 @@ def wait_for(condition, process):
 def ranks_of(process):
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
     return [int(pid) for pid in children if b"resource_tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
-
-
-def stop_at(monkeypatch, step, number=signal.SIGTERM):
-    end_step = models.Run.end_step
-
-    def signalling(run, grad_norm):
-        if run.history.step + 1 == step:
-            signal.raise_signal(number)
-        end_step(run, grad_norm)
-
-    monkeypatch.setattr(models.Run, "end_step", signalling)
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +108,7 @@ def test_a_run_is_freed_before_its_process_group(blobs, tmp_path, monkeypatch):
 def test_loss_scale_carries_over(blobs, tmp_path, monkeypatch):
     flags = "--steps 4 --precision fp16 --batch-seconds 0.5 --model wav2letter-tiny"
     stop_at(monkeypatch, 2)
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match="143"):
         train("train_ctc", blobs, tmp_path, flags)
     saved = checkpoints.load_checkpoint(train("train_ctc", blobs, tmp_path, flags) / "last.pt")
     assert saved["scaler"]["scale"] == 2**16 / 2 ** int(saved["state"]["skipped"]) < 2**16
@@ -149,10 +138,6 @@ def test_other_data_or_architecture_is_refused(run, blobs, corpus, tmp_path):
     preprocess.main([str(corpus / "speech.csv"), "--out", str(tmp_path / "speech"), "--val-fraction", "0.3"])
     with pytest.raises(SystemExit, match="other data"):
         train("train_ctc", tmp_path, run)
-
-
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
 
 
 @pytest.mark.parametrize("flags", ["", "--init {out}", "--resume {finished}/step-00000008.pt"])

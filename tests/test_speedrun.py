@@ -77,8 +77,10 @@ def test_a_recipe_that_learns_from_more_is_refused(tables, tmp_path, line):
 
 
 def test_our_own_recipes_keep_the_rules():
-    for recipe in [ROOT / "configs/speedrun.yaml", *ROOT.glob("configs/speedrun/*.yaml")]:
-        assert speedrun.check_recipe(recipe) is None
+    recipes = [ROOT / "configs/speedrun.yaml", *ROOT.glob("configs/speedrun/*.yaml")]
+    assert len(recipes) > 1
+    for recipe in recipes:
+        speedrun.check_recipe(recipe)  # it raises if one does not
 
 
 def test_a_row_has_the_mean_the_range_and_the_longest_time():

@@ -11,7 +11,7 @@ from nanoaudio.training.settings import parse
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["conformer-tiny", "wav2letter-tiny", "wav2letter-tiny-waveform"])
 def test_overfits_one_batch(preset, blobs, tmp_path):
-    train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 120 --batch-seconds 2.5")
+    train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 120 --batch-seconds 2.5 --precision fp32")
     assert metrics(tmp_path)[-1]["val_wer"] == 0
 
 

@@ -11,12 +11,16 @@ from bench.sides import SAMPLE_RATE, Job, Result, timed
 def _clip_by_clip(job: Job, encode: Callable[[Any], Any]) -> Result:
     clips = [soundfile.read(file, dtype="float32")[0] for file in job.files]
 
-    def work() -> None:
+    def work(clips: list[Any]) -> None:
         for samples in clips:
             encode(samples)
+        if job.device == "cuda":
+            import torch
 
-    encode(clips[0][:SAMPLE_RATE])  # brings the weights into memory
-    return timed(job, work)
+            torch.cuda.synchronize()
+
+    work([clips[0][:SAMPLE_RATE]])  # brings the weights into memory
+    return timed(job, lambda: work(clips))
 
 
 def ours(job: Job) -> Result:

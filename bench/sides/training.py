@@ -30,11 +30,14 @@ def _our_training(main: Callable[[list[str]], None], job: Job, flags: str, *more
     return {"rate": audio / (rows[-1]["seconds"] - rows[0]["seconds"])}
 
 
+_LIKE_THE_PEERS = "--distort 0 --shuffle 0 --language-model false"
+
+
 def our_ctc(job: Job) -> Result:
     from nanoaudio.train_ctc import main
 
     flags = f"--model conformer-small --dropout 0 --steps {job.steps + 1} --batch-seconds {job.batch_seconds}"
-    return _our_training(main, job, flags)
+    return _our_training(main, job, f"{flags} {_LIKE_THE_PEERS}")
 
 
 def our_pretraining(job: Job) -> Result:
@@ -49,7 +52,7 @@ def our_finetuning(job: Job) -> Result:
     from nanoaudio.train_ctc import main
 
     flags = f"--freeze-layers 0 --optimizer adamw --epochs {job.epochs} --batch-seconds {job.batch_seconds}"
-    return _our_training(main, job, flags, "--init", job.weights)
+    return _our_training(main, job, f"{flags} {_LIKE_THE_PEERS}", "--init", job.weights)
 
 
 # ---- Peers
