@@ -38,9 +38,6 @@ class Config(models.RunConfig):
     temperature: float = option(2.0, "wav2vec2: the Gumbel temperature at the start", low=1e-3)
     min_temperature: float = option(0.5, "wav2vec2: its floor", low=1e-3)
     temperature_decay: float | None = option(None, "its factor a step (reaches the floor 70%% of the way)", high=1)
-    speed: float = option(0.0, "Conformer: the largest change of a clip's tempo", high=0.5)
-    warp: float = option(0.0, "Conformer: the largest stretch of the mel axis, which imitates other voices", high=0.5)
-    distort: float = option(0.0, "Conformer: babble, echo and bends in what it hears, not in its targets", high=2)
     layer_drop: float = option(0.05, "the chance that a step skips a block", high=0.99)
 
     KEPT = ["objective", "model"]
@@ -120,10 +117,8 @@ def stacked_mels(encoder: models.Encoder, x: Tensor, lengths: Tensor) -> Tensor:
     return F.layer_norm(stacked, stacked.shape[2:])  # or loudness alone would pick the code
 
 
-def encode_masked(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: Tensor, distort: float) -> Tensor:
+def encode_masked(encoder: models.Encoder, x: Tensor, lengths: Tensor, masked: Tensor) -> Tensor:
     """The encoder's output (B, T, D), with noise in place of the `masked` frames."""
-    if distort and encoder.training:  # the targets stay clean: https://arxiv.org/abs/2007.00991
-        x = preprocess.distort(x, lengths, distort)
     hidden = masked.repeat_interleave(stack_of(encoder), 1)[:, : x.shape[1], None]
     noise = NOISE * send(torch.randn(x.shape), x.device)
     states, _ = encoder.upper(torch.where(send(hidden, x.device), noise, x), lengths)
@@ -184,8 +179,7 @@ class Contrastive(models.Network):
     def encode(self, x: Tensor, lengths: Tensor, masked: Tensor, cfg: Config) -> tuple[Tensor, Tensor]:
         """What is quantised, and the encoder's output without the masked frames: each (B, T, D)."""
         if self.encoder.mel:
-            encoded = encode_masked(self.encoder, x, lengths, masked, cfg.distort)
-            return stacked_mels(self.encoder, x, lengths), encoded
+            return stacked_mels(self.encoder, x, lengths), encode_masked(self.encoder, x, lengths, masked)
         z = x.detach().lerp(x, cfg.feature_gradient)  # the same values, a smaller gradient
         states, _ = self.encoder.upper(z, lengths, send(masked, z.device))
         return z, states[-1]
@@ -256,12 +250,12 @@ class BestRq(models.Network):
             projected = (stacked @ self.projection).unflatten(1, (self.groups, self.CODE_DIM))
             return torch.einsum("ngd,gvd->ngv", projected, self.random_codes).argmax(2)
 
-    def forward(self, x: Tensor, lengths: Tensor, masked: Tensor, cfg: Config) -> Sums:
+    def forward(self, x: Tensor, lengths: Tensor, masked: Tensor) -> Sums:
         frames = send(masked.flatten().nonzero()[:, 0], x.device)  # among all B * T
         targets = stacked_mels(self.encoder, x, lengths)
         labels = self.quantise(targets.flatten(0, 1).index_select(0, frames))
 
-        encoded = encode_masked(self.encoder, x, lengths, masked, cfg.distort)  # (B, T, D)
+        encoded = encode_masked(self.encoder, x, lengths, masked)  # (B, T, D)
         context = encoded.flatten(0, 1).index_select(0, frames)
         logits = self.predict(context).float().view(-1, self.codes)  # (frames * G, V)
 
@@ -275,14 +269,11 @@ class BestRq(models.Network):
 
 
 def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, tau: float) -> Sums:
-    encoder = model.encoder
-    x, lengths = encoder.features(batch.audio, batch.lengths)
-    if model.training:
-        x, lengths = preprocess.change_speed(x, lengths, cfg.speed, cfg.warp, shortest=torch.ones_like(lengths))
-    n_frames = (lengths / stack_of(encoder)).ceil().long()
+    x, lengths = model.encoder.features(batch.audio, batch.lengths)
+    n_frames = model.encoder.n_frames(batch.lengths)
     masked = span_mask(n_frames, int(n_frames.max()), cfg.mask_prob, cfg.mask_length)
     if cfg.objective == "bestrq":
-        return model(x, lengths, masked, cfg)
+        return model(x, lengths, masked)
     negatives = sample_negatives(masked.sum(1), cfg.negatives)
     return model(x, lengths, masked, negatives, cfg, tau)
 
@@ -375,8 +366,6 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
             f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model or a conformer, and bestrq a "
             "conformer; change --objective or the model"
         )
-    if (cfg.speed or cfg.warp or cfg.distort) and not encoder.mel:
-        raise preprocess.InputError(f"{cfg.init or cfg.model}: --speed, --warp and --distort are for a Conformer")
     holds = {
         "pretrained": cfg.init,
         "contrastive": cfg.objective == "wav2vec2",

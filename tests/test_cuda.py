@@ -43,10 +43,9 @@ def test_a_recogniser_overfits(flags, blobs, tmp_path):
     assert metrics(tmp_path)[-1]["val_wer"] == 0
 
 
-@pytest.mark.parametrize("script, flags", [("train_ctc", "--shuffle 1 --consistency 0.2"), ("pretrain_ssl", "")])
-def test_augmentation_runs(script, flags, blobs, tmp_path):
-    flags += " --device cuda --precision fp32 --steps 20 --speed 0.2 --warp 0.1 --distort 1 --dropout 0.1"
-    last = metrics(train(script, blobs, tmp_path, flags))[-1]
+def test_augmentation_runs(blobs, tmp_path):
+    flags = "--device cuda --precision fp32 --steps 20 --shuffle 1 --distort 1 --consistency 0.2 --dropout 0.1"
+    last = metrics(train("train_ctc", blobs, tmp_path, flags))[-1]
     assert math.isfinite(last["loss"]) and not last["skipped"]
 
 

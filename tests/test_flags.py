@@ -38,7 +38,7 @@ CHANGES = {
         "pretrain_ssl",
         f"{BASE} --objective bestrq",
         """--objective wav2vec2, --crop-seconds 0.3, --mask-prob 0.9, --mask-length 1, --codes 8, --groups 1,
-        --layer-drop 0.9, --speed 0.3, --warp 0.3, --distort 1""",
+        --layer-drop 0.9""",
     ),
     "contrastive": (
         "pretrain_ssl",

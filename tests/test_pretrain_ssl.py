@@ -80,7 +80,7 @@ def test_bestrq_hides_the_masked_frames_and_takes_its_labels_from_them():
     usages = []
     for x in features, changed:
         torch.manual_seed(1)
-        usages.append(model(x, torch.tensor([40]), masked, pretrain_ssl.Config())["usage"])
+        usages.append(model(x, torch.tensor([40]), masked)["usage"])
     assert seen[0].equal(seen[1]) and not usages[0].equal(usages[1])
 
 
@@ -108,28 +108,3 @@ def test_no_flag_means_the_contrastive_objective_and_a_run_keeps_its_objective(b
     started = spec("b", "--model wav2vec2-tiny --steps 1")
     assert started["encoder"]["kind"] == "wav2vec2" and "unlikely" in capsys.readouterr().err
     assert spec("b", "--steps 2") == started
-
-
-@pytest.mark.parametrize("objective", ["wav2vec2", "bestrq"])
-@pytest.mark.parametrize("flag, moves_targets", [("distort", False), ("warp", True), ("speed", True)])
-def test_distortion_spares_the_targets_and_validation_is_never_augmented(objective, flag, moves_targets):
-    torch.manual_seed(0)
-    batch = preprocess.Batch([], *preprocess.pad([torch.randn(16_000), torch.randn(11_111)]), [])
-    settings = dict(objective=objective, groups=2, codes=8, mask_prob=0.5, mask_length=2)
-    settings |= dict(diversity=1, feature_penalty=0)
-    plain, augmented = pretrain_ssl.Config(**settings), pretrain_ssl.Config(**settings, **{flag: 0.5})
-    model = pretrain_ssl.add_objective(models.build_encoder("conformer-lean"), plain, {})
-
-    def sums(cfg):
-        torch.manual_seed(1)
-        return pretrain_ssl.ssl_loss(model, batch, cfg, tau=1)
-
-    assert sums(plain)["loss"] != sums(augmented)["loss"]
-    assert sums(plain)["usage"].equal(sums(augmented)["usage"]) != moves_targets
-    model.eval()
-    assert sums(plain)["loss"] == sums(augmented)["loss"]
-
-
-def test_the_published_encoder_has_no_bands_to_augment(blobs, tmp_path):
-    with pytest.raises(SystemExit, match="are for a Conformer"):
-        train("pretrain_ssl", blobs, tmp_path, "--model wav2vec2-tiny --warp 0.1 --steps 1")

@@ -2,14 +2,11 @@
 # python pretrain_ssl.py --config configs/speedrun/pretrain-waveform.yaml --data data/untranscribed --out runs/encoder
 objective: wav2vec2
 model: conformer-lean-waveform
-steps: 21000
+steps: 6000
 batch_seconds: 40
 optimizer: muon
 lr: 5.0e-3
 weight_decay: 0.1
 warmup: 0.03
-speed: 0.2
-warp: 0.15
-distort: 1
 layer_drop: 0
-val_every: 4200
+val_every: 2000
