@@ -281,6 +281,8 @@ def regularisation(run: models.Run, cfg: Config, encoder: models.Encoder, ids: l
         defaults["dropout"] = REGULARISATION["dropout"]
     if is_long and is_small and learns_from_log_mels(encoder, cfg) and not cfg.minutes:
         defaults |= REGULARISATION
+    if cfg.noise or cfg.rooms:  # babble and echo on top of those are too much
+        defaults["distort"] = 0.0
     return defaults
 
 

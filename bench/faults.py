@@ -115,6 +115,10 @@ def finish(command: Callable[[], None]) -> None:
 # ---- The jobs. Each works in a folder of its own, and writes to `out` in it
 
 
+def checkpoints_in(folder: Path) -> list[Path]:
+    return sorted(file for name in ("best", "last", "step-*") for file in folder.glob(f"out/{name}.pt"))
+
+
 class Training:
     faults = ["SIGKILL", "SIGTERM", "full disk"]
 
@@ -131,7 +135,7 @@ class Training:
 
     def saved(self, folder: Path) -> int:
         """How far it has come for good. Every checkpoint must open."""
-        opened = {file.name: checkpoints.load_checkpoint(file) for file in folder.glob("out/[bls]*.pt")}
+        opened = {file.name: checkpoints.load_checkpoint(file) for file in checkpoints_in(folder)}
         return opened["last.pt"]["state"]["step"] if "last.pt" in opened else 0
 
     def done(self, folder: Path) -> int:
@@ -142,7 +146,7 @@ class Training:
     def outcome(self, folder: Path) -> Any:
         """The bytes of the weights and of any features, and the metrics but for times and memory."""
         rows = map(json.loads, (folder / "out/metrics.jsonl").read_text().splitlines())
-        saved = [checkpoints.load_checkpoint(file)["weights"] for file in sorted(folder.glob("out/[bls]*.pt"))]
+        saved = [checkpoints.load_checkpoint(file)["weights"] for file in checkpoints_in(folder)]
         return (
             [{key: value for key, value in row.items() if "second" not in key and "memory" not in key} for row in rows],
             [{key: weight.numpy().tobytes() for key, weight in weights.items()} for weights in saved],

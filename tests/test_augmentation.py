@@ -84,19 +84,21 @@ def test_an_echo_follows_its_sound_and_dies_away():
 
 
 @pytest.mark.parametrize(
-    "flags, is_on",
+    "flags, shuffles, distorts",
     [
-        ("--epochs 31", True),
-        ("--epochs 2", False),
-        ("--minutes 1", False),
-        ("--epochs 31 --model wav2vec2-tiny", False),
+        ("--epochs 31", True, True),
+        ("--epochs 31 --noise generated", True, False),
+        ("--epochs 31 --rooms generated", True, False),
+        ("--epochs 2", False, False),
+        ("--minutes 1", False, False),
+        ("--epochs 31 --model wav2vec2-tiny", False, False),
     ],
 )
-def test_both_are_for_many_epochs_on_log_mels(blobs, tmp_path, monkeypatch, flags, is_on):
+def test_both_are_for_many_epochs_on_log_mels(blobs, tmp_path, monkeypatch, flags, shuffles, distorts):
     monkeypatch.setattr("nanoaudio.models.Run.is_finished", lambda run: run.history.step > 0)
     train("train_ctc", blobs, tmp_path, f"{flags} --language-model false")
     settings = yaml.safe_load((tmp_path / "config.yaml").read_text())
-    assert (settings["shuffle"] > 0, settings["distort"] > 0) == (is_on, is_on)
+    assert (settings["shuffle"] > 0, settings["distort"] > 0) == (shuffles, distorts)
     assert not (tmp_path / "lm.pt").exists()
 
 
