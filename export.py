@@ -4,7 +4,6 @@ python export.py MODEL --to onnx --out model.onnx           # any CTC model: wav
 python export.py MODEL --to hf --out folder [--push REPO]   # wav2vec 2.0, HuBERT and WavLM, for transformers
 """
 
-import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from nanoaudio import checkpoints, huggingface, storage
-from nanoaudio.console import InputError, as_a_command, say
+from nanoaudio.console import InputError, as_a_command, new_parser, say
 from nanoaudio.inference import loading, onnx_file
 from nanoaudio.inference.model import window_samples
 
@@ -109,7 +108,7 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None,
 
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--to", required=True, choices=["hf", "onnx"])
     parser.add_argument("--out", required=True, metavar="PATH")

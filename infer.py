@@ -13,11 +13,10 @@ MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is 
 
 import argparse
 import sys
-from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from nanoaudio import checkpoints, corpora, models
+from nanoaudio import corpora, models
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.inference import filling, flags, loading, outputs, review, sources
 from nanoaudio.inference.caption import CaptionModel
@@ -25,7 +24,7 @@ from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.diffusion import DiffusionModel
 from nanoaudio.inference.model import Model
 from nanoaudio.inference.text import TextModel
-from nanoaudio.nn import hardware, precisions
+from nanoaudio.nn import hardware
 from nanoaudio.timing.subtitles import subtitles
 
 __all__ = ["Model", "load", "main", "subtitles"]
@@ -34,41 +33,28 @@ Loaded = CtcModel | DiffusionModel | CaptionModel | TextModel
 _KINDS: dict[str, type[Loaded]] = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}
 
 
-def _kind_for(network: models.Network) -> type[Loaded]:
-    if hasattr(network, "transcribe"):
-        return TextModel
-    if network.task not in _KINDS:
+def _of_its_kind(name: str, network: models.Network, *others: Any) -> Loaded:
+    kind = TextModel if hasattr(network, "transcribe") else _KINDS.get(network.task)
+    if not kind:
         raise InputError(f"{type(network).__name__} writes no text; give it a method transcribe(audio, lengths)")
-    return _KINDS[network.task]
+    return kind(name, network, *others)
 
 
 def load(
     model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto"
 ) -> Loaded:
     """Open a run folder, a checkpoint, or a Hugging Face name or folder, as a Model."""
-    place = precisions.choose_device(device, precision)
-    saved = checkpoints.load_checkpoint(model)
-    task = saved["spec"]["task"]
-    if "why_no_text" in saved:
-        raise InputError(saved["why_no_text"])
-    if task == "ssl":
-        raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: python train_ctc.py --init {model}")
-    with checkpoints.interpreting_spec(model):
-        network = loading.restore_model(saved)
-    del saved["weights"]  # so that converting the network frees them
-    precision = precisions.prepare(network, place, precision)
-    with checkpoints.interpreting_spec(model):
-        loaded = _kind_for(network)(str(model), network, saved, place, precision, batch_seconds)
-    loaded.open_another = partial(load, device=device, batch_seconds=batch_seconds, precision=precision)
-    return loaded
+    return loading.load_as(_of_its_kind, model, device, batch_seconds, precision)
 
 
 def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, args: argparse.Namespace) -> bool:
     """Do the command's job. Returns whether all its input could be read."""
     if args.score or args.audit:
-        rivals: list[Model] = (
-            [load(args.compare, args.device, args.batch_seconds, args.precision)] if args.compare else []
-        )
+        rivals: list[Model] = []
+        if args.compare:
+            rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision))
+            if type(rivals[0]) is type(model):
+                flags.configure(rivals[0], args)
         return review.review(model, rivals, corpus, args)
     if args.fill:
         return filling.fill(cast(CtcModel, model), corpus, args)

@@ -35,6 +35,7 @@ from nanoaudio.nn.layers import (
     RelativeBias,
     RelativeKeyAttention,
     SelfAttention,
+    ToleratesBf16,
     attend,
     conv_lengths,
     convolve,
@@ -542,14 +543,12 @@ class TransformerBlock(Block):
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
-class WaveformConvs(nn.Module):
+class WaveformConvs(ToleratesBf16):
     """wav2vec 2.0's feature encoder: (B, samples, 1) to (B, T, D).
 
     With the "layer" norm, every convolution is followed by a layer norm. With "group", only the first has a norm,
-    which standardises each channel over the clip.
+    which standardises each channel over the clip. int8 would spoil it: later filters take small differences of earlier.
     """
-
-    tolerates_bf16 = True  # but not int8: the later filters take small differences of the earlier
 
     def __init__(self, dims: Sequence[int], sizes: Sequence[int], strides: Sequence[int], bias: bool, norm: str):
         super().__init__()
@@ -583,7 +582,8 @@ class WaveformConvs(nn.Module):
             valid = valid_mask(first.windows(audio), conv_lengths([first], lengths))
             shift, scale = kernels.channel_norm_terms(first, self.norms[0], audio, valid)
             stack = partial(self.with_group_norm, shift=shift, scale=scale)
-        return kernels.in_pieces(stack, audio, self.hop, self.field, first.out_channels).to(audio.dtype)
+        with self.precision():
+            return kernels.in_pieces(stack, audio, self.hop, self.field, first.out_channels).to(audio.dtype)
 
 
 class Wav2Vec2(Encoder):
@@ -1373,34 +1373,42 @@ class Schedule:
             self.scheduler = self.build(self.history.step - 1)
 
 
-def build_schedule(optimizer: Optimizer, cfg: RunConfig, history: History) -> Schedule:
-    return Schedule(optimizer, cfg, history)
-
-
 # ---- Starting a run
 
 
-def traits_of(encoder: Encoder, cfg: RunConfig) -> set[str]:
-    """The words by which a script's table of defaults knows a run."""
-    holds = {f"over-{millions}M": encoder.n_parameters > millions * 1e6 for millions in (3, 20, 50)}
-    holds |= {
-        "any": True,
-        "head": isinstance(encoder, Head),
-        "narrow": encoder.heavy_part().dim < 512,
-        "overfit": cfg.overfit,
-    }
-    return encoder.kinds | set(filter(holds.get, holds))
+def fill_defaults(cfg: RunConfig, table: dict[str, Defaults], encoder: Encoder, traits: dict[str, Any]) -> None:
+    """Give the open settings their values from a script's table, of which later rows win.
 
-
-def fill_defaults(cfg: RunConfig, table: dict[str, Defaults], traits: set[str]) -> None:
-    """Merge the rows of a script's table that hold for this run, and give their values to the open settings."""
-    defaults: Defaults = {"weight_decay": 0.05}
+    A row applies if all its words are true of the run: the script's own `traits`, and those below.
+    """
+    traits = traits | {kind: kind in encoder.kinds for kind in ENCODERS}
+    traits |= {f"over-{millions}M": encoder.n_parameters > millions * 1e6 for millions in (3, 20, 50)}
+    traits |= {"any": True, "new": not cfg.init, "pretrained": cfg.init, "overfit": cfg.overfit}
+    traits |= {"head": isinstance(encoder, Head), "narrow": encoder.heavy_part().dim < 512}
+    chosen: dict[str, Any] = {"weight_decay": (0.05, "any")}  # each value, and its row
     for words, row in table.items():
-        if traits.issuperset(words.split()):
-            defaults |= row
-    adam = defaults["lr"]
-    rates = {"muon": defaults.pop("muon_lr", adam), "sgd": _SGD_OVER_ADAM * adam, "adadelta": _ADADELTA_LR}
-    cfg.use_defaults(defaults | {"lr": rates.get(cfg.optimizer or defaults["optimizer"], adam)})
+        _check_row(words, row, traits, cfg)
+        if all(traits[word] for word in words.split()):
+            chosen |= {name: (value, words) for name, value in row.items()}
+
+    for_muon = chosen.pop("muon_lr", None)
+    if "lr" in chosen:  # that is Adam's
+        adam, words = chosen["lr"]
+        others = {"muon": for_muon, "sgd": (_SGD_OVER_ADAM * adam, "sgd"), "adadelta": (_ADADELTA_LR, "adadelta")}
+        chosen["lr"] = others.get(cfg.optimizer or chosen["optimizer"][0]) or (adam, words)
+    for name, (value, words) in chosen.items():
+        cfg.use_defaults({name: value}, "default" if words == "any" else f'default for "{words}"')
+
+
+def _check_row(words: str, row: Defaults, traits: dict[str, Any], cfg: RunConfig) -> None:
+    needs = set(words.split())
+    unknown = [*(needs - traits.keys()), *(name for name in row if name != "muon_lr" and not hasattr(cfg, name))]
+    if unknown:
+        raise InputError(f'the defaults for "{words}": {unknown[0]} is no setting, and none of {", ".join(traits)}')
+    kinds = [ENCODERS[word] for word in needs & ENCODERS.keys()]
+    is_possible = any(all(issubclass(encoder, kind) for kind in kinds) for encoder in ENCODERS.values())
+    if not is_possible or needs >= {"new", "pretrained"}:
+        raise InputError(f'the defaults for "{words}" can never apply; give each of those words a row of its own')
 
 
 def launch(train: launching.Train, config: type[RunConfig], description: str | None, argv: list[str] | None) -> None:

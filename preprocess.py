@@ -10,19 +10,18 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nanoaudio import blobs
+from nanoaudio import SAMPLE_RATE, blobs
 from nanoaudio.acoustics import Acoustics
 from nanoaudio.alphabet import Vocab, choose_rules, error_rates, space_out
-from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
-from nanoaudio.blobs import MIN_SECONDS, Batch, Blob, Plan, group, merge_captions, pad, send
-from nanoaudio.console import InputError, as_a_command
-from nanoaudio.corpora import Corpus, add_source_flags, open_corpus
+from nanoaudio.blobs import Batch, Blob, Plan, group, pad, send
+from nanoaudio.console import InputError, as_a_command, between, new_parser, say
 from nanoaudio.nn import hardware
 from nanoaudio.nn.layers import masked_mean, valid_mask
 
@@ -38,20 +37,32 @@ SHUFFLED_SECONDS = 4  # about the length of the clips that shuffled words make
 LOG_MEL_SPREAD = 3  # about the standard deviation of speech's log-mels, which features are divided by
 
 
-# ---- Sources to a blob
+# ---- Sources to a blob. These functions import what reads users' files, so that training never loads it.
 
 
-def read_sources(args: argparse.Namespace) -> Corpus:
-    """List the clips: where the audio of each lies, and what it says. Nothing is decoded yet."""
+def read_audio(path: str | Path) -> np.ndarray:
+    """Any audio or video file, as 16 kHz mono samples."""
+    from nanoaudio import audiofiles
+
+    return audiofiles.read_audio(path)
+
+
+def read_sources(args: argparse.Namespace) -> Any:
+    """A Corpus, which lists the clips: where the audio of each lies, and what it says. Nothing is decoded yet."""
+    from nanoaudio.blobs.labels import merge_captions
+    from nanoaudio.corpora import open_corpus
+
     corpus = open_corpus(args)
     for source in args.sources:
         corpus.add(source)
-    if args.ignore_splits:
-        for clip in corpus.clips:
+    for clip in corpus.clips:
+        if args.ignore_splits or (clip.split == "val" and args.val_fraction == 0):
             clip.split = ""
     for source in args.val:
         for clip in corpus.add(source):
             clip.split = "val"
+    if args.val_fraction and any(clip.split == "val" for clip in corpus.clips):
+        say("warning: --val-fraction has no effect, since the sources say which clips validate")
     corpus.merge_speakers()
     if args.kind:
         corpus.captions = args.kind == "captions"
@@ -62,9 +73,12 @@ def read_sources(args: argparse.Namespace) -> Corpus:
 
 def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
     """The whole way from sources to a blob. Each step is a file in nanoaudio/blobs/."""
+    from nanoaudio.blobs import decoding, labels, plausibility, report, splits, writing
+    from nanoaudio.blobs.notes import Notes
+
     out = Path(args.out).expanduser()
     corpus = read_sources(args)
-    notes = blobs.Notes()
+    notes = Notes()
 
     texts = [text for clip in corpus.clips for text in clip.texts]
     rules = choose_rules(texts, args.keep_case, args.keep_punctuation, "".join(args.keep), args.drop)
@@ -72,23 +86,23 @@ def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
         for clip in corpus.clips:
             clip.texts = []
     else:
-        blobs.normalise_labels(corpus, rules, "".join(args.remove), notes)
+        labels.normalise_labels(corpus, rules, "".join(args.remove), notes)
 
     max_seconds = args.max_seconds or (MAX_CAPTIONED_SECONDS if corpus.captions else MAX_SPEECH_SECONDS)
-    with blobs.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
+    with writing.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
         if only_if_missing and (out / blobs.INDEX).exists():
             return  # another job made it while we waited
-        stored = blobs.store_audio(corpus, shards, max_seconds, args.workers, notes)
-        blobs.check_losses(corpus, len(stored), args.min_kept, args.sources)
+        stored = decoding.store_audio(corpus, shards, max_seconds, args.workers, notes)
+        report.check_losses(corpus, len(stored), args.min_kept, args.sources)
         if not corpus.captions:
-            stored = blobs.without_marks(stored, notes)
+            stored = plausibility.without_marks(stored, notes)
             if args.min_kept:
-                blobs.check_fit(stored)
-        stored = blobs.prefer_people(stored, notes)
+                plausibility.check_fit(stored)
+        stored = splits.prefer_people(stored, notes)
         if not corpus.captions:
-            stored = blobs.without_second_drafts(stored, notes)
-        stored = blobs.settle_splits(stored, args.val_fraction, corpus.captions, notes)
-        blobs.publish(corpus, stored, shards, rules, notes)
+            stored = splits.without_second_drafts(stored, notes)
+        stored = splits.settle_splits(stored, args.val_fraction, corpus.captions, notes)
+        writing.publish(corpus, stored, shards, rules, notes)
 
 
 # ---- A blob to batches
@@ -287,7 +301,10 @@ def random_spans(lengths: Tensor, size: int, share: float, widest: float) -> Ten
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    from nanoaudio.audiofiles.silence import MIN_SECONDS
+    from nanoaudio.corpora import add_source_flags
+
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("sources", nargs="*", metavar="SOURCE")
     add("--out", help="the folder to write, such as data/mine")
@@ -304,10 +321,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--kind", choices=["speech", "captions", "audio"], help="what the text is; audio ignores it (detected)")
 
     add = parser.add_argument_group("clips (docs/audio.md)").add_argument
-    add("--val-fraction", type=float, default=0.1, help="the share to split off, an hour at most (0.1)")
-    add("--max-seconds", type=float, help="skip longer clips (60; 1800 for captions)")
-    add("--min-kept", type=float, default=0.5, help="fail if a smaller share is usable; 0 accepts anything (0.5)")
-    add("--workers", type=int, default=min(16, hardware.usable_cores()), help="files decoded at a time (one a core)")
+    add("--val-fraction", type=between(float, 0, 0.99), help="the share to validate on; 0 trains on all (0.05 to 0.1)")
+    add("--max-seconds", type=between(float, MIN_SECONDS), help="skip longer clips (60; 1800 for captions)")
+    add("--min-kept", type=between(float, 0, 1), default=0.5, help="fail if a smaller share is usable (0.5)")
+    n_cores = min(16, hardware.usable_cores())
+    add("--workers", type=between(int, 1), default=n_cores, help="files decoded at a time (one a core)")
     add_source_flags(parser)
     return parser
 
@@ -317,19 +335,6 @@ def _demo_arguments(out: str) -> argparse.Namespace:
     return _parser().parse_args([str(table), "--out", out])
 
 
-def _check_flags(args: argparse.Namespace) -> None:
-    if not args.sources or not args.out:
-        raise InputError("give a SOURCE and --out data/NAME, or no arguments at all for the demo sets")
-    if not 0 <= args.val_fraction < 1:  # each test also fails for nan
-        raise InputError(f"--val-fraction {args.val_fraction} is not a share; give at least 0, and less than 1")
-    if not 0 <= args.min_kept <= 1:
-        raise InputError(f"--min-kept {args.min_kept} is not a share; give 0 to 1, as in 0.5")
-    if args.max_seconds and not args.max_seconds >= MIN_SECONDS:
-        raise InputError(f"--max-seconds {args.max_seconds} fits no clip; give at least {MIN_SECONDS}")
-    if args.workers < 1:
-        raise InputError(f"--workers {args.workers} would decode nothing; give at least 1")
-
-
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
@@ -337,9 +342,10 @@ def main(argv: list[str] | None = None) -> None:
     if args == parser.parse_args([]):
         for out in DEMOS:
             prepare(_demo_arguments(out))
-    else:
-        _check_flags(args)
+    elif args.sources and args.out:
         prepare(args)
+    else:
+        raise InputError("give a SOURCE and --out data/NAME, or no arguments at all for the demo sets")
 
 
 if __name__ == "__main__":

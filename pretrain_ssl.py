@@ -25,7 +25,7 @@ Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accurac
 
 @dataclass
 class Config(models.RunConfig):
-    objective: str = option(None, "what is asked at masked frames (wav2vec2)", "wav2vec2", "bestrq")
+    objective: str = option(None, "the task at masked frames (wav2vec2)", "wav2vec2", "bestrq", on_resume="kept")
     crop_seconds: float = option(None, "longer clips are cropped at random (6 for a small model, else 15.6)", low=0.1)
     mask_prob: float = option(None, "spans times their length, over the frames; spans overlap", low=0.01, high=1)
     mask_length: int = option(None, "frames in a span", low=1)
@@ -39,8 +39,6 @@ class Config(models.RunConfig):
     min_temperature: float = option(0.5, "wav2vec2: its floor", low=1e-3)
     temperature_decay: float | None = option(None, "its factor a step (reaches the floor 70%% of the way)", high=1)
     layer_drop: float = option(0.05, "the chance that a step skips a block", high=0.99)
-
-    KEPT = ["objective", "model"]
 
 
 # What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.
@@ -58,6 +56,8 @@ DEFAULTS: dict[str, models.Defaults] = {
     "overfit": dict(dropout=0.0),
 }
 OBJECTIVES = {"conformer": ["wav2vec2", "bestrq"], "wav2vec2": ["wav2vec2"]}  # that suit each kind, the default first
+CONTRASTIVE_SETTINGS = ["negatives", "diversity", "feature_penalty", "feature_gradient"]
+CONTRASTIVE_SETTINGS += ["temperature", "min_temperature", "temperature_decay"]
 FEWEST_HOURS_FOR_WAVEFORMS = 50  # a guess: five are too few, and the paper has 960
 
 
@@ -339,7 +339,7 @@ def load_what_fits(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
 
 def fresh_encoder(run: models.Run, cfg: Config) -> models.Encoder:
     hours = run.data.hours(run.data.split("train"))
-    cfg.use_defaults({"model": models.usual_preset(hours)})
+    cfg.use_defaults({"model": models.usual_preset(hours)}, f"for {hours:.2f} hours")
     encoder = models.fresh_encoder(cfg)
     if not encoder.mel and hours < FEWEST_HOURS_FOR_WAVEFORMS:
         run.say(
@@ -356,7 +356,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model)
         saved_sizes = saved["spec"].get("quantiser") or saved["spec"].get("sizes") or {}
         as_it_was = {name: saved_sizes.get(name) for name in ("groups", "codes")}
-        cfg.use_defaults(as_it_was | {"objective": saved["spec"].get("objective")})
+        cfg.use_defaults(as_it_was | {"objective": saved["spec"].get("objective")}, "as in --init")
     else:
         encoder = fresh_encoder(run, cfg)
     suited = next((OBJECTIVES[kind] for kind in OBJECTIVES if kind in encoder.kinds), [])
@@ -366,12 +366,10 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
             f"{cfg.init or cfg.model}: the wav2vec2 objective needs a wav2vec2 model or a conformer, and bestrq a "
             "conformer; change --objective or the model"
         )
-    holds = {
-        "pretrained": cfg.init,
-        "contrastive": cfg.objective == "wav2vec2",
-        "group-norm": encoder.config.get("conv_norm", "group") == "group",
-    }
-    models.fill_defaults(cfg, DEFAULTS, models.traits_of(encoder, cfg) | set(filter(holds.get, holds)))
+    is_contrastive = cfg.objective == "wav2vec2"
+    has_group_norm = encoder.config.get("conv_norm", "group") == "group"
+    models.fill_defaults(cfg, DEFAULTS, encoder, {"contrastive": is_contrastive, "group-norm": has_group_norm})
+    cfg.only_with("--objective wav2vec2", is_contrastive, *CONTRASTIVE_SETTINGS)
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:
@@ -386,15 +384,15 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
 def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg)
     val_ids = run.validation_ids()
-    run.plan(run.data.split("train"), epochs=10, min_steps=700, max_seconds=cfg.crop_seconds)
+    run.plan(run.data.split("train"), epochs=10, min_steps=700, max_seconds=cfg.crop_seconds, with_text=False)
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg)
     run.resume(optimizer)
-    schedule = models.build_schedule(optimizer, cfg, run.history)
+    schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ssl_loss, unused=cfg.layer_drop > 0)
 
-    for step in range(run.first_step, cfg.steps):
+    for step in run.steps():
         tau = temperature(cfg, step)
         optimizer.zero_grad()
         for batch in run.batches(step):
@@ -415,8 +413,6 @@ def train(run: models.Run, cfg: Config) -> None:
         schedule.step()
         if run.save_due:
             run.save()
-        if run.stop_due:
-            break
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -43,14 +43,14 @@ DEFAULTS: dict[str, models.Defaults] = {
 
 @dataclass
 class Config(models.RunConfig):
-    data: str = option("data/demo-music", "a folder of captions written by preprocess.py")
+    data: str = option("data/demo-music", "a folder of captions written by preprocess.py", on_resume="free")
     decoder: str = option("transformer", "early and late are the LSTM's fusions", *DECODERS)
     width: int = option(128, "of the decoder; MusCaps has 256", low=4)
     tagging: float = option(1.0, "the weight of a second loss, on naming a caption's words in any order")
     min_count: int = option(2, "rarer training words become <unk>", low=1)
     glove: str = option(None, "a GloVe text file of word vectors to start from")
-    freeze_words: bool = option(False, "keep the word vectors fixed")
-    freeze_encoder: bool = option(None, "keep the encoder fixed and cache its output (with --init)")
+    freeze_words: bool = option(False, "keep the word vectors fixed", on_resume="fixed")
+    freeze_encoder: bool = option(None, "keep the encoder fixed and cache its output (with --init)", on_resume="fixed")
     layers: str = option(None, "hear the mean and deviation of each of these layers of --init, such as 1-6")
     frame_seconds: float = option(1.0, "with --layers: the stretch of audio that each mean is taken over", low=0.02)
     chunk_seconds: float = option(12.0, "longer audio is encoded in chunks of at most this", low=1)
@@ -489,9 +489,9 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
         start_from_vectors(model, vectors)
     model.embed.requires_grad_(not cfg.freeze_words)
 
-    models.fill_defaults(
-        cfg, DEFAULTS, models.traits_of(encoder, cfg) | {"frozen" if cfg.freeze_encoder else "learning"}
-    )
+    models.fill_defaults(cfg, DEFAULTS, encoder, {"frozen": cfg.freeze_encoder, "learning": not cfg.freeze_encoder})
+    cfg.only_with("--layers", cfg.layers, "frame_seconds")
+    cfg.only_with("--freeze-encoder false", not cfg.freeze_encoder, "shift", "channel_mask")
     return model
 
 
@@ -531,10 +531,10 @@ def train(run: models.Run, cfg: Config) -> None:
     if model.taps and run.first_step == 0:
         sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
         model.standardise.calibrate(encode(run.data.batch([i], run.device)) for i in sample)
-    schedule = models.build_schedule(optimizer, cfg, run.history)
+    schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(batch_loss, unused=not cfg.tagging)
 
-    for step in range(run.first_step, cfg.steps):
+    for step in run.steps():
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
@@ -554,8 +554,6 @@ def train(run: models.Run, cfg: Config) -> None:
         schedule.step()
         if run.save_due:
             run.save()
-        if run.stop_due:
-            break
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+import torchaudio
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from nanoaudio import models, preprocess
-from nanoaudio.language import fitting
-from nanoaudio.timing import pauses
 
 option = models.option
 Lower = Callable[[preprocess.Batch], models.Frames]  # a batch through encoder.lower, perhaps from a cache
+Splits = tuple[list[int], list[int]]  # the ids to train on, and those to validate on
 Spaces = dict[int, list[float]]  # for each clip, when each space of its text falls
 
 HEADS: dict[str, tuple[type[models.Head], int]] = {"conv": (models.ConvHead, 3), "conformer": (models.Probe, 2)}
@@ -35,40 +35,34 @@ class Config(models.RunConfig):
     time_mask: float = option(None, "the share of each clip's frames to hide", high=1)
     channel_mask: float = option(None, "the share of each clip's channels to hide", high=1)
     join: float = option(None, "the share of batches whose short clips are joined in pairs", high=1)
-    shuffle: float = option(None, "the share of batches whose words are cut apart and shuffled", high=1)
-    distort: float = option(None, "the strength of babble, echo and bends in time and frequency, on log-mels", high=2)
+    shuffle: float = option(None, "the share of batches whose words are shuffled", high=1, on_resume="kept")
+    distort: float = option(None, "the strength of babble, echo and bends, on log-mels", high=2, on_resume="kept")
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
     consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
     noise: str = option(None, "add noise: generated, or a folder of recordings")
     rooms: str = option(None, "add reverberation: generated, or a folder of impulse responses")
     disturb: float = option(0.5, "the share of clips that get the noise, and the share that get a room", high=1)
-    layers: str = option(None, "train a head on the mean of these frozen layers of --init, such as 14 or 6-9")
-    head: str = option(None, "the blocks of that head (conv)", *HEADS)
-    head_blocks: int = option(None, "how many it has (3, or 2 Conformer blocks); 0 fine-tunes the encoder itself")
-    thaw: int = option(None, "how many of the layers under that head learn too (a few, on a GPU with room)")
-    freeze_convs: bool = option(None, "freeze the convolutions that read the waveform, or a Conformer's log-mels")
-    freeze_layers: int = option(None, "freeze this many blocks and all below them (half of a large --init on a CPU)")
-    freeze_steps: int = option(None, "steps in which only the head learns (a few, if it is new)")
-    passage_seconds: float = option(None, "join neighbouring clips of a recording up to this length (12 for a head)")
-    self_train: bool = option(None, "label the clips that have no text, and train on those too (for a head)")
-    learn_validation: float = option(
-        None, "the last share of the steps trains on validation too (a head's 0.2)", high=0.9
-    )
-    nonspeech_seconds: float = option(None, "of synthetic music and noises, to learn to write nothing (a head's 240)")
-    language_model: bool = option(True, "end by building one, which infer.py then uses")
-    lm_text: list[str] = option(None, "more text for the run's language model: a book, a word list or an ARPA file")
+    layers: str = option(None, "train a head on the mean of these layers of --init, as in 6-9", on_resume="kept")
+    head: str = option(None, "the blocks of that head (conv)", *HEADS, on_resume="kept")
+    head_blocks: int = option(None, "how many blocks the head has; 0 fine-tunes the encoder itself", on_resume="kept")
+    thaw: int = option(0, "how many of the layers under that head learn too", on_resume="fixed")
+    freeze_convs: bool = option(None, "freeze the encoder's first convolutions", on_resume="fixed")
+    freeze_layers: int = option(None, "freeze this many blocks, and all below them", on_resume="fixed kept")
+    freeze_steps: int = option(None, "steps in which only the output layer learns")
+    passage_seconds: float = option(None, "join a recording's neighbouring clips up to this length", on_resume="kept")
+    nonspeech_seconds: float = option(None, "add this much synthetic music and noise, with no text", on_resume="kept")
+    language_model: bool = option(True, "end by building a language model, which infer.py uses", on_resume="free")
+    lm_text: list[str] = option(None, "a book, word list or ARPA file for the language model", on_resume="free")
 
 
 AUGMENTATION = dict(speed=0.15, warp=0.0, time_mask=0.08, channel_mask=0.1, join=0.5)
-LABELLED_CLIPS = dict(passage_seconds=0.0, self_train=False, learn_validation=0.0, nonspeech_seconds=0.0)
-PLAIN = AUGMENTATION | LABELLED_CLIPS
-ALL_THE_DATA = dict(passage_seconds=12.0, self_train=True, learn_validation=0.2, nonspeech_seconds=240.0)
-REGULARISATION = dict(dropout=0.1, shuffle=0.7, distort=1.0)  # the most that `regularisation` gives
-MANY_EPOCHS = 30
-# What the user leaves open. A row holds if all its words are among the run's `traits`, and later rows win.
+PLAIN_CLIPS = dict(passage_seconds=0.0, nonspeech_seconds=0.0)
+# What the user leaves open. A row applies if all its words are true of the run, and later rows win.
 # `lr` is AdamW's rate, and Muon's too unless there is a `muon_lr`.
 DEFAULTS: dict[str, models.Defaults] = {
-    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0, **PLAIN),
+    "any": dict(optimizer="adamw", lr=1e-3, intermediate=0.0, freeze_convs=False, freeze_steps=0)
+    | AUGMENTATION
+    | PLAIN_CLIPS,
     "mels": dict(warp=0.1, channel_mask=0.15),
     "new over-3M": dict(lr=3e-4),
     "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
@@ -76,19 +70,26 @@ DEFAULTS: dict[str, models.Defaults] = {
     "pretrained": dict(dropout=0.1),
     "pretrained over-50M": dict(lr=1e-4),
     "pretrained wav2vec2": dict(freeze_convs=True),
-    "pretrained new-alphabet": dict(freeze_steps=50),  # a random head would send noise into the encoder
-    "head": dict(optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15, **ALL_THE_DATA),
+    "pretrained new-alphabet": dict(freeze_steps=50),  # a random output layer would send noise into the encoder
+    "head": dict(optimizer="muon", lr=2e-3, muon_lr=5e-3, freeze_steps=0, dropout=0.2, time_mask=0.15)
+    | dict(passage_seconds=12.0, nonspeech_seconds=240.0),
     "probe": dict(channel_mask=0.2),
     "conv-head": dict(muon_lr=1.5e-2, weight_decay=0.15, batch_seconds=30.0, speed=0.25, channel_mask=0.0, join=0.25),
-    "overfit": dict.fromkeys([*AUGMENTATION, *REGULARISATION], 0.0) | LABELLED_CLIPS,
+    "overfit": dict.fromkeys([*AUGMENTATION, "dropout", "shuffle", "distort"], 0.0) | PLAIN_CLIPS,
+}
+# And what is still open once the run's length is known: a short run has no time to overfit.
+REGULARISATION: dict[str, models.Defaults] = {
+    "any": dict(dropout=0.0, shuffle=0.0, distort=0.0),
+    "over-30-epochs": dict(dropout=0.1),
+    "over-30-epochs under-20-hours bands": dict(shuffle=0.7, distort=1.0),
+    "noise-or-rooms": dict(distort=0.0),  # babble and echo on top of those are too much
+    "minutes": dict(dropout=0.1, shuffle=0.0, distort=0.0),  # its length is not known yet
 }
 # Epochs, and the fewest steps.
 LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000)}
-LABELLING_SHARES = (0.3, 0.55)  # of the steps, after each of which the clips with no text are labelled anew
-ALIGNING_SHARES = (0.2, 0.5)  # and after each of these, the spaces that --shuffle cuts at are found anew
-VALIDATION_REPEATS = 2  # those clips come late, and so count more
+ALIGNING_SHARES = (0.2, 0.5)  # of the steps, after each of which the spaces that --shuffle cuts at are found anew
+EARLY_SHARE = 0.3  # of the steps, after which the model is kept for audits
 WORDLESS_LABELS = 30  # what a clip with no words counts for in the mean loss
-THAWED_ON_A_GPU = 4
 CALIBRATION_CLIPS = 200
 
 
@@ -147,6 +148,12 @@ def disagreement(log_probs: Tensor, lengths: Tensor) -> Tensor:
 # ---- Decoding and validation
 
 
+def recognise(model: models.CTC, batch: preprocess.Batch, lower: Lower) -> list[Tensor]:
+    """Each clip's log-probabilities, (T, V), on the CPU."""
+    states, lengths = model.encoder.upper(*lower(batch))
+    return [clip[:length] for clip, length in zip(model.emit(states[-1]).cpu(), lengths, strict=True)]
+
+
 def greedy(path: Tensor, vocab: preprocess.Vocab) -> str:
     """The text of each frame's likeliest symbol: repeats merge, and blanks spell nothing."""
     return vocab.decode(path.unique_consecutive().tolist())
@@ -181,9 +188,7 @@ def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -
         )
 
     def measure(batch: preprocess.Batch) -> list[Outcome]:
-        states, lengths = model.encoder.upper(*lower(batch))
-        log_probs = model.emit(states[-1]).cpu()
-        return [judge(log_probs[i, : lengths[i]], text) for i, text in enumerate(batch.texts)]
+        return list(map(judge, recognise(model, batch, lower), batch.texts))
 
     clips: list[Outcome] = run.evaluate(ids, measure)
     references = [clip.reference for clip in clips]
@@ -228,19 +233,23 @@ def is_too_dense(run: models.Run, encoder: models.Encoder, vocab: preprocess.Voc
     return True
 
 
-def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> tuple[models.CTC, set[str]]:
-    cfg.use_defaults({"model": models.usual_preset(run.data.hours(ids))})
+def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]) -> tuple[models.CTC, list[str]]:
+    """The model, and the symbols that it has yet to learn."""
+    hours = run.data.hours(ids)
+    cfg.use_defaults({"model": models.usual_preset(hours)}, f"for {hours:.2f} hours")
     encoder = models.fresh_encoder(cfg)
     if is_too_dense(run, encoder, vocab, ids):
         encoder = models.fresh_encoder(cfg, **encoder.denser)
-    return models.CTC(encoder, vocab), {"new"}
+    return models.CTC(encoder, vocab), vocab.symbols
 
 
 def from_pretrained(
     run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]
-) -> tuple[models.CTC, set[str]]:
+) -> tuple[models.CTC, list[str]]:
     base, saved = models.pretrained_encoder(cfg.init, cfg.model, "last" if cfg.head_blocks == 0 else cfg.layers)
-    if cfg.head_blocks != 0 and saved["taps"]:
+    needs_a_head = cfg.head_blocks != 0 and saved["taps"]
+    cfg.only_with("a new head", needs_a_head, "layers", "head", "head_blocks")
+    if needs_a_head:
         cfg.use_defaults({"head": "conv"})
         kind, n_blocks = HEADS[cfg.head]
         cfg.use_defaults({"head_blocks": n_blocks})
@@ -248,64 +257,33 @@ def from_pretrained(
         if is_too_dense(run, head, vocab, ids):
             head = kind.over(base, saved["taps"], cfg.head_blocks, **head.denser)
         run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, head.taps))}")
-        return models.CTC(head, vocab), {"pretrained"}
+        return models.CTC(head, vocab), vocab.symbols
 
     model = models.CTC(base, vocab)
     new_symbols = models.keep_head_rows(model.head, vocab, saved)
     message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
     new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
     run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
-    return model, {"pretrained", "new-alphabet"} if len(new_symbols) > len(vocab) / 2 else {"pretrained"}
-
-
-def what_to_freeze(run: models.Run, traits: set[str], encoder: models.Encoder) -> models.Defaults:
-    """It depends on the machine: what is frozen runs only once for each clip."""
-    if "head" in traits:
-        base = encoder.heavy_part()
-        has_room = run.gpu_bytes > 8 * 4 * base.n_parameters
-        return {"freeze_layers": 0, "thaw": min(THAWED_ON_A_GPU, len(base.blocks)) if has_room else 0}
-    is_too_slow = {"pretrained", "over-50M"} <= traits and run.device.type == "cpu"
-    return {"freeze_layers": len(encoder.blocks) // 2 if is_too_slow else 0, "thaw": 0}
-
-
-def learns_from_log_mels(encoder: models.Encoder, cfg: Config) -> bool:
-    return encoder.mel and not cfg.freeze_layers and bool({"conformer", "wav2letter"} & encoder.kinds)
-
-
-def regularisation(run: models.Run, cfg: Config, encoder: models.Encoder, ids: list[int]) -> models.Defaults:
-    """It depends on the run's length: a short run has no time to overfit."""
-    is_long = run.epochs > MANY_EPOCHS  # also until --minutes has become steps
-    is_small = run.data.hours(ids) < models.SMALL_CORPUS_HOURS
-    defaults = dict.fromkeys(REGULARISATION, 0.0)
-    if is_long:
-        defaults["dropout"] = REGULARISATION["dropout"]
-    if is_long and is_small and learns_from_log_mels(encoder, cfg) and not cfg.minutes:
-        defaults |= REGULARISATION
-    if cfg.noise or cfg.rooms:  # babble and echo on top of those are too much
-        defaults["distort"] = 0.0
-    return defaults
+    return model, new_symbols
 
 
 def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     """The model. Fills in the settings that depend on it."""
-    vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
-    start = from_pretrained if cfg.init else from_scratch
-    model, traits = start(run, cfg, vocab, ids)
-    encoder = model.encoder
-    traits |= models.traits_of(encoder, cfg)
-    cfg.use_defaults(what_to_freeze(run, traits, encoder))
-    if encoder.mel and not cfg.freeze_layers:
-        traits.add("mels")
-    models.fill_defaults(cfg, DEFAULTS, traits)
+    cfg.only_with("--init", cfg.init, "layers", "head", "head_blocks")
+    cfg.only_with("--noise or --rooms", cfg.noise or cfg.rooms, "disturb")
+    cfg.only_with("--language-model", cfg.language_model, "lm_text")
+    for name in cfg.lm_text or []:  # it is read only after training
+        if not Path(name).expanduser().is_file():
+            raise preprocess.InputError(f"--lm-text {name}: no such file; check the path")
 
-    if (cfg.layers or cfg.head) and "head" not in traits:
-        raise preprocess.InputError(
-            "--layers and --head are for a head on a frozen encoder; give --init, and --head-blocks above 0"
-        )
-    if cfg.distort and not learns_from_log_mels(encoder, cfg):
-        raise preprocess.InputError("--distort is for a Conformer or Wav2Letter on bands; try --noise and --rooms")
-    if cfg.lm_text and not cfg.language_model:
-        raise preprocess.InputError("--lm-text is for the language model; leave out --language-model false")
+    vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
+    model, new_symbols = (from_pretrained if cfg.init else from_scratch)(run, cfg, vocab, ids)
+    encoder = model.encoder
+    if cfg.init and encoder.n_parameters > 50e6 and not isinstance(encoder, models.Head):
+        cfg.use_defaults({"freeze_layers": len(encoder.blocks) // 2}, "half of a large --init")
+    cfg.use_defaults({"freeze_layers": 0})
+    traits = {"mels": encoder.mel and not cfg.freeze_layers, "new-alphabet": len(new_symbols) > len(vocab) / 2}
+    models.fill_defaults(cfg, DEFAULTS, encoder, traits)
     if cfg.freeze_convs or cfg.freeze_layers:
         encoder.freeze(cfg.freeze_layers)
     encoder.thaw(cfg.thaw)
@@ -329,12 +307,35 @@ def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]
     return sorted(set(ids) - set(short))
 
 
+def choose_clips(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Splits:
+    """Fix the run's clips, passages and non-speech too, and the settings that depend on its length."""
+    if n_unlabelled := run.data.splits.count("train") - len(train_ids):
+        run.say(f"{n_unlabelled} clips have no text, and are not used; docs/loop.md says how to learn from them")
+    data, train_ids = run.data.with_passages(train_ids, cfg.passage_seconds, model.vocab.gap)
+    data, val_ids = data.with_passages(val_ids, cfg.passage_seconds, model.vocab.gap)
+    run.data, wordless_ids = data.with_nonspeech(cfg.nonspeech_seconds)
+    run.notes["passage_seconds"] = cfg.passage_seconds
+    train_ids = long_enough(run, model, train_ids)
+    run.plan(train_ids + wordless_ids, *usual_length(model.encoder))
+
+    encoder = model.encoder
+    traits = {
+        "over-30-epochs": run.epochs > 30,
+        "under-20-hours": run.data.hours(train_ids) < 20,
+        "bands": encoder.mel and not cfg.freeze_layers and encoder.kinds & {"conformer", "wav2letter"},
+        "noise-or-rooms": cfg.noise or cfg.rooms,
+        "minutes": cfg.minutes,
+    }
+    models.fill_defaults(cfg, REGULARISATION, encoder, traits)
+    if cfg.distort and not traits["bands"]:
+        raise preprocess.InputError("--distort is for a Conformer or Wav2Letter on bands; try --noise and --rooms")
+    return train_ids + wordless_ids, val_ids
+
+
 # ---- Training
 
 
-def feature_reader(
-    run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], other_ids: list[int]
-) -> Lower:
+def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Lower:
     """How batches get through encoder.lower: from a cache if that is frozen, unless the audio itself is augmented."""
     encoder = model.encoder
     acoustics = preprocess.Acoustics(cfg.noise, cfg.rooms)
@@ -349,98 +350,70 @@ def feature_reader(
 
     lower: Lower = afresh
     if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
-        lower = models.frozen_features(run, model, compute, train_ids + other_ids)
+        lower = models.frozen_features(run, model, compute, train_ids + val_ids)
     if run.first_step == 0:
-        sample = train_ids[:: math.ceil(len(train_ids) / CALIBRATION_CLIPS)]
+        speech = [i for i in train_ids if run.data.text(i)]
+        sample = speech[:: math.ceil(len(speech) / CALIBRATION_CLIPS)]
         encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
     return lower
 
 
-def heard_in(batch: preprocess.Batch, model: models.CTC, lower: Lower) -> list[fitting.Emissions]:
-    """Each frame's likeliest symbols, for a search."""
-    states, lengths = model.encoder.upper(*lower(batch))
-    return fitting.emissions_of(model.emit(states[-1]), lengths)
+def space_times(log_probs: Tensor, text: str, vocab: preprocess.Vocab) -> list[float]:
+    """By forced alignment: when each space of the text falls, as a share of the clip. None, unless all are found."""
+    labels = vocab.encode(text)
+    if " " not in text or len(log_probs) < models.frames_needed(labels):
+        return []
+    path, scores = torchaudio.functional.forced_align(log_probs[None], torch.tensor([labels]))
+    spans = torchaudio.functional.merge_tokens(path[0], scores[0])
+    times = []
+    for i in range(1, len(labels)):
+        symbol = vocab.symbols[labels[i]]
+        if symbol.startswith(" "):
+            next_letter = i if symbol.strip() else min(i + 1, len(labels) - 1)
+            times.append((spans[i - 1].end + spans[next_letter].start) / 2 / len(log_probs))
+    return times if len(times) == text.count(" ") else []
 
 
-def emissions(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> dict[int, fitting.Emissions]:
-    def measure(batch: preprocess.Batch) -> list[tuple[int, fitting.Emissions]]:
-        return list(zip(batch.ids, heard_in(batch, model, lower), strict=True))
-
-    return dict(run.evaluate(ids, measure))
-
-
-def find_spaces(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> Spaces:
+def update_spaces(spaces: Spaces, step: int, run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> None:
     def measure(batch: preprocess.Batch) -> list[tuple[int, list[float]]]:
-        clips = zip(batch.ids, heard_in(batch, model, lower), batch.texts, strict=True)
-        return [(i, pauses.at_spaces(heard, text, model.vocab)) for i, heard, text in clips]
+        clips = zip(batch.ids, recognise(model, batch, lower), batch.texts, strict=True)
+        return [(i, space_times(log_probs, text, model.vocab)) for i, log_probs, text in clips]
 
-    return dict(run.evaluate(ids, measure))
-
-
-def steps_at(shares: tuple[float, ...], cfg: Config) -> list[int]:
-    """Ask in each step: --minutes settles the run's length on the way."""
-    return [round(share * cfg.steps) for share in shares]
+    aligning_steps = [round(share * run.cfg.steps) for share in ALIGNING_SHARES]
+    is_overdue = not spaces and step > aligning_steps[0]  # --shuffle may be new on resuming
+    if step in aligning_steps or is_overdue:
+        spaces.update(run.evaluate(ids, measure))
 
 
-def with_labels(data: preprocess.Blob, train_ids: list[int], labels: dict[int, str]) -> list[int]:
-    """The training clips, and those that the model has labelled. People's labels stay a third of the audio."""
-    for i, text in labels.items():
-        data.texts[i] = [text]
-    n_repeats = max(1, round(data.hours(list(labels)) / data.hours(train_ids) / 2))
-    return n_repeats * train_ids + sorted(labels)
+def is_early(run: models.Run, step: int) -> bool:
+    """Whether to keep a small model for audits: it can spell by now, and does not yet know its labels by heart."""
+    return step + 1 == math.ceil(EARLY_SHARE * run.cfg.steps) < run.cfg.steps and run.n_learning < 30e6
 
 
-def add_language_model(run: models.Run, model: models.CTC, fitter: fitting.Fitter, lower: Lower) -> None:
-    """Tune it with the model that has not learnt the validation clips, so that the errors are honest."""
-    identity = Path(run.cfg.out), run.id, run.history.step
-    if run.first_step == run.cfg.steps and fitter.is_stored(*identity):
-        return
-    heard = emissions(run, model, fitter.val_ids, lower) if run.go_back_to_validated() else {}
-    passages = emissions(run, model, fitter.cut_ids, lower) if fitter.cut_ids else {}
-    if run.writes:
-        language = fitter.fit(heard, passages, model.encoder.hop / preprocess.SAMPLE_RATE, run.has_learnt_validation)
-        fitter.store(language, *identity)
-        run.last_words = fitter.summary(language, heard, run.cfg.out)
+def add_language_model(cfg: Config, device: torch.device) -> None:
+    """The only call into the code that uses a model. It is given nothing but folders and files."""
+    from nanoaudio.inference import finishing
+
+    finishing.finish_run(Path(cfg.out), Path(cfg.data), list(map(Path, cfg.lm_text or [])), device)
 
 
 def train(run: models.Run, cfg: Config) -> None:
-    data = run.data
-    train_ids = data.split("train", "speech")
+    train_ids = run.data.split("train", "speech")
     val_ids = run.validation_ids("speech", optional=True)
     model = build(run, cfg, train_ids)
-    train_ids = long_enough(run, model, data.join(train_ids, cfg.passage_seconds, model.vocab.gap))
-    val_ids = data.join(val_ids, cfg.passage_seconds, model.vocab.gap)
-    bare_ids = data.bare() if cfg.self_train else []
-    wordless_ids = data.add_nonspeech(cfg.nonspeech_seconds)
-    fitter = fitting.Fitter(data, model.vocab, train_ids, val_ids, cfg.lm_text or [])
-    epochs, min_steps = usual_length(model.encoder)
-    run.plan(train_ids, epochs * data.hours(train_ids + bare_ids + wordless_ids) / data.hours(train_ids), min_steps)
-    cfg.use_defaults(regularisation(run, cfg, model.encoder, train_ids))
+    train_ids, val_ids = choose_clips(run, model, cfg, train_ids, val_ids)
 
     run.place(model)
     optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
-    labels: dict[int, str] = {}  # the model's own, of the clips with no text
     spaces: Spaces = {}
-    own_state = ({"labels": labels} if bare_ids else {}) | ({"spaces": spaces} if cfg.shuffle else {})
-    run.resume(optimizer, **own_state)
-    lower = feature_reader(run, model, cfg, train_ids, val_ids + bare_ids + wordless_ids)
-    schedule = models.build_schedule(optimizer, cfg, run.history)
+    run.resume(optimizer, **{"spaces": spaces} if cfg.shuffle else {})
+    lower = feature_reader(run, model, cfg, train_ids, val_ids)
+    schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
 
-    for step in range(run.first_step, cfg.steps):
-        is_labelling = bool(bare_ids) and step in steps_at(LABELLING_SHARES, cfg)
-        if is_labelling:
-            labels |= fitter.label(emissions(run, model, bare_ids, lower))
-        aligning_steps = steps_at(ALIGNING_SHARES, cfg)
-        is_overdue = not spaces and step > aligning_steps[0]  # --shuffle may be new on resuming
-        if cfg.shuffle and (step in aligning_steps or is_overdue):
-            spaces |= find_spaces(run, model, train_ids, lower)
-        held_out_steps = cfg.steps - int(cfg.learn_validation * cfg.steps)
-        if is_labelling or step in (run.first_step, held_out_steps):
-            has_ended = step >= held_out_steps or run.has_learnt_validation
-            late_ids = VALIDATION_REPEATS * val_ids if has_ended else []
-            run.train_on(with_labels(data, train_ids, labels) + wordless_ids + late_ids)
-
+    for step in run.steps():
+        if cfg.shuffle:
+            update_spaces(spaces, step, run, model, train_ids, lower)
         ramp = 1 if cfg.init else min(1, 3 * step / cfg.steps)  # alignment is found sooner on easy clips
         optimizer.zero_grad()
         for batch in run.batches(step):
@@ -456,18 +429,18 @@ def train(run: models.Run, cfg: Config) -> None:
         else:
             run.skip_step()
 
-        if run.is_validating and (run.due(step, cfg.val_every) or step + 1 == held_out_steps):
+        if run.is_validating and run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, lower)
             run.report(scores, scores["cer"])  # WER says nothing while it is near 100%
         run.end_step(grad_norm)
         schedule.step()
+        if is_early(run, step):
+            run.save_model("early.pt")
         if run.save_due:
             run.save()
-        if run.stop_due:
-            break
 
-    if run.is_finished() and cfg.language_model:
-        add_language_model(run, model, fitter, lower)
+    if cfg.language_model and run.writes:
+        add_language_model(cfg, run.device)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -40,11 +40,12 @@ DENOISERS: dict[str, dict[str, int]] = {
 }
 # What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.
 DEFAULTS: dict[str, models.Defaults] = {
-    "any": dict(optimizer="adamw", lr=2.5e-3, dropout=0.1, drop_audio=0.0, variants=1),
+    "any": dict(optimizer="adamw", lr=2.5e-3, dropout=0.1, drop_audio=0.0, variants=1, augment=1.0, join=0.3),
     "narrow": dict(variants=8),  # a large encoder is too slow to run eight times
     "small-denoiser": dict(lr=8e-4),
     "paper-denoiser": dict(lr=1e-4),
     "uniform": dict(drop_audio=0.1),
+    "overfit": dict(dropout=0.0, augment=0.0, join=0.0),
 }
 
 
@@ -54,14 +55,14 @@ class Config(models.RunConfig):
     noise: str = option("absorbing", "mask symbols, or TransFusion's multinomial noise", "absorbing", "uniform")
     layers: str = option(None, "the encoder layers to average, such as 16-24 or 3,6 (the last, or a release's best)")
     align: bool = option(True, "place audio frames on the text by the running label count of an auxiliary CTC head")
-    draft: bool = option(None, "revise the CTC head's text, in place of starting from noise (with a CTC --init)")
+    draft: bool = option(None, "revise the CTC head's text, not noise (with a CTC --init)", on_resume="kept")
     cross_entropy: float = option(0.1, "uniform noise: the weight of the clean text's cross-entropy beside the KL")
     drop_audio: float = option(None, "the share of clips trained without audio, for guidance (uniform: 0.1)", high=1)
-    augment: float = option(1.0, "the strength of tempo, warp and mask augmentation", high=3)
-    join: float = option(0.3, "the share of batches whose short clips are joined in pairs", high=1)
+    augment: float = option(None, "the strength of tempo, warp and mask augmentation (1)", high=3)
+    join: float = option(None, "the share of batches whose short clips are joined in pairs (0.3)", high=1)
     variants: int = option(None, "with --init: versions of each clip to cache, all but one augmented; 0 caches none")
     sample_steps: int = option(8, "sampling steps for each validation transcript", low=1)
-    val_clips: int = option(200, "validate on at most this many clips", low=1)
+    val_clips: int = option(200, "validate on at most this many clips", low=1, on_resume="fixed")
 
 
 # ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t.
@@ -623,9 +624,11 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     if cfg.align and head_fits:  # the draft and the slots stay the CTC model's own
         model.head.requires_grad_(False)
 
-    if cfg.overfit:
-        cfg.augment = cfg.join = cfg.dropout = 0.0
-    models.fill_defaults(cfg, DEFAULTS, models.traits_of(encoder, cfg) | {f"{cfg.denoiser}-denoiser", cfg.noise})
+    traits = {f"{size}-denoiser": size == cfg.denoiser for size in DENOISERS}
+    traits |= {noise: noise == cfg.noise for noise in ("absorbing", "uniform")}
+    models.fill_defaults(cfg, DEFAULTS, encoder, traits)
+    cfg.only_with("--noise uniform", cfg.noise == "uniform", "cross_entropy")
+    cfg.only_with("an --init that has no head", cfg.init and not encoder.has_frozen_bottom, "variants")
     return model
 
 
@@ -671,10 +674,10 @@ def train(run: models.Run, cfg: Config) -> None:
     optimizer = models.build_optimizer(model, cfg)
     run.resume(optimizer)
     encode = encoding(run, model, cfg, train_ids + val_ids)
-    schedule = models.build_schedule(optimizer, cfg, run.history)
+    schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(diffusion_loss, unused=not cfg.init and cfg.layers != "last")
 
-    for step in range(run.first_step, cfg.steps):
+    for step in run.steps():
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
@@ -694,8 +697,6 @@ def train(run: models.Run, cfg: Config) -> None:
         schedule.step()
         if run.save_due:
             run.save()
-        if run.stop_due:
-            break
 
 
 def main(argv: list[str] | None = None) -> None:

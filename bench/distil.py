@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.measure import python
-from nanoaudio import infer, storage
-from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
+from nanoaudio import SAMPLE_RATE, infer, storage
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.corpora import Corpus
 from nanoaudio.nn import hardware
 

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from nanoaudio import blobs, corpora, infer, preprocess
+from nanoaudio import corpora, infer, preprocess
 from nanoaudio.alphabet import normalise
+from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
 from nanoaudio.nn import hardware
@@ -91,7 +92,7 @@ def times(model: Any, clips: list[Clip]) -> dict[str, float]:
     parts: list[np.ndarray] = []
     truth = []
     for number, clip in enumerate(clip for clip in clips if len(clip.texts[0].split()) == 1):
-        audio = blobs.ClipReader()(clip)
+        audio = ClipReader()(clip)
         levels = loudness(audio)
         first, *_, last = np.flatnonzero(levels > levels.max() - SOUNDING_DB)
         start = sum(map(len, parts)) / preprocess.SAMPLE_RATE

@@ -18,9 +18,9 @@ import numpy as np
 import soundfile
 
 from bench.measure import python
-from nanoaudio import infer
+from nanoaudio import SAMPLE_RATE, infer
 from nanoaudio.alphabet import error_rates
-from nanoaudio.audiofiles import SAMPLE_RATE, read_audio
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.corpora import Corpus
 
 

@@ -15,14 +15,14 @@ from pathlib import Path
 import soundfile
 import torch
 
-from nanoaudio import acoustics, blobs
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, acoustics, blobs
+from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.corpora import Corpus
 
 
 def gather(args: argparse.Namespace) -> None:
-    read = blobs.ClipReader()
+    read = ClipReader()
     for i, clip in enumerate(Corpus().add(args.source)):
         soundfile.write(args.out / f"{i:05}.flac", read(clip), SAMPLE_RATE)
 
@@ -30,7 +30,7 @@ def gather(args: argparse.Namespace) -> None:
 def copy(args: argparse.Namespace) -> None:
     noises = acoustics.load_noises(args.noise) if args.noise else []
     rooms = acoustics.load_rooms(args.rooms) if args.rooms else []
-    read = blobs.ClipReader()
+    read = ClipReader()
     torch.manual_seed(args.seed)
     rows = [["audio", "text", "speaker", "split"]]
     for i, clip in enumerate(Corpus().add(args.source)):

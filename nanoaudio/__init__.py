@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # type checkers do not run the finder
     import train_ctc as train_ctc
     import train_diffusion as train_diffusion
 
+SAMPLE_RATE = 16_000  # of all audio, once it has been read
+SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _CHECKOUT = Path(__file__).resolve().parent.parent
 
 

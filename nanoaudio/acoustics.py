@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nanoaudio.audiofiles import SAMPLE_RATE, SUFFIXES, decode
-from nanoaudio.blobs import SILENCE, Batch, pad, send
+from nanoaudio import SAMPLE_RATE, SILENCE
+from nanoaudio.blobs import Batch, pad, send
 from nanoaudio.console import InputError, progress, say_or_count
 
 GENERATED = "generated"
@@ -76,6 +76,8 @@ def _generate(make: Callable[[np.random.Generator], np.ndarray]) -> list[np.ndar
 
 def _read_folder(source: str, shorten: Callable[[np.ndarray, int], np.ndarray]) -> list[np.ndarray]:
     """What `shorten(audio, n_files)` keeps of each file below a folder."""
+    from nanoaudio.audiofiles import SUFFIXES, decode
+
     folder = Path(source).expanduser()
     found = [folder] if folder.is_file() else sorted(folder.rglob("[!.]*"))
     files = [file for file in found if file.suffix.lower() in SUFFIXES]

@@ -6,7 +6,6 @@ Each training script makes a short run on synthetic tones, on the device and on 
 if the two runs end alike, and if its encoder gives on the device what it gives in float64 on the CPU.
 """
 
-import argparse
 import copy
 import io
 import json
@@ -23,9 +22,8 @@ import soundfile
 import torch
 from torch.utils.collect_env import get_pretty_env_info
 
-from nanoaudio import checkpoints, preprocess
-from nanoaudio.audiofiles import SAMPLE_RATE
-from nanoaudio.console import InputError, as_a_command, say
+from nanoaudio import SAMPLE_RATE, checkpoints, preprocess
+from nanoaudio.console import as_a_command, between, new_parser, say
 from nanoaudio.inference import loading
 from nanoaudio.nn import hardware, precisions
 from nanoaudio.training import trackers
@@ -139,13 +137,11 @@ def check_script(script: str, folder: Path, device: torch.device, n_steps: int) 
 
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = new_parser(__doc__)
     parser.add_argument("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
-    parser.add_argument("--steps", type=int, default=40, help="of each run (40)")
+    parser.add_argument("--steps", type=between(int, _N_ROWS), default=40, help="of each run (40)")
     parser.add_argument("--script", choices=list(SCRIPTS), help="check only this one")
     args = parser.parse_args(argv)
-    if args.steps < _N_ROWS:
-        raise InputError(f"--steps {args.steps} shows nothing; give at least {_N_ROWS}")
 
     print(get_pretty_env_info())
     print(f"{hardware.usable_cores()} usable cores, {hardware.memory_bytes() / 1e9:.1f} GB free")

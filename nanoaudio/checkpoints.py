@@ -1,18 +1,19 @@
 """The checkpoint format: opening one, whoever wrote it and whenever.
 
 A checkpoint is a dictionary of tensors and plain data. `spec` describes the network, `weights` is its state, and
-`clip_seconds` the length of the clips that it was trained on. `experience` says which clips those were, and
-runfolder.py adds what resuming needs.
+`clip_seconds` the length of the clips that it was trained on. runfolder.py adds what resuming needs.
+What is private lies beside it, in the data record: which clips it has heard, and the patterns of --drop.
 The frozen weights of a large encoder lie in a file of their own, beside it, which `frozen` names.
 """
 
+import copy
 import hashlib
 import math
 import re
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
@@ -26,7 +27,8 @@ from nanoaudio.experience import Experience
 Checkpoint = dict[str, Any]
 VERSION = 2
 EARLY = "early.pt"
-HELD_OUT = "heldout.pt"  # the best before a run went on to learn from its validation clips
+DATA_RECORD = "data-record.pt"
+LANGUAGE_MODEL = "lm.pt"
 MAX_LAYERS = 1000
 MAX_SIZE = 1 << 24  # of any other number that describes a network
 
@@ -99,11 +101,27 @@ def read(path: Path, fix: str, verify: bool = True) -> Checkpoint:
     with interpreting_spec(path):
         _check_header(saved)
         old_checkpoints.upgrade(saved)
+    with suppress(InputError):  # a model that came without it cannot tell what it has heard, and says so
+        record = storage.load_tensors(path.with_name(DATA_RECORD), "data record", 1, "", verify)
+        if record["run"] == saved.get("run"):
+            saved["experience"] = record["experience"]
+            _rules_in(saved["spec"]).update(record["rules"])
     return saved
 
 
+def _rules_in(spec: Any) -> dict[str, Any]:
+    return spec.get("vocab", spec.get("options", {})).get("rules", {})
+
+
 def write(path: Path, content: Checkpoint) -> None:
-    storage.save_tensors(path, "checkpoint", VERSION, content)
+    spec = copy.deepcopy(content["spec"])
+    _rules_in(spec).pop("drop", None)
+    storage.save_tensors(path, "checkpoint", VERSION, content | {"spec": spec})
+
+
+def write_data_record(folder: Path, model: Checkpoint, experience: Experience) -> None:
+    record = {"run": model["run"], "rules": _rules_in(model["spec"]), "experience": experience.packed()}
+    storage.save_tensors(folder / DATA_RECORD, "data record", 1, record)
 
 
 def frozen_weights(model: Any) -> dict[str, Tensor]:
@@ -201,12 +219,6 @@ def sibling(name: str | Path, file_name: str) -> Path | None:
     if not folder or not (path.is_dir() or re.fullmatch(r"best|last|step-\d+", path.stem)):
         return None
     return folder / file_name if (folder / file_name).exists() else None
-
-
-def starting_point(name: str) -> str:
-    """For --init. A run folder means the model that has not learnt the validation clips, which the new run needs."""
-    held_out = sibling(name, HELD_OUT) if Path(name).expanduser().is_dir() else None
-    return str(held_out or name)
 
 
 def release_under(name: str | None) -> str | None:

@@ -1,12 +1,14 @@
 """How every command speaks to its user: messages on standard error, and mistakes without a traceback."""
 
+import argparse
 import errno
 import io
+import math
 import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -151,6 +153,40 @@ def progress(items: Iterable[Any], what: str, total: int) -> Iterator[Any]:
 def suggest(word: str, known: list[str]) -> str:
     close = get_close_matches(word, known, 1)
     return f"did you mean {close[0]}?" if close else "see --help"
+
+
+class _Once(argparse.Action):
+    """argparse would take the last of two values, in silence."""
+
+    given: Any = None
+
+    def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
+        if flag and self.given not in (None, value):
+            raise InputError(f"{flag} is given twice, as {self.given} and as {value}; keep one")
+        self.given = value
+        setattr(args, self.dest, value)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.removeprefix('argument ')}; see --help")  # and not a page of usage
+
+
+def new_parser(description: str | None, **options: Any) -> argparse.ArgumentParser:
+    parser = _Parser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+    parser.register("action", None, _Once)
+    return parser
+
+
+def between(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
+    """A type for argparse. It refuses nan, which lies between nothing."""
+
+    def number(text: str) -> Any:
+        if not least <= kind(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not a number from {least} to {most}")
+        return kind(text)
+
+    return number
 
 
 @contextmanager

@@ -21,8 +21,8 @@ class Experience:
         return Experience(**sets, is_complete=self.is_complete and other.is_complete)
 
     def packed(self) -> dict[str, Any]:
-        """As a checkpoint holds it."""
-        sets = {name: identity.pack(getattr(self, name), bounded=True) for name in _SETS}
+        """As a run's data record holds it."""
+        sets = {name: identity.pack(getattr(self, name)) for name in _SETS}
         return sets | {"is_complete": self.is_complete}
 
     @classmethod

@@ -43,8 +43,7 @@ def upgrade(saved: dict[str, Any]) -> None:
     if "vocab" in spec:  # fields that it lacks get their defaults
         spec["vocab"] = asdict(Vocab(**spec["vocab"]))
     if "settings" in saved and spec["task"] == "ctc" and "passage_seconds" not in saved["settings"]:
-        saved["settings"] |= dict(passage_seconds=0.0, learn_validation=0.0, self_train=False, nonspeech_seconds=0.0)
-        saved["settings"] |= dict(shuffle=0.0, distort=0.0)
+        saved["settings"] |= dict(passage_seconds=0.0, nonspeech_seconds=0.0, shuffle=0.0, distort=0.0)
         if spec["encoder"]["kind"] == "probe":
             saved["settings"] |= {"head": "conformer", "layers": ",".join(map(str, spec["encoder"]["taps"]))}
     if saved["version"] == 1:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 
 _WINDOW = 512  # samples
 _MAX_COLUMNS = 800  # of a spectrogram: about one a pixel

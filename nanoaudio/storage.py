@@ -104,8 +104,9 @@ def guard_named_output(path: Path, begins_with: bytes, overwrite: bool) -> None:
     guard_outputs([path], overwrite)
     if path.is_file() and not overwrite:
         with open(path, "rb") as file:
-            if not file.read(len(begins_with) + 1).lstrip().startswith(begins_with):
-                raise InputError(f"{path} would be overwritten, and it is another kind of file; choose another name")
+            head = file.read(len(begins_with) + 1).lstrip()
+        if head and not head.startswith(begins_with):
+            raise InputError(f"{path} would be overwritten, and it is another kind of file; choose another name")
 
 
 def record_outputs(paths: Iterable[Path]) -> None:

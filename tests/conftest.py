@@ -13,9 +13,7 @@ import torch  # noqa: E402
 from helpers import WORDS, beeps, train  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from nanoaudio import models, preprocess, train_ctc  # noqa: E402
-
-train_ctc.DEFAULTS["head"]["nonspeech_seconds"] = 0.0  # more audio than any test's corpus has
+from nanoaudio import models, preprocess  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -91,4 +89,5 @@ def ctc_run(corpus, tmp_path_factory):
     preprocess.main([str(corpus / "speech.csv"), str(folder / "pauses.csv"), "--out", str(folder / "speech")])
     run = train("train_ctc", folder, tmp_path_factory.mktemp("ctc"), "--steps 200 --val-every 200 --warp 0")
     (run / "lm.pt").unlink()  # whether it helps may depend on the CPU
+    (run / "early.pt").unlink()  # and so may how well it spells
     return run

@@ -1,5 +1,6 @@
 import importlib
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -30,8 +31,20 @@ def beeps(text, seed=0):
 
 
 def arguments(script, blobs, out, flags=""):
-    common = ["--data", str(blobs / SCRIPTS[script]), "--out", str(out), "--batch-seconds", "4", "--device", "cpu"]
-    return common + flags.split()
+    """A flag takes the place of an earlier one, which the scripts themselves would refuse."""
+    given = {
+        "--data": [str(blobs / SCRIPTS[script])],
+        "--out": [str(out)],
+        "--batch-seconds": ["4"],
+        "--device": ["cpu"],
+    }
+    texts = []
+    for flag, *values in map(str.split, re.split(r"\s+(?=--)", flags.strip()) if flags.strip() else []):
+        if flag == "--lm-text":
+            texts += [flag, *values]
+        else:
+            given[flag] = values
+    return [word for flag, values in given.items() for word in (flag, *values)] + texts
 
 
 def train(script, blobs, out, flags=""):

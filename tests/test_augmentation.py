@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from decoding import SYMBOLS, emissions_of, seeds
+from decoding import SYMBOLS, seeds
 from helpers import assert_same_run, train
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio import checkpoints, preprocess
-from nanoaudio.timing import pauses
+from nanoaudio import checkpoints, preprocess, train_ctc
 
 VOCAB = preprocess.Vocab(SYMBOLS)
 
@@ -55,9 +54,9 @@ def test_a_long_clip_that_cannot_be_cut_does_not_swell_the_batch():
 
 def test_spaces_are_found_between_their_words():
     path = [0, 2, 0, 0, 1, 0, 0, 3, 1, 2]
-    heard = emissions_of(np.log(np.eye(4)[path] + 1e-6))
-    assert pauses.at_spaces(heard, "a b a", VOCAB) == pytest.approx([0.45, 0.85])
-    assert pauses.at_spaces(heard, "abab abab abab", VOCAB) == []  # it cannot fit
+    heard = (torch.eye(4)[path] + 1e-6).log()
+    assert train_ctc.space_times(heard, "a b a", VOCAB) == pytest.approx([0.45, 0.85])
+    assert train_ctc.space_times(heard, "abab abab abab", VOCAB) == []  # it cannot fit
 
 
 @given(seeds, st.integers(1, 700))
@@ -125,3 +124,11 @@ def test_augmentation_differs_by_clip_and_respects_lengths():
     x, new = preprocess.change_speed(ramp, lengths, 0.2, 0, shortest=torch.tensor([198] + [0] * 30))
     assert new[0] >= 198 and len(set(new.tolist())) > 3 and ((new / lengths - 1).abs() <= 0.21).all()
     np.testing.assert_allclose(x[torch.arange(31), new - 1, 0], lengths - 1, atol=1e-3)
+
+
+def test_babble_is_10_to_30_decibels_below_the_speech():
+    x = torch.zeros(200, 5, 3)  # every clip has the same power
+    added = (preprocess.LOG_MEL_SPREAD * preprocess._add_babble(x, torch.full([200], 5))[:, 0, 0]).expm1()
+    decibels = 10 * added[added > 1e-5].log10()
+    assert 70 < len(decibels) < 130
+    assert -30.1 < decibels.min() < -27 and -13 < decibels.max() < -9.9

@@ -11,11 +11,12 @@ import soundfile
 import torch
 from helpers import ROOT, beeps, contents, lay_out, prepare
 
-from nanoaudio import blobs as machinery
 from nanoaudio import preprocess
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.blobs import decoding, shards
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.inference import sources
 
 
 @pytest.fixture(params=["released", "current"])
@@ -42,14 +43,18 @@ def test_damaged_samples_are_noticed(folder):
         blob.batch(range(len(blob)))
 
 
+def clips_of(blob):
+    return sources._open_blob(blob.folder).clips
+
+
 def test_clips_do_not_depend_on_the_manifest(folder):
     blob = preprocess.load(folder)
-    before = blob.clips()
+    before = clips_of(blob)
     lines = (folder / "manifest.jsonl").read_text().splitlines()
     assert [clip.audio for clip in before] == [json.loads(line)["audio"] for line in lines]
     for edited in lines[::-1], lines[1:], ["{"]:
         (folder / "manifest.jsonl").write_text("\n".join(edited))
-        for clip, old in zip(blob.clips(), before, strict=True):
+        for clip, old in zip(clips_of(blob), before, strict=True):
             assert (clip.texts, clip.split) == (old.texts, old.split)
             assert clip.audio in (old.audio, clip.source)  # its own name or a number, and never another's
 
@@ -100,7 +105,7 @@ def test_a_models_labels_are_only_trained_on(corpus, tmp_path):
     rows, report = prepare(tmp_path / "t.csv", "--val-fraction", 0.5, out=tmp_path / "out")
     assert [row["split"] for row in rows if row.get("model_labelled")] == ["train"] * 37
     assert {row["split"] for row in rows[:2]} == {"train", "val"} and len(report["skipped"]) == 1
-    assert sum(clip.model_labelled for clip in preprocess.load(tmp_path / "out").clips()) == 37
+    assert sum(clip["model_labelled"] for clip in preprocess.load(tmp_path / "out").origins()) == 37
 
 
 def test_channels_of_embedded_audio_are_stored_and_read_alike(tmp_path, monkeypatch):
@@ -113,8 +118,8 @@ def test_channels_of_embedded_audio_are_stored_and_read_alike(tmp_path, monkeypa
     assert [row["channel"] for row in rows] == [0, 1, 0, 1]
 
     reads = []
-    monkeypatch.setattr(decoding, "read_audio", lambda *args: reads.append(args) or preprocess.read_audio(*args))
-    blob, read = preprocess.load(tmp_path), machinery.ClipReader()
+    monkeypatch.setattr(decoding, "read_audio", lambda *args: reads.append(args) or read_audio(*args))
+    blob, read = preprocess.load(tmp_path), decoding.ClipReader()
     for i, clip in enumerate(corpus.clips):
         assert np.array_equal(read(clip), blob.audio(i))
         np.testing.assert_allclose(blob.audio(i), sides[i % 2][1_600:4_800], atol=1e-4)
@@ -187,3 +192,16 @@ def test_long_clips_are_cropped_at_random_places(blobs):
     torch.manual_seed(0)
     crops = [blob.batch([0], max_samples=800).audio[0] for _ in range(4)]
     assert len({tuple(crop.tolist()) for crop in crops}) == 4
+
+
+def test_a_small_corpus_holds_out_little_and_loses_no_speaker(tmp_path):
+    rows = ["audio,start,end,text,speaker"]
+    for number in range(5):
+        soundfile.write(tmp_path / f"{number}.wav", np.random.default_rng(number).normal(0, 0.1, 16_000 * 300), 16_000)
+        rows += [f"{number}.wav,{start},{start + 4},ab cd bad dac ab,s{number % 3}" for start in range(0, 300, 4)]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    clips, _ = prepare(tmp_path / "t.csv", out=tmp_path / "blob")
+    held = [clip for clip in clips if clip["split"] == "val"]
+    assert 0.05 <= len(held) / len(clips) < 0.06
+    assert len({clip["audio"] for clip in held}) > 1
+    assert len({(clip["audio"], clip["start"] // 12) for clip in held}) == len(held) / 3  # whole passages

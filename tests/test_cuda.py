@@ -55,13 +55,6 @@ def test_fine_tuning_through_the_cache(blobs, tmp_path):
     assert metrics(train("train_ctc", blobs, tmp_path / "b", flags))[-1]["val_wer"] == 0
 
 
-def test_cuda_graphs_learn_as_plain_blocks_do(blobs, tmp_path):
-    flags = "--device cuda --steps 30 --overfit"
-    plain = metrics(train("train_ctc", blobs, tmp_path / "plain", flags))
-    graphed = metrics(train("train_ctc", blobs, tmp_path / "graphed", f"{flags} --cuda-graphs"))
-    assert graphed[-1]["loss"] == pytest.approx(plain[-1]["loss"], rel=0.2)
-
-
 def test_the_filterbank_of_narrow_band_audio_agrees_with_the_cpu():
     spectrum = torch.fft.rfft(0.1 * torch.randn(32_000, generator=torch.Generator().manual_seed(0)))
     spectrum[len(spectrum) // 2 :] *= 1e-4

@@ -245,11 +245,10 @@ def test_a_file_of_lines_never_replaces_the_users_own(ctc_run, folder, tmp_path)
 
 
 def test_sounds_with_no_words_are_trained_on_and_belong_to_no_one(blobs):
-    blob = preprocess.load(blobs / "speech")
-    ids = blob.add_nonspeech(10)
+    blob, ids = preprocess.load(blobs / "speech").with_nonspeech(10)
     batch = blob.batch(ids)
     assert 10 <= blob.hours(ids) * 3600 < 18
     assert set(batch.texts) == {""}
     assert batch.audio.abs().amax(1).min() > 0.04
-    assert blob.unjoined(ids) == blob.bare() == []
+    assert blob.unjoined(ids) == []
     assert np.array_equal(next(nonspeech.sounds(1)), (blob.audio(ids[0]) * 32768).numpy())

@@ -1,13 +1,14 @@
 """The caches of frozen networks' output."""
 
 import shutil
+from functools import partialmethod
 
 import pytest
 import torch
 from foreign import theirs
-from helpers import ROOT, assert_same_run, beeps, metrics, train, weights
+from helpers import ROOT, assert_same_run, beeps, lay_out, metrics, train, weights
 
-from nanoaudio import export, infer, models, preprocess, train_ctc
+from nanoaudio import cache_folder, export, infer, models, preprocess, train_ctc
 from nanoaudio.nn import hardware
 from nanoaudio.training import feature_cache
 from nanoaudio.training.feature_store import FeatureStore
@@ -15,32 +16,32 @@ from nanoaudio.training.feature_store import FeatureStore
 pytestmark = pytest.mark.slow
 
 
+QUICK = "--nonspeech-seconds 0"  # the usual amount is more than the whole corpus
+
+
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
     encoder, batch = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech").batch(range(6))
     expected, lengths = encoder.lower(batch.audio, batch.lengths)
     valid, calls = models.valid_mask(expected, lengths), []
-    for gigabytes in 1, 2e4 / 2**30:
-        cache = feature_cache.MemoryCache(
-            encoder, lambda _, *clip: calls.append(1) or encoder.lower(*clip), gigabytes, "fp32", 6
-        )
-        first = cache(batch)
+
+    def compute(audio, lengths, key):
+        calls.append(key)
+        return encoder.lower(audio, lengths)
+
+    for n_bytes in 1e9, 2e4:
+        cache = feature_cache.FeatureCache(compute, torch.device("cpu"), "fp32", n_bytes, identity="")
+        first = cache(batch.audio, batch.lengths, batch.ids)
         calls.clear()
-        assert cache(batch)[0].equal(first[0]) and first[1].equal(lengths)
+        assert cache(batch.audio, batch.lengths, batch.ids)[0].equal(first[0]) and first[1].equal(lengths)
         torch.testing.assert_close(first[0][valid], expected[valid], atol=2e-3, rtol=2e-3)
-        assert len(calls) == 6 - len(cache.kept) and (len(calls) == 0) == (gigabytes == 1)
+        assert len(calls) == 6 - len(cache.kept) and (len(calls) == 0) == (n_bytes == 1e9)
     assert 0 < sum(row.nbytes for row in cache.kept.values()) <= 2e4
 
 
-def test_a_gpu_computes_the_missing_clips_together(blobs, monkeypatch):
-    encoder, blob, sizes = models.build_encoder("wav2vec2-tiny"), preprocess.load(blobs / "speech"), []
-    alone = feature_cache.MemoryCache(encoder, type(encoder).lower, 1, "fp32", 6)(blob.batch(range(6)))
-    monkeypatch.setattr(feature_cache, "_computes_batches", lambda device: True)
-    cache = feature_cache.MemoryCache(
-        encoder, lambda _, *clips: sizes.append(len(clips[1])) or encoder.lower(*clips), 1, "fp32", 6
-    )
-    cache(blob.batch([1, 4]))
-    torch.testing.assert_close(cache(blob.batch(range(6))), alone, atol=4e-3, rtol=4e-3)
-    assert sizes == [2, 4]
+def test_a_crop_is_not_given_the_features_of_another(ctc_run, blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr(models.Run, "plan", partialmethod(models.Run.plan, max_seconds=0.45))
+    with pytest.raises(SystemExit, match="cropped"):
+        train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --freeze-layers 1 --steps 2")
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ def computed(tmp_path, monkeypatch):
 
 def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, tmp_path, capsys):
     unvaried = "--speed 0 --time-mask 0 --channel-mask 0 --dropout 0"
-    flags = f"--init {release} --head-blocks 1 --precision fp32 {unvaried}"
+    flags = f"--init {release} {QUICK} --head-blocks 1 --precision fp32 {unvaried}"
     run = train("train_ctc", blobs, tmp_path / "run", f"{flags} --steps 100")
     assert min(row.get("val_cer", 1) for row in metrics(run)) < 0.4  # by seed it is 0.07 to 0.2, and about 1 untrained
     assert len(computed) == len(set(computed)) == 40
@@ -84,7 +85,7 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
 
 
 def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, computed, blobs, corpus, tmp_path):
-    flags = f"--init {release} --steps 2"
+    flags = f"--init {release} {QUICK} --steps 2"
     train("train_ctc", blobs, tmp_path / "whole", flags)
     files = sorted(tmp_path.glob("cache/features/*/*.npy"))
     files[0].unlink()
@@ -100,14 +101,14 @@ def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, com
     other = theirs("Wav2Vec2Bert", "Model", tmp_path / "other")
     other.encoder.layers[1].ffn1.output_dense.bias.data[0] += 1
     other.save_pretrained(tmp_path / "other")
-    train("train_ctc", blobs, tmp_path / "b", f"--init {tmp_path}/other --steps 1")
+    train("train_ctc", blobs, tmp_path / "b", f"--init {tmp_path}/other {QUICK} --steps 1")
     assert len(list(tmp_path.glob("cache/features/*"))) == 2
     with pytest.raises(SystemExit, match="other frozen weights"):
-        train("train_ctc", blobs, tmp_path / "whole", f"--init {tmp_path}/other --steps 3")
+        train("train_ctc", blobs, tmp_path / "whole", f"--init {tmp_path}/other {QUICK} --steps 3")
 
 
 def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs, tmp_path, monkeypatch):
-    flags = f"--init {release} --steps 4 --val-every 2 --cache-gb 0"
+    flags = f"--init {release} {QUICK} --steps 4 --val-every 2 --cache-gb 0"
     whole = train("train_ctc", blobs, tmp_path / "whole", flags)
     emptied, cut, zeroed, *_ = tmp_path.glob("cache/features/*/*.npy")
     emptied.write_bytes(b"")
@@ -122,11 +123,17 @@ def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs,
     assert_same_run(train("train_ctc", blobs, tmp_path / "deleted", flags), whole)
 
 
-def test_an_edit_of_the_code_is_noticed(release, computed, blobs, tmp_path, monkeypatch):
-    train("train_ctc", blobs, tmp_path / "before", f"--init {release} --steps 1")
+@pytest.mark.parametrize("from_frame", [0, 550])
+def test_an_edit_of_the_code_is_noticed(from_frame, release, computed, blobs, tmp_path, monkeypatch):
+    train("train_ctc", blobs, tmp_path / "before", f"--init {release} {QUICK} --steps 1")
     tapped = models.Head.tapped
-    monkeypatch.setattr(models.Head, "tapped", lambda *args: tapped(*args).relu())
-    train("train_ctc", blobs, tmp_path / "after", f"--init {release} --steps 1")
+
+    def edited(*args):
+        x = tapped(*args)
+        return torch.cat([x[:, :from_frame], x[:, from_frame:].relu()], 1)
+
+    monkeypatch.setattr(models.Head, "tapped", edited)
+    train("train_ctc", blobs, tmp_path / "after", f"--init {release} {QUICK} --steps 1")
     assert len(computed) == 80
 
 
@@ -134,17 +141,26 @@ def test_the_oldest_features_make_room(release, computed, blobs, tmp_path, monke
     def n_bytes():
         return sum(file.stat().st_size for file in tmp_path.glob("cache/features/*/*"))
 
-    train("train_ctc", blobs, tmp_path / "a", f"--init {release} --steps 1 --layers 1")
+    train("train_ctc", blobs, tmp_path / "a", f"--init {release} {QUICK} --steps 1 --layers 1")
     bound = 1.5 * n_bytes()
     monkeypatch.setenv("NANOAUDIO_CACHE_GB", str(bound / 1e9))
-    train("train_ctc", blobs, tmp_path / "b", f"--init {release} --steps 1 --layers 2")
+    train("train_ctc", blobs, tmp_path / "b", f"--init {release} {QUICK} --steps 1 --layers 2")
     assert 0.9 * bound < n_bytes() <= bound
-    train("train_ctc", blobs, tmp_path / "c", f"--init {release} --steps 1 --layers 2")
+    train("train_ctc", blobs, tmp_path / "c", f"--init {release} {QUICK} --steps 1 --layers 2")
     assert len(computed) == 80
 
 
+def test_trimming_leaves_the_users_own_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path))
+    monkeypatch.setenv("NANOAUDIO_CACHE_GB", "0")
+    own = ["features/mfcc/a.npy", f"features/{'0' * 16}/a.npy", "int8/model.pt"]
+    lay_out(tmp_path, dict.fromkeys([*own, f"features/{'0' * 16}/{'a' * 40}.npy", f"int8/{'f' * 16}.pt"], "content"))
+    cache_folder.trim(in_use=[])
+    assert set(tmp_path.glob("**/*.*")) == {tmp_path / name for name in own}
+
+
 def test_scoring_and_auditing_use_the_cache(release, computed, blobs, corpus, tmp_path):
-    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 1")
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1")
     model = infer.load(run)
     heard, features_of = [], model.network.encoder.features
     model.network.encoder.features = lambda *clips: heard.append(1) or features_of(*clips)
@@ -158,11 +174,11 @@ def test_scoring_and_auditing_use_the_cache(release, computed, blobs, corpus, tm
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:999])])
 def test_frozen_weights_are_restored(damage, release, computed, blobs, tmp_path):
-    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 1")
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1")
     damage(next(run.glob("frozen-*.pt")))
     with pytest.raises(preprocess.InputError, match="repeat its training command"):
         infer.load(run)
-    infer.load(train("train_ctc", blobs, run, f"--init {release} --steps 1"))
+    infer.load(train("train_ctc", blobs, run, f"--init {release} {QUICK} --steps 1"))
 
 
 @pytest.mark.parametrize("family, flags", [("Whisper", ""), ("Whisper", "--thaw 1"), ("Wav2Vec2", "--freeze-layers 1")])
@@ -174,16 +190,23 @@ def test_what_is_frozen_has_no_dropout(family, flags, blobs, tmp_path, monkeypat
     passes = []
     monkeypatch.setattr(train_ctc, "ctc_loss", loss)
     theirs(family, "Model", tmp_path / "release")
-    train("train_ctc", blobs, tmp_path / "run", f"--init {tmp_path}/release --steps 1 --noise generated {flags}")
+    train(
+        "train_ctc", blobs, tmp_path / "run", f"--init {tmp_path}/release {QUICK} --steps 1 --noise generated {flags}"
+    )
     assert torch.equal(*passes)
 
 
 def test_thawed_layers_learn_slowly_and_the_others_not_at_all(release, computed, blobs, tmp_path):
-    tuned = weights(train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 3 --thaw 1 --lr 0.01"))
+    tuned = weights(
+        train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 3 --thaw 1 --lr 0.01")
+    )
     before = models.pretrained_encoder(str(release), layers=None)[0].state_dict()
     moves = {key: float((tuned[f"encoder.base.{key}"] - weight).abs().max()) for key, weight in before.items()}
     assert {key[:8] for key, move in moves.items() if move} == {"blocks.2"} and max(moves.values()) < 1e-3
-    assert metrics(train("train_ctc", blobs, tmp_path / "run", f"--init {release} --steps 4"))[-1]["step"] == 4
+    assert (
+        metrics(train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --thaw 1 --steps 4"))[-1]["step"]
+        == 4
+    )
 
 
 @pytest.mark.parametrize("script", ["train_diffusion", "train_caption"])
@@ -202,8 +225,8 @@ def test_lack_of_room_is_told_before_the_long_work(release, computed, blobs, tmp
             patch.setattr(
                 shutil, "disk_usage", lambda path, full=full: usage._replace(free=9) if full in path.parts else usage
             )
-            train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
+            train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK}")
     monkeypatch.setattr(hardware, "memory_bytes", lambda: 1e8)
     with pytest.raises(SystemExit, match="GB of memory"):
-        train("train_ctc", blobs, tmp_path / "run", f"--init {release}")
+        train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK}")
     assert len(computed) == 1

@@ -11,7 +11,7 @@ from helpers import ROOT, SCRIPTS, metrics, train, weights
 
 from nanoaudio.nn import layers
 from nanoaudio.training import runfolder
-from nanoaudio.training.feature_cache import MemoryCache
+from nanoaudio.training.feature_cache import FeatureCache
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,7 @@ CHANGES = {
     "head": (
         "train_ctc",
         "--steps 2 --init {ctc} --layers 2 --nonspeech-seconds 0",
-        "--layers 1, --head conformer, --learn-validation 0.5, --head-blocks 1, --thaw 1, --cache-precision bf16",
+        "--layers 1, --head conformer, --head-blocks 1, --thaw 1, --cache-precision bf16",
     ),
     "bestrq": (
         "pretrain_ssl",
@@ -116,16 +116,11 @@ def test_compile_compiles_each_block(blobs, tmp_path, monkeypatch):
     assert len(compiled) == 2
 
 
-def test_cuda_graphs_are_refused_on_a_cpu(blobs, tmp_path):
-    with pytest.raises(SystemExit, match="--cuda-graphs needs"):
-        train("train_ctc", blobs, tmp_path, f"{BASE} --cuda-graphs")
-
-
 @pytest.mark.parametrize("minutes, n_saves", [(10, 1), (0, 3)])
 def test_save_minutes_saves_between_validations(minutes, n_saves, blobs, tmp_path, monkeypatch):
     saves = []
     monkeypatch.setattr(runfolder.RunFolder, "write", lambda *args: saves.append(args))
-    train("train_ctc", blobs, tmp_path, f"{BASE} --save-minutes {minutes}")
+    train("train_ctc", blobs, tmp_path, f"{BASE} --save-minutes {minutes} --language-model false")
     assert len(saves) == n_saves
 
 
@@ -137,8 +132,8 @@ def test_epochs_set_the_length(blobs, tmp_path):
 @pytest.mark.parametrize("gigabytes, is_kept", [(1, True), (0, False)])
 def test_cache_gb_bounds_what_is_kept_in_memory(gigabytes, is_kept, blobs, tmp_path, monkeypatch):
     n_kept = []
-    read = MemoryCache.__call__
-    monkeypatch.setattr(MemoryCache, "__call__", lambda cache, *a: n_kept.append(len(cache.kept)) or read(cache, *a))
+    read = FeatureCache.__call__
+    monkeypatch.setattr(FeatureCache, "__call__", lambda cache, *a: n_kept.append(len(cache.kept)) or read(cache, *a))
     train("train_ctc", blobs, tmp_path, f"{BASE} --freeze-layers 1 --cache-gb {gigabytes}")
     assert any(n_kept) == is_kept
 

@@ -78,7 +78,7 @@ def test_int8_stays_close_in_any_batch():
     clips = [torch.randn(8_000), 30 * torch.randn(12_000)]
     exact = encoder(*preprocess.pad(clips[:1]))[0][0]
     int8.quantise(encoder)
-    assert encoder.blocks[0].mlp[0].weight.numel() == 0
+    assert not list(encoder.blocks[0].mlp[0].parameters())
     for batch in clips[:1], clips:
         assert (encoder(*preprocess.pad(batch))[0][0, : len(exact)] - exact).norm() < 0.1 * exact.norm()
     with pytest.raises(preprocess.InputError, match="for a CPU"):

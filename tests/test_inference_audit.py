@@ -47,8 +47,8 @@ def test_each_kind_of_clip_is_ranked_among_its_own():
 
 @pytest.mark.slow
 def test_an_early_model_hears_what_the_best_has_learnt_by_heart(blobs, tmp_path, capsys):
-    run = train("train_ctc", blobs, tmp_path / "run", "--steps 10 --val-every 2 --keep 9")
-    torch.testing.assert_close(weights(run, "early.pt"), weights(run, "step-00000004.pt"))
+    run = train("train_ctc", blobs, tmp_path / "run", "--steps 10 --val-every 3 --keep 9")
+    torch.testing.assert_close(weights(run, "early.pt"), weights(run, "step-00000003.pt"))
 
     def scores():
         capsys.readouterr()

@@ -3,12 +3,12 @@ import json
 
 import pytest
 from decoding import WORDS, as_arpa, doubtful, model_of
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess
 from nanoaudio.alphabet import Vocab
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Corpus
-from nanoaudio.inference import language
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.language import texts, tuning
 from nanoaudio.search.beam import BeamSearch
@@ -19,18 +19,18 @@ VOCAB = Vocab(["", *" abcd"], {"version": 2})
 
 def test_arpa_files(tmp_path, capsys):
     (tmp_path / "lm.gz").write_bytes(gzip.compress(as_arpa(WORDS).replace("ab", "AB").encode()))
-    text, _ = language.open_text(tmp_path / "lm.gz", VOCAB, 3, Corpus())
+    text = texts.from_file(tmp_path / "lm.gz", VOCAB, 3)
     assert text.words.levels[1].log_p == pytest.approx(WORDS.levels[1].log_p, abs=1e-5)
     assert "AB to ab" in capsys.readouterr().err
     for name, content, message in ("cut.arpa", as_arpa(WORDS)[:-30], r"cut.arpa:\d+"), ("ru.txt", "да нет", "alphabet"):
         (tmp_path / name).write_bytes(content.encode())
         with pytest.raises(InputError, match=message):
-            language.open_text(tmp_path / name, VOCAB, 3, Corpus())
+            texts.from_file(tmp_path / name, VOCAB, 3)
 
 
 def test_an_arpa_word_that_the_model_writes_as_two_is_left_out(tmp_path, capsys):
     (tmp_path / "lm.arpa").write_text(as_arpa(WORDS).replace("ab", "a-b"))
-    assert texts.from_arpa(tmp_path / "lm.arpa", VOCAB).words.words == ["a", "b"]
+    assert texts.from_file(tmp_path / "lm.arpa", VOCAB, 3).words.words == ["a", "b"]
     assert "left out 1 word" in capsys.readouterr().err
 
 
@@ -38,12 +38,12 @@ def test_several_texts_make_one_model(ctc_run, tmp_path):
     for name, text in {"a.txt": "ab cd", "b.txt": "bad dac"}.items():
         (tmp_path / name).write_text(text)
     infer.main([str(ctc_run), f"--lm={tmp_path}/a.txt", f"--lm={tmp_path}/b.txt", f"--save-lm={tmp_path}/ab.arpa"])
-    assert texts.from_arpa(tmp_path / "ab.arpa", VOCAB).words.words == ["ab", "bad", "cd", "dac"]
+    assert texts.from_file(tmp_path / "ab.arpa", VOCAB, 3).words.words == ["ab", "bad", "cd", "dac"]
 
 
 def test_a_list_of_words_does_not_end_sentences(tmp_path):
-    words = [[a + b + c] for a in "abcd" for b in "abcd" for c in "abcd"]
-    listed = LanguageModel([texts.from_sentences(words, VOCAB, 3, tmp_path)])
+    words = [a + b + c for a in "abcd" for b in "abcd" for c in "abcd"]
+    listed = LanguageModel([texts.from_lines(words, VOCAB, 3, tmp_path)])
     _, state = listed.score(listed.start, "abc")
     assert listed.ending(state) < -2
 
@@ -103,6 +103,7 @@ def test_tuning_an_unsure_model_tries_its_weights_on_fewer_clips(monkeypatch):
     def clips_searched(p_other):
         sizes = []
         monkeypatch.setattr(tuning, "cost", lambda _, search, vocab, examples: sizes.append(len(examples)) or 0)
+        monkeypatch.setattr(tuning, "rates_with", lambda *_: {"cer": 0.5})
         emissions = doubtful(vocab, "ab" * 500, "cd" * 500, p_other)
         tuning.tune(search, vocab, [tuning.Example(emissions, "bad")] * 90)
         return min(sizes), max(sizes)
@@ -114,9 +115,9 @@ def test_tuning_an_unsure_model_tries_its_weights_on_fewer_clips(monkeypatch):
 def test_hangul_text_and_hotwords_are_spelt_as_the_model_spells(tmp_path):
     vocab = Vocab.build(["한국 항국"], {"version": 2})
     (tmp_path / "lm.txt").write_text("한국\n" * 20, "utf-8")
-    built, _ = language.open_text(tmp_path / "lm.txt", vocab, 2, Corpus())
+    built = texts.from_file(tmp_path / "lm.txt", vocab, 2)
     (tmp_path / "lm.arpa").write_text(vocab.join(as_arpa(built.words)), "utf-8")
-    read, _ = language.open_text(tmp_path / "lm.arpa", vocab, 2, Corpus())
+    read = texts.from_file(tmp_path / "lm.arpa", vocab, 2)
     emissions = doubtful(vocab, "한국", "항국", 0.6)
     for options in (
         {"lm": LanguageModel([built])},
@@ -137,3 +138,20 @@ def test_one_string_of_hotwords_is_words_and_not_letters(ctc_run):
     model = infer.load(ctc_run)
     model.use_search(hotwords="bad,ab cd")
     assert list(model.search.hotwords) == ["bad", "ab cd"]
+
+
+BOOK_WORDS = [a + b + c for a in "ab" for b in "abcd" for c in "abcd"]
+HELD_OUT = [["ca", "cb"], ["da", "db", "dc", "dd"], ["c", "d", "cc", "cd", "ccc", "ccd", "cdc", "cdd"]]
+
+
+@given(st.lists(st.sampled_from([*HELD_OUT, *([word] for word in BOOK_WORDS)]), max_size=30), st.integers(2, 99))
+def test_a_book_loses_the_held_out_sentences_and_nothing_else_however_its_lines_break(pieces, width):
+    words = ["aaa", *(word for piece in pieces for word in piece)]
+    lines = [" ".join(words[i : i + width]) for i in range(0, len(words), width)]
+    model = texts.from_lines(lines, VOCAB, 3, "book.txt", HELD_OUT).words
+    assert model.words == sorted(set(words) & set(BOOK_WORDS))
+
+
+def test_a_sentence_that_the_book_has_with_another_ending_or_a_hyphen_is_left_out():
+    lines = ["aaa c d cc cd ccc ccd aab", "aac da db d-", "c dd aad"]
+    assert texts.from_lines(lines, VOCAB, 3, "book.txt", HELD_OUT).words.words == ["aaa", "aab", "aac", "aad"]

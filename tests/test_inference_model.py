@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess
+from nanoaudio.audiofiles import read_audio
 from nanoaudio.blobs import decoding
 from nanoaudio.corpora import Clip
 from nanoaudio.search.beam import Emissions
@@ -75,7 +76,7 @@ def test_progress_counts_a_pool_when_all_of_it_is_done(model, monkeypatch):
 
 def test_each_recording_is_decoded_once_for_any_order_of_rows_and_two_models(ctc_run, tmp_path, monkeypatch, capsys):
     decoded = []
-    monkeypatch.setattr(decoding, "read_audio", lambda *named: decoded.append(1) or preprocess.read_audio(*named))
+    monkeypatch.setattr(decoding, "read_audio", lambda *named: decoded.append(1) or read_audio(*named))
     rows = [f"{name}.wav,{start},{start + 0.4},ab" for start in (0, 0.4, 0.8) for name in "ab"]
     lay_out(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": "\n".join(["audio,start,end,text", *rows])})
     infer.main([str(ctc_run), "--score", str(tmp_path / "t.csv"), "--compare", str(ctc_run)])

@@ -48,7 +48,7 @@ def test_a_faint_sound_after_a_pause_is_heard_beside_the_speech(ctc_run):
     speech = beeps("ab cd")
     rustle = hiss(0.2, -40)
     shown = []
-    model.network.register_forward_pre_hook(lambda network, inputs: shown.extend(inputs[0]))
+    model.network.encoder.log_mel.register_forward_pre_hook(lambda _, inputs: shown.extend(inputs[0]))
     model.transcribe(np.concatenate([speech, noise, rustle, noise]))
     (audio,) = shown
     assert len(speech) + len(rustle) < len(audio) < len(noise)

@@ -1,6 +1,7 @@
 """int8 gives what floats give, or is not used."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -58,7 +59,9 @@ def frames_of(encoder):
     return encoder(*preprocess.pad([torch.tensor(speech)]))[0]
 
 
-def test_a_layer_that_takes_small_differences_stays_in_floats(encoder):
+def test_a_layer_that_takes_small_differences_stays_in_floats(encoder, monkeypatch):
+    tolerance = int8.ENCODER_TOLERANCE
+    monkeypatch.setattr(int8, "ENCODER_TOLERANCE", math.inf)  # or that check would cover for the layer's own
     first, _, second = encoder.blocks[0].before
     first.weight[1::2] = 1.001 * first.weight[::2]
     first.bias[1::2] = first.bias[::2]
@@ -66,9 +69,9 @@ def test_a_layer_that_takes_small_differences_stays_in_floats(encoder):
     second.weight *= 1000
     exact = frames_of(encoder)
     n_changed, n_large = int8.quantise(encoder)
-    assert second.weight.numel()
+    assert encoder.blocks[0].before[2] is second
     assert n_large / 2 < n_changed < n_large
-    assert relative_error(frames_of(encoder), exact) < int8.ENCODER_TOLERANCE
+    assert relative_error(frames_of(encoder), exact) < tolerance
 
 
 def test_layers_go_back_to_floats_until_the_whole_encoder_passes(encoder, monkeypatch):

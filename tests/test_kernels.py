@@ -113,8 +113,9 @@ def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatc
 @pytest.mark.parametrize("shape", linear_layers_of_every_preset(), ids=str)
 def test_multiplying_through_onednn(shape):
     torch.manual_seed(0)
-    layer = nn.Linear(*shape)
-    kernels.multiply_through_onednn(layer)
+    network = nn.Sequential(nn.Linear(*shape))
+    kernels.multiply_through_onednn(network)
+    (layer,) = network
     assert isinstance(layer, kernels.OnednnLinear)
     assert_agrees(lambda layer, x: layer(x), nn.Linear.forward, layer, torch.randn(2, 7, shape[0]))
 
@@ -191,7 +192,7 @@ def test_padding_to_few_shapes_changes_nothing(preset):
     padded, n_frames = encoder.upper(x, lengths)
     with torch.no_grad():
         plain, _ = encoder.upper(x, lengths)
-    assert [shape[0] for shape in shapes] == [18, 17]
+    assert [shape[0] for shape in shapes] == [18 if encoder.blocks else 17, 17]
     valid = models.valid_mask(plain[-1], n_frames)
     torch.testing.assert_close(padded[-1][valid], plain[-1][valid], atol=1e-4, rtol=1e-4)
 

@@ -324,7 +324,7 @@ def test_fast_speech_passes_and_impossible_speech_does_not(n_words, is_refused, 
 
 
 def test_the_alphabet_that_is_printed_is_the_models(labels, capsys):
-    labels({"a.wav": None, "b.wav": None, "t.csv": "audio,text,split\na.wav,p\u0303a b,train\nb.wav,za,val"})
+    labels({"a.wav": None, "b.wav": None, "t.csv": "audio,text,split\na.wav,p\u0303a b,train\nb.wav,za,test"})
     out, err = capsys.readouterr()
     assert "alphabet (5): ␣ a b p ◌\u0303\n" in out
     assert "only held-out clips have z" in err

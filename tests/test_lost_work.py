@@ -75,7 +75,7 @@ def test_going_back_keeps_a_better_best(has_score, blobs, tmp_path, monkeypatch)
     train("train_ctc", blobs, tmp_path, f"{flags} --steps 2")
     if not has_score:  # as version 0.2 wrote it
         torch.save(
-            {key: value for key, value in torch.load(tmp_path / "best.pt").items() if key != "score"},
+            {key: value for key, value in torch.load(tmp_path / "best.pt").items() if key not in ("score", "run")},
             tmp_path / "best.pt",
         )
     best = (tmp_path / "best.pt").read_bytes()
@@ -94,7 +94,13 @@ def test_overwrite_starts_a_new_run_but_only_once_that_can_be_saved(blobs, tmp_p
     assert metrics(run)[-1]["step"] == 3
     train("train_ctc", blobs, run, "--steps 2 --seed 5 --overwrite")
     assert_same_run(run, train("train_ctc", blobs, tmp_path / "fresh", "--steps 2 --seed 5"))
-    assert sorted(file.name for file in run.glob("*.pt")) == ["best.pt", "last.pt", "lm.pt"]
+    assert sorted(file.name for file in run.glob("*.pt")) == [
+        "best.pt",
+        "data-record.pt",
+        "early.pt",
+        "last.pt",
+        "lm.pt",
+    ]
     assert "overwrite: false" in (run / "config.yaml").read_text()
 
 

@@ -85,3 +85,13 @@ def test_layer_drop_skips_blocks_only_in_training():
     assert torch.equal(encoder.eval()(*clip)[0], whole)
     encoder.layer_drop = 0
     torch.testing.assert_close(encoder.train()(*clip)[0], whole, atol=1e-4, rtol=0)
+
+
+def test_a_head_keeps_the_strongest_components():
+    head = models.ConvHead.over(models.build_encoder("conformer-tiny"), [1], layers=1, components=4)
+    signal = torch.randn(1, 2000, 4) @ torch.randn(4, 128)
+    x = signal + 0.1 * torch.randn_like(signal)
+    head.calibrate([(x, torch.tensor([2000]))])
+    kept = x[0] @ head.components
+    residual = signal[0] - kept @ torch.linalg.lstsq(kept, signal[0]).solution
+    assert residual.norm() < 0.05 * signal.norm()

@@ -1,36 +1,46 @@
-"""A run's own language model, and how a run uses all its data."""
+"""A run's own language model, its passages, and the figures that it ends with."""
 
+import json
+import re
 import shutil
+import signal
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 from decoding import doubtful
-from helpers import WORDS, assert_same_run, beeps, metrics, prepare, stop_at, train, weights
+from helpers import WORDS, beeps, metrics, prepare, train, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nanoaudio import infer, preprocess, train_ctc
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.blobs.passages import passages
+from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.windows import part_between_words
-from nanoaudio.language import stored
+from nanoaudio.language import stored, tuning
+from nanoaudio.language.tuning import Example
 from nanoaudio.search.beam import BLANK, Emissions
 from nanoaudio.timing import cuts
 
 TINY = "--sizes layers=1,dim=32,hidden=32,planes=4"
 
 
+def hearing(monkeypatch, misheard):
+    """On validation, the model leans to the text that `misheard` makes of what was said."""
+
+    def examples(model, source, corpus):
+        blob = preprocess.load(source)
+        said = map(blob.text, blob.split("val"))
+        return [Example(doubtful(model.network.vocab, text, misheard(text), 0.6), text) for text in said], []
+
+    monkeypatch.setattr(CtcModel, "examples", examples)
+
+
 @pytest.fixture
 def mishearing(monkeypatch):
-    """In validation, the model leans to bcd wherever bad was said."""
-
-    def emissions(run, model, ids, lower):
-        said = {i: run.data.text(i) for i in ids}
-        return {i: doubtful(model.vocab, text, text.replace("bad", "bcd"), 0.6) for i, text in said.items()}
-
-    monkeypatch.setattr(train_ctc, "emissions", emissions)
+    hearing(monkeypatch, lambda text: text.replace("bad", "bcd"))
 
 
 def reading(model, **options):
@@ -53,32 +63,49 @@ def test_a_language_model_that_helps_is_used_unasked(mishearing, blobs, tmp_path
 
 
 def test_a_language_model_that_does_not_help_is_not_kept(blobs, tmp_path, monkeypatch):
-    def faultless(run, model, ids, lower):
-        return {i: doubtful(model.vocab, run.data.text(i), run.data.text(i), 0) for i in ids}
-
-    monkeypatch.setattr(train_ctc, "emissions", faultless)
+    hearing(monkeypatch, lambda text: text)
     run = train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
     assert not stored.read_content(run)["texts"]
     assert infer.load(run).search is None
 
 
-def test_another_runs_language_model_is_not_used(mishearing, blobs, tmp_path):
+def test_another_runs_language_model_is_not_used(mishearing, blobs, tmp_path, capsys):
     first, second = (train("train_ctc", blobs, tmp_path / name, f"{TINY} --steps 1") for name in "ab")
     shutil.copy(first / "lm.pt", second)
     assert reading(second) == "ab bcd"
+    assert "belongs to another run" in capsys.readouterr().err
 
 
-def test_further_text_joins_a_finished_run_without_the_validation_sentences(mishearing, blobs, tmp_path):
-    blob = preprocess.load(blobs / "speech")
-    validated = max(map(blob.text, blob.split("val")), key=len)
-    (tmp_path / "book.txt").write_text(f"abba dab\n{validated}\n")
-    (tmp_path / "words.txt").write_text("cab")
+@pytest.fixture(scope="module")
+def own_words(corpus, tmp_path_factory):
+    """A blob whose validation and test sentences each have a word that training lacks."""
+    folder = tmp_path_factory.mktemp("own-words")
+    said = {"train": "ab bad cd", "val": "ab bad dad", "test": "cab ab"}
+    rows = [f"{corpus}/{i}.wav,{said[split]},{split}" for i, split in enumerate(8 * ["train"] + ["val", "test"])]
+    (folder / "t.csv").write_text("\n".join(["audio,text,split", *rows]))
+    prepare(folder / "t.csv", "--min-kept", 0, out=folder / "speech")
+    return folder
+
+
+def test_no_held_out_sentence_gets_into_the_language_model(mishearing, own_words, tmp_path):
+    def words():
+        return [text.words.words for text in infer.load(run).search.lm.texts]
+
+    (tmp_path / "book.txt").write_text("Abba dab. Ab bad\ndad! Cab ab. Add")
+    (tmp_path / "words.txt").write_text("bab")
     (tmp_path / "more.yaml").write_text(f"lm_text: [{tmp_path}/book.txt, {tmp_path}/words.txt]")
-    run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 1")
-    for flags in f"--lm-text {tmp_path}/book.txt --lm-text {tmp_path}/words.txt", f"--config {tmp_path}/more.yaml":
-        train("train_ctc", blobs, run, f"{TINY} --steps 1 {flags}")
-        _, book, words = infer.load(run).search.lm.texts
-        assert (book.words.words, words.words.words) == (["abba", "dab"], ["cab"])
+    run = train("train_ctc", own_words, tmp_path / "run", f"{TINY} --steps 1")
+    assert words() == [["ab", "bad", "cd"]]
+    for flags in f"--lm-text {tmp_path}/book.txt --lm-text {tmp_path}/words.txt", f"--config {tmp_path}/more.yaml", "":
+        train("train_ctc", own_words, run, f"{TINY} --steps 1 {flags}")
+        assert words() == [["ab", "bad", "cd"], ["abba", "add", "dab"], ["bab"]]
+
+
+def test_a_score_says_if_further_text_holds_its_sentences(mishearing, own_words, corpus, tmp_path):
+    (tmp_path / "book.txt").write_text("dac dac ab")
+    (tmp_path / "t.csv").write_text(f"audio,text\n{corpus}/20.wav,dac dac ab\n{corpus}/21.wav,ab bad cd")
+    run = train("train_ctc", own_words, tmp_path / "run", f"{TINY} --steps 1 --lm-text {tmp_path}/book.txt")
+    assert infer.load(run).score(tmp_path / "t.csv")["flattered_by"] == {"language_model": 1}
 
 
 def test_a_missing_text_is_refused_before_training(blobs, tmp_path):
@@ -87,23 +114,41 @@ def test_a_missing_text_is_refused_before_training(blobs, tmp_path):
     assert not (tmp_path / "last.pt").exists()
 
 
-def test_the_kept_model_learns_validation_and_its_score_stays_honest(blobs, tmp_path):
-    run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 10 --learn-validation 0.3")
-    blob = preprocess.load(blobs / "speech")
-    val = [blob.sound(i) for i in blob.split("val")]
-    assert all(sound in infer.load(run).experience.trained for sound in val)
-    assert not any(sound in infer.load(run / "heldout.pt").experience.trained for sound in val)
-    torch.testing.assert_close(weights(run, "best.pt"), weights(run))
+def test_ruinous_training_on_changes_neither_best_pt_nor_its_figures(ctc_run, blobs, tmp_path, capsys):
+    def closing_cer(flags):
+        train("train_ctc", blobs, tmp_path, f"--init {ctc_run} {flags}")
+        messages = capsys.readouterr().err
+        assert "optimistic" in messages
+        return re.search(r"clips, ([\d.]+%) of characters", messages)[1]
 
-    scores = infer.load(run).score(blobs / "speech")
-    assert scores["held_out"]
-    assert scores["cer"] == infer.load(run / "heldout.pt").score(blobs / "speech")["cer"]
-    assert scores["clips"] == len(val)
+    before, best = closing_cer("--steps 2 --lr 1e-9 --keep 9 --val-every 1"), (tmp_path / "best.pt").read_bytes()
+    for flags in "--steps 6 --lr 0.3", f"--steps 5 --lr 0.3 --resume {tmp_path}/step-00000001.pt":
+        assert closing_cer(flags) == before == f"{infer.load(tmp_path).score(blobs / 'speech')['cer']:.1%}"
+        assert (tmp_path / "best.pt").read_bytes() == best
+        assert metrics(tmp_path)[-1]["val_cer"] > 0.5 > float(before[:-1]) / 100
 
-    train("train_ctc", blobs, tmp_path / "next", f"--steps 1 --init {run}")  # it can still validate
-    before = (run / "heldout.pt").read_bytes()
-    train("train_ctc", blobs, run, f"{TINY} --steps 30 --learn-validation 0.3 --val-every 1")
-    assert (run / "heldout.pt").read_bytes() == before
+
+def test_ctrl_c_stops_the_tuning_and_the_same_command_ends_it(blobs, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
+        patch.setattr(tuning, "tune", lambda *_: signal.raise_signal(signal.SIGINT) or tuning.OFF)
+        train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
+    assert not (tmp_path / "lm.pt").exists()
+    assert (train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1") / "lm.pt").exists()
+
+
+def test_a_score_says_how_it_decoded_and_a_comparison_decodes_alike(mishearing, blobs, tmp_path, capsys):
+    def score(*flags):
+        infer.main([str(run), "--score", str(blobs / "speech"), *map(str, flags)])
+        out, err = capsys.readouterr()
+        return json.loads(out), err
+
+    run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 1")
+    result, messages = score("--compare", shutil.copy(run / "best.pt", tmp_path))
+    assert "its own language model" in result["decoder"] and "greedy" in result["compared"]["decoder"]
+    assert f"{run} is decoded by {result['decoder']}" in messages and "not decoded alike" in messages
+    result, messages = score("--compare", run, "--lm", "none")
+    assert "greedy" in result["decoder"] == result["compared"]["decoder"] and "not decoded alike" not in messages
+    assert result["compared"]["less_first"]["cer"]["difference"] == 0
 
 
 def test_a_blob_with_no_validation_trains(corpus, tmp_path, capsys):
@@ -112,6 +157,17 @@ def test_a_blob_with_no_validation_trains(corpus, tmp_path, capsys):
     assert "the errors are unknown" in capsys.readouterr().err
     torch.testing.assert_close(weights(run, "best.pt"), weights(run))
     assert reading(run) == "ab bad"
+    assert (run / "early.pt").exists()
+
+    best = (run / "best.pt").read_bytes()
+    train("train_ctc", tmp_path, run, f"{TINY} --steps 3")
+    assert (run / "best.pt").read_bytes() == best  # nothing shows that the new one is better
+    assert "in last.pt" in capsys.readouterr().err
+
+
+def test_the_advice_on_training_on_every_clip_works(own_words, tmp_path):
+    rows, _ = prepare(own_words / "t.csv", "--min-kept", 0, "--val-fraction", 0, out=tmp_path)
+    assert [row["split"] for row in rows] == 9 * ["train"] + ["test"]
 
 
 @pytest.fixture(scope="module")
@@ -141,15 +197,20 @@ def test_cuts_are_learnt_from_training_passages_too(talks, mishearing, tmp_path,
 def test_neighbours_are_joined_with_their_texts(talks):
     blob = preprocess.load(talks / "speech")
     clips = blob.split("train", "speech")
-    first, second = blob.join(clips, 60, " ")
-    assert blob.unjoined([first, second]) == clips
-    assert blob.text(first) == " ".join(map(blob.text, clips[:4]))
-    assert np.array_equal(blob.audio(second), preprocess.read_audio(talks / "1.wav"))
+    joined, (first, second) = blob.with_passages(clips, 60, " ")
+    assert joined.unjoined([first, second]) == clips
+    assert joined.text(first) == " ".join(map(blob.text, clips[:4]))
+    assert np.array_equal(joined.audio(second), preprocess.read_audio(talks / "1.wav"))
+
+    noisy, (sound,) = joined.with_nonspeech(1)
+    assert len(noisy.audio(sound)) == noisy.lengths[sound] and not noisy.text(sound)
+    assert [(len(each), len(each.texts), len(each.splits)) for each in (blob, joined)] == [(13,) * 3, (15,) * 3]
+    assert not blob.parts
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 20), st.integers(1, 5)), max_size=12), st.integers(0, 12))
 def test_passages_hold_each_clip_once_and_span_no_long_gap(places, max_seconds):
-    sounds = [Sound(0, recording, 8000 * start, 8000 * length, None) for recording, start, length in places]
+    sounds = [Sound(0, recording, 8000 * start, 8000 * length) for recording, start, length in places]
     runs = passages(sounds, max_seconds)
     assert sorted(i for run in runs for i in run) == list(range(len(sounds)))
     for run in runs:
@@ -166,24 +227,35 @@ def test_a_word_that_a_cut_would_split_goes_to_one_clip(frame, n_first):
     assert (len(first.ids), len(second.ids)) == (n_first, len(path) - n_first)
 
 
-def test_a_model_of_passages_scores_each_clip(ctc_run, talks, tmp_path):
+def test_a_model_of_passages_hears_them_whole_and_scores_each_clip(ctc_run, talks, tmp_path, monkeypatch):
     run = train("train_ctc", talks, tmp_path, f"--init {ctc_run} --steps 1 --lr 1e-9 --passage-seconds 12")
+    heard, emissions = [], CtcModel.emissions
+    monkeypatch.setattr(CtcModel, "emissions", lambda model, audios: heard.extend(audios) or emissions(model, audios))
     scores = infer.load(run).score(talks / "t.csv")
     assert (scores["clips"], scores["wer"]) == (4, 0)
+    assert list(map(len, heard)) == [len(preprocess.read_audio(talks / "2.wav"))]
 
 
-def test_bare_audio_is_labelled_and_trained_on_and_that_resumes_exactly(ctc_run, talks, tmp_path, monkeypatch):
-    flags = f"--init {ctc_run} --steps 10 --lr 1e-5 --self-train --learn-validation 0.2"
-    whole = train("train_ctc", talks, tmp_path / "whole", flags)
-    assert list(torch.load(whole / "last.pt")["own"]["labels"].values()) == ["dac ab cd cd bad"]
-    blob = preprocess.load(talks / "speech")
-    assert blob.sound(blob.bare()[0]) in infer.load(whole).experience.pretrained
-    for step in 4, 9:
-        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-            stop_at(patch, step)
-            train("train_ctc", talks, tmp_path / "broken", flags)
-    assert_same_run(train("train_ctc", talks, tmp_path / "broken", flags), whole)
-    assert metrics(whole)[-1]["step"] == 10
+@pytest.mark.parametrize("bias, n_utterances", [(99, 5), (-99, 1)])
+def test_drafts_are_cut_as_the_run_has_learnt(bias, n_utterances, ctc_run, talks, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cuts, "fit", lambda gaps: [bias, 0, 0, 0])
+    run = train("train_ctc", talks, tmp_path, f"--init {ctc_run} --steps 1 --lr 1e-9")
+    infer.main([str(run), str(talks / "bare.wav"), "--format", "clips", "--min-score", "0"])
+    assert len(capsys.readouterr().out.splitlines()) == n_utterances
+
+
+def test_bare_audio_is_learnt_in_a_second_run_as_the_first_advises(ctc_run, talks, tmp_path, capsys):
+    first = train("train_ctc", talks, tmp_path / "first", f"--init {ctc_run} --steps 1 --lr 1e-9")
+    assert "1 clips have no text" in capsys.readouterr().err
+    labels = tmp_path / "model-labelled.jsonl"
+    infer.main([str(first), str(talks / "bare.wav"), str(talks / "0.wav"), "--format", "clips", "--out", str(labels)])
+    rows, _ = prepare(talks / "t.csv", labels, out=tmp_path / "speech")
+    assert " ".join(row["text"] for row in rows if row.get("model_labelled")) == "dac ab cd cd bad"  # none of 0.wav
+
+    second = infer.load(train("train_ctc", tmp_path, tmp_path / "second", f"--init {first} --steps 1"))
+    blob = preprocess.load(tmp_path / "speech")
+    assert [blob.sound(i) in second.experience.trained for i in range(len(blob))] == [s == "train" for s in blob.splits]
+    assert blob.splits.count("val") == 4
 
 
 def test_a_file_of_the_users_named_like_ours_is_not_replaced(blobs, tmp_path):
@@ -202,7 +274,7 @@ def test_the_advice_on_a_damaged_language_model_works(mishearing, blobs, tmp_pat
     assert reading(train("train_ctc", blobs, run, f"{TINY} --steps 1")) == "ab bad"
 
 
-@pytest.mark.parametrize("flags", ["--overfit", "--learn-validation 0.5 --lm-text {text} --lm-text {text}"])
+@pytest.mark.parametrize("flags", ["--overfit", "--lm-text {text} --lm-text {text}"])
 def test_a_runs_settings_can_be_read_back(flags, blobs, tmp_path, capsys):
     (tmp_path / "text.txt").write_text("ab cd")
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 2 {flags.format(text=tmp_path / 'text.txt')}")

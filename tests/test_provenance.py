@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-import soxr
-import torch
 from helpers import ROOT, SPOKEN, beeps, lay_out, prepare, talk, train
 from praatio import textgrid
 
@@ -32,33 +30,17 @@ def score(capsys, *arguments):
 def sound_of(audio):
     samples = identity.to_int16(audio)
     digest = identity.shorten(identity.hash_samples(samples))
-    return identity.Sound(digest, digest, 0, len(samples), identity.find_pulses(samples))
+    return identity.Sound(digest, digest, 0, len(samples))
 
 
 # ---- The same audio
 
 
-@pytest.fixture(scope="module")
-def speech():
-    """Stretches of four seconds of the demo's synthetic speech, with few voices and words."""
-    audio = preprocess.read_audio(ROOT / "data/embedded/speech/test.opus")
-    return audio[: 30 * 64_000].reshape(30, -1)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda audio: audio[777:-3000],
-        lambda audio: 0.5 * audio,
-        lambda audio: soxr.resample(soxr.resample(audio, 16_000, 44_100)[1234:], 44_100, 16_000),
-    ],
-    ids=["cut", "quieter", "resampled"],
-)
-def test_speech_is_known_in_another_file(speech, change):
-    known = identity.Sounds(identity.unpack(identity.pack(map(sound_of, speech[:15]))))
-    found = [sound_of(change(audio)) in known for audio in speech]
-    assert sum(found[:15]) >= 12
-    assert not any(found[15:])
+def test_clips_that_share_a_hum_are_other_audio():
+    speech = preprocess.read_audio(ROOT / "data/embedded/speech/test.opus")[: 10 * 64_000].reshape(10, -1)
+    hum = 0.5 * (np.arange(64_000) % 320 == 0) * np.random.default_rng(0).uniform(0.5, 1, 64_000)
+    first, *others = (sound_of(0.3 * audio + hum) for audio in speech)
+    assert not any(sound in identity.Sounds([first]) for sound in others)
 
 
 def test_the_same_tones_under_other_noise_are_other_audio():
@@ -70,7 +52,7 @@ def test_the_same_tones_under_other_noise_are_other_audio():
 @pytest.mark.parametrize("start, length, shares", [(1.9, 2, False), (1.5, 2, True), (1.8, 0.3, True), (0, 9, True)])
 def test_neighbours_may_touch_but_not_overlap(start, length, shares):
     def part(start, length):
-        return identity.Sound(hash((start, length)), 7, int(16_000 * start), int(16_000 * length), np.zeros(0, int))
+        return identity.Sound(hash((start, length)), 7, int(16_000 * start), int(16_000 * length))
 
     assert (part(start, length) in identity.Sounds([part(0.5, 1.5)])) == shares
 
@@ -122,10 +104,11 @@ def test_nothing_but_training_clips_is_an_error(project, tmp_path):
 def test_a_score_says_what_flatters_it(project, tmp_path, capsys):
     blob = project / "speech"
     result = score(capsys, project / "run", "--score", blob, "--lm", blob, "--tune", blob)
-    assert result["flattered_by"] == {"validation": 1, "tuning": 1}  # the same sentence from another clip is no leak
-    shutil.copy(project / "3.wav", tmp_path)
-    unsplit = table(tmp_path / "all.csv", [("3.wav", 0, 1.1, SPOKEN[0])])
-    assert "language_model" in score(capsys, project / "run", "--score", blob, "--lm", unsplit)["flattered_by"]
+    assert result["flattered_by"] == {"validation": 1, "tuning": 1, "language_model": 1}
+    for text, is_held in (f"{SPOKEN[0]}\ndac", True), ("ab cd dac\nbad cd bad", False):
+        (tmp_path / "book.txt").write_text(text)
+        result = score(capsys, project / "run", "--score", blob, "--lm", tmp_path / "book.txt")
+        assert ("language_model" in result["flattered_by"]) == is_held
 
 
 def test_what_a_model_has_heard_is_inherited(project, blobs, tmp_path, capsys):
@@ -155,10 +138,26 @@ def test_an_older_checkpoint_and_its_children_say_that_they_cannot_tell(project,
         assert "cannot tell" in capsys.readouterr().err
 
 
-def test_a_checkpoint_holds_no_path_or_sentence(project):
-    content = (project / "run/best.pt").read_bytes()
-    assert torch.load(project / "run/best.pt")["experience"]["trained"]["clips"].shape[0] == 3
-    assert not any(secret.encode() in content for secret in (project.name, ".wav", SPOKEN[0]))
+@pytest.mark.parametrize("script, column", [("train_ctc", "text"), ("train_caption", "caption")])
+def test_what_is_private_lies_beside_best_pt_and_not_in_it(script, column, corpus, tmp_path):
+    rows = [(corpus / f"{i}.wav", f"Zacharias {SPOKEN[0]}") for i in range(12)]
+    source, blob = table(tmp_path / "t.csv", rows, f"audio,{column}"), tmp_path / "blob"
+    prepare(source, "--drop", "Zacharias", out=blob)
+    run = train(script, tmp_path, tmp_path / "run", f"--data {blob} --steps 1")
+    digests = [preprocess.load(blob).sound(i).digest.to_bytes(8, "little", signed=True) for i in range(12)]
+    assert all(digest in (run / "data-record.pt").read_bytes() for digest in digests)
+    secrets = [*digests, b"Zacharias", b".wav", corpus.name.encode(), SPOKEN[0].encode()]
+    assert not any(secret in (run / "best.pt").read_bytes() for secret in secrets)
+
+    assert "Zacharias" in str(infer.load(run).network.spec)  # so that scores follow the same rules
+    assert infer.load(run).score(source)["trained_on"] == len(preprocess.load(blob).split("train"))
+    assert infer.load(shutil.copy(run / "best.pt", tmp_path)).score(source)["trained_on"] is None
+
+
+def test_validation_is_never_split_off_from_corrected_drafts(corpus, tmp_path):
+    rows = [(corpus / f"{i}.wav", SPOKEN[0], "true" * (i >= 3)) for i in range(40)]
+    kept, _ = prepare(table(tmp_path / "t.csv", rows, "audio,text,corrected_draft"), out=tmp_path / "blob")
+    assert [row.get("corrected_draft") for row in kept if row["split"] == "val"] == [None]
 
 
 # ---- Drafts

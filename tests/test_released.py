@@ -7,10 +7,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT
-from released import write
+from helpers import ROOT, contents
+from released import write, write_run
 
-from nanoaudio import models, preprocess, train_ctc, train_diffusion
+from nanoaudio import infer, models, preprocess, train_ctc, train_diffusion
 from nanoaudio.corpora import Author, Corpus
 
 RELEASED = ROOT / "tests/released"
@@ -79,6 +79,29 @@ def test_a_head_opens_with_its_frozen_weights_and_resumes(folder, monkeypatch, c
     train_ctc.main(f"{write.HEAD} --steps 3".split())
     assert "from step 2" in capsys.readouterr().err
     assert len(list(folder.glob("head/frozen-*.pt"))) == 1
+
+
+@pytest.mark.parametrize("folder", ["run-0.3"], indirect=True)
+def test_a_run_with_a_language_model_and_a_held_out_model_opens_whole(folder, monkeypatch, capsys):
+    before = contents(folder / "head")
+    for name, wanted in expected(folder).items():
+        assert_outputs(name, wanted)
+        assert infer.load(name).search.lm.texts[0].words.words == wanted["words"]
+    assert infer.load("head/heldout.pt").score("speech")["flattered_by"] == {"validation": 1, "tuning": 1}
+    with pytest.raises(preprocess.InputError, match="was trained on 1 clip"):
+        infer.load("head").score("speech")
+    infer.main("head --audit speech".split())
+    train_ctc.main("--data speech --init head/heldout.pt --out next --steps 1 --nonspeech-seconds 0".split())
+
+    monkeypatch.setattr(models.ConvHead, "SIZES", models.ConvHead.SIZES | write_run.SIZES)
+    train_ctc.main(write_run.COMMAND.split())
+    assert "head has finished" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="has trained on its validation clips"):
+        train_ctc.main(write_run.COMMAND.replace("--steps 10", "--steps 12").split())
+    assert contents(folder / "head") == before
+
+    (clip,) = Corpus().add("drafts")
+    assert (clip.texts, clip.author) == (["four stop nine"], Author.CORRECTED)
 
 
 @pytest.mark.parametrize("kind", ["eaf", "textgrid", "srt", "clips"])

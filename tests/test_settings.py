@@ -30,7 +30,8 @@ def test_each_recipe_builds_its_model_with_its_own_values(recipe, blobs, monkeyp
     (name,) = [name for name in SCRIPTS if f"{name}.py" in recipe.read_text()]
     script, written = importlib.import_module(name), yaml.safe_load(recipe.read_text())
     flags = ["--config", str(recipe), "--data", str(blobs / SCRIPTS[name])]
-    cfg = parse(script.Config, "", flags)
+    needs_a_run = " --init runs/" in recipe.read_text()
+    cfg = parse(script.Config, "", flags + ["--init", str(ROOT / "tests/released/v2/ctc.pt")] * needs_a_run)
     if cfg.init:  # nothing is downloaded
         encoder = models.build_encoder("wav2vec2-tiny", layers=12)
         monkeypatch.setattr(models, "pretrained_encoder", lambda *_: (encoder, {"spec": {"task": "ssl"}, "taps": []}))

@@ -88,10 +88,10 @@ def test_anchored_bands_learn_and_yet_keep_their_tuning(blobs, tmp_path):
 
 
 def test_noise_and_rooms_change_training_and_not_validation(blobs, tmp_path):
-    flags = "--steps 1 --lr 1e-12 --disturb 1"
+    flags = "--steps 1 --lr 1e-12"
     (clean,) = metrics(train("train_ctc", blobs, tmp_path / "clean", flags))
     for flag in "--noise", "--rooms":
-        (changed,) = metrics(train("train_ctc", blobs, tmp_path / flag[2:], f"{flags} {flag} generated"))
+        (changed,) = metrics(train("train_ctc", blobs, tmp_path / flag[2:], f"{flags} {flag} generated --disturb 1"))
         assert changed["loss"] != clean["loss"]
         assert changed["val_loss"] == pytest.approx(clean["val_loss"])
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import soxr
 
-from nanoaudio.audiofiles.source import MAX_CHANNELS, SAMPLE_RATE, Blocks, check_limits
+from nanoaudio import SAMPLE_RATE
+from nanoaudio.audiofiles.source import MAX_CHANNELS, Blocks, check_limits
 from nanoaudio.console import InputError
 
 _CANCELLED = 0.1  # of the energy that unrelated channels would leave in their mean

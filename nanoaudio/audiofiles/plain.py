@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from nanoaudio.audiofiles.source import SAMPLE_RATE, Block, Blocks, Source, check_length, check_limits
+from nanoaudio import SAMPLE_RATE
+from nanoaudio.audiofiles.source import Block, Blocks, Source, check_length, check_limits
 from nanoaudio.console import InputError
 
 _PCM_MAGIC = (b"RIFF", b"RF64", b"riff", b"fLaC", b"FORM", b"NIST", b".snd", b"caff")

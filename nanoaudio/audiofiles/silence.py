@@ -7,10 +7,9 @@ Speech, however quiet, rises and falls.
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nanoaudio.audiofiles.source import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, SILENCE
 
 MIN_SECONDS = 0.1
-SILENCE = 1e-4  # a peak below this, -80 dB, is no sound
 _BLOCK = 2048  # samples: about a syllable
 _FAINT = 10 ** (-50 / 10)  # the power of -50 dBFS
 _FAINT_BESIDE_LOUD = 10 ** (-15 / 10)

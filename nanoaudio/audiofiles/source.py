@@ -8,7 +8,6 @@ import numpy as np
 
 from nanoaudio.console import InputError
 
-SAMPLE_RATE = 16_000
 MAX_HOURS = 24
 MAX_CHANNELS = 64
 MIN_RATE = 1_000

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import soxr
 
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.audiofiles import containers
 from nanoaudio.audiofiles.mixing import Mixer
-from nanoaudio.audiofiles.source import SAMPLE_RATE, Block
+from nanoaudio.audiofiles.source import Block
 from nanoaudio.console import InputError, say_or_count
 
 _NO_READING_AHEAD = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shlex
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
@@ -13,15 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.alphabet import Rules
-from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs import format1, identity, nonspeech
 from nanoaudio.blobs.batches import Batch, pad, send
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples
 from nanoaudio.blobs.passages import passages
 from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Author, Clip
 from nanoaudio.storage import load_tensors
 
 VERSION = 2
@@ -43,9 +43,9 @@ def _looks_like_a_source(path: Path) -> bool:
 
 
 def read_index(folder: Path) -> dict[str, Any]:
-    fix = f"make the blob with: python preprocess.py SOURCE --out {folder}"
+    fix = f"make the blob with: python preprocess.py SOURCE --out {shlex.quote(str(folder))}"
     if not (folder / INDEX).exists() and _looks_like_a_source(folder):
-        fix = f"if that is your data, first run: python preprocess.py {folder} --out data/NAME"
+        fix = f"if that is your data, first run: python preprocess.py {shlex.quote(str(folder))} --out data/NAME"
     return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # off the file, which may be copied over
 
 
@@ -60,7 +60,7 @@ def _crop(clip: Tensor, max_samples: int) -> Tensor:
 
 
 class Blob:
-    """A preprocessed folder. The audio is mapped, not read, so that ranks share one copy."""
+    """A preprocessed folder. The audio is mapped, not read, so that ranks share one copy. It never changes."""
 
     def __init__(self, folder: Path, index: dict[str, Any]) -> None:
         labels = json.loads(index["labels"].numpy().tobytes())
@@ -77,8 +77,8 @@ class Blob:
         self._paths = [folder / name for name in index["shards"]]
         self.has_sounds = "sounds" in index  # if so, no audio is in two of its splits
         self._is_format1 = "digests" not in index
-        self.parts: dict[int, list[int]] = {}  # the clips of each passage that join() has added
-        self._added: dict[int, Tensor] = {}
+        self.parts: dict[int, list[int]] = {}  # the clips of each passage; none for a synthetic sound
+        self._synthetic: dict[int, Tensor] = {}
         self._checked = np.zeros(len(self), bool)
         self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
         if self._is_format1:
@@ -92,8 +92,8 @@ class Blob:
 
     def _samples(self, i: int) -> Tensor:
         """A clip as it is stored. Its first reading checks it, when it has to come from the disk anyway."""
-        if i in self._added:
-            return self._added[i]
+        if i in self._synthetic:
+            return self._synthetic[i]
         if i in self.parts:
             return torch.cat([self._samples(part) for part in self.parts[i]])
         shard, offset, length = self._places[i]
@@ -125,52 +125,45 @@ class Blob:
         """A clip's identity. Blobs of version 0.2 and before do not hold it, and do not know their recordings."""
         if self.has_sounds:
             return self._sounds[i]
-        samples = self._samples(i).numpy()
-        digest = identity.shorten(bytes.fromhex(self.digest(i)))
-        return Sound(digest, identity.UNKNOWN_RECORDING, 0, len(samples), identity.find_pulses(samples))
+        return Sound(
+            identity.shorten(bytes.fromhex(self.digest(i))), identity.UNKNOWN_RECORDING, 0, int(self.lengths[i])
+        )
 
-    def clips(self) -> list[Clip]:
-        """What is known of each clip, in order: clips()[i] goes with audio(i). No edit of the manifest changes it."""
+    def origins(self) -> list[dict[str, Any]]:
+        """Where each clip came from, and who wrote its text. No edit of the manifest changes it."""
         if self._is_format1:
             texts = [self.text(i) for i in range(len(self))]
-            origins = format1.origins(self.folder / MANIFEST, texts, self.splits, self.lengths.tolist())
-        else:
-            origins = json.loads(self._index["origins"].numpy().tobytes())
-        corrected = set(self._index.get("corrected", torch.zeros(0)).tolist())
-        for i, origin in enumerate(origins):
-            by_a_person = Author.CORRECTED if i in corrected else Author.PERSON
-            origin["author"] = Author.MODEL if origin.pop("model_labelled", False) else by_a_person
-        rows = zip(origins, self.texts, self.splits, strict=True)
-        return [Clip(**origin, texts=list(texts), split=split) for origin, texts, split in rows]
+            return format1.origins(self.folder / MANIFEST, texts, self.splits, self.lengths.tolist())
+        origins = json.loads(self._index["origins"].numpy().tobytes())
+        for i in self._index.get("corrected", torch.zeros(0)).tolist():
+            origins[i]["corrected"] = True
+        return origins
 
-    def join(self, ids: Sequence[int], max_seconds: float, gap: str) -> list[int]:
-        """Ids for the same audio, with neighbours joined into passages. Those get new ids, in memory only."""
+    def _extended(self, parts: list[list[int]], lengths: list[int], gap: str = "") -> tuple["Blob", list[int]]:
+        """A new blob with further clips, which are in no split, and their ids."""
+        ids = list(range(len(self), len(self) + len(parts)))
+        blob = copy.copy(self)
+        blob.parts = self.parts | dict(zip(ids, parts, strict=True))
+        blob.texts = self.texts + [[gap.join(map(self.text, clips))] for clips in parts]
+        blob.splits = self.splits + [""] * len(ids)
+        blob.lengths = np.append(self.lengths, np.array(lengths, int))
+        return blob, ids
+
+    def with_passages(self, ids: Sequence[int], max_seconds: float, gap: str) -> tuple["Blob", list[int]]:
+        """A blob in which neighbours among these clips are also joined into passages, and ids for the same audio."""
         if not max_seconds or not self.has_sounds:
-            return list(ids)
-        joined = []
-        lengths = self.lengths.tolist()
-        for run in passages([self.sound(i) for i in ids], max_seconds):
-            parts = [ids[k] for k in run]
-            joined.append(parts[0] if len(parts) == 1 else len(lengths))
-            if len(parts) > 1:
-                self.parts[len(lengths)] = parts
-                lengths.append(sum(lengths[i] for i in parts))
-                self.texts.append([gap.join(map(self.text, parts))])
-                self.splits.append("")
-        self.lengths = np.array(lengths)
-        return joined
+            return self, list(ids)
+        runs = [[ids[k] for k in run] for run in passages([self.sound(i) for i in ids], max_seconds)]
+        joined = [run for run in runs if len(run) > 1]
+        blob, new_ids = self._extended(joined, [self.lengths[run].sum() for run in joined], gap)
+        return blob, [run[0] for run in runs if len(run) == 1] + new_ids
 
-    def add_nonspeech(self, seconds: float) -> list[int]:
-        """The ids of synthetic sounds with no words in them, in memory only."""
-        ids = []
-        for i, samples in enumerate(nonspeech.sounds(seconds), len(self)):
-            self._added[i] = torch.from_numpy(samples)
-            self.parts[i] = []
-            self.texts.append([])
-            self.splits.append("")
-            self.lengths = np.append(self.lengths, len(samples))
-            ids.append(i)
-        return ids
+    def with_nonspeech(self, seconds: float) -> tuple["Blob", list[int]]:
+        """A blob that also has synthetic sounds with no words in them, and their ids."""
+        sounds = list(map(torch.from_numpy, nonspeech.sounds(seconds)))
+        blob, ids = self._extended([[] for _ in sounds], list(map(len, sounds)))
+        blob._synthetic = self._synthetic | dict(zip(ids, sounds, strict=True))
+        return blob, ids
 
     def unjoined(self, ids: Sequence[int]) -> list[int]:
         """The clips that these clips and passages are made of."""
@@ -182,10 +175,6 @@ class Blob:
 
     def hours(self, ids: Sequence[int]) -> float:
         return float(self.lengths[list(ids)].sum()) / SAMPLE_RATE / 3600
-
-    def bare(self) -> list[int]:
-        """The training clips that have no text."""
-        return [i for i, split in enumerate(self.splits) if split == "train" and not self.texts[i]]
 
     def split(self, name: str, kind: str | None = None) -> list[int]:
         """The ids of a split. With a `kind`, "speech" or "captions", only those that have such text."""

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE, decode, read_audio
-from nanoaudio.audiofiles.silence import MIN_SECONDS, SILENCE
-from nanoaudio.blobs.identity import FULL_SCALE, Sound, find_pulses, hash_samples, shorten, to_int16
+from nanoaudio import SAMPLE_RATE, SILENCE
+from nanoaudio.audiofiles import decode, read_audio
+from nanoaudio.audiofiles.silence import MIN_SECONDS
+from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples, shorten, to_int16
 from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
@@ -81,7 +82,7 @@ class _Recording:
         """The digest and the identity of a clip, whose samples in 16 bits are `part`."""
         digest = self.digest if len(part) == len(self.samples) else hash_samples(part)
         start = round(clip.start * SAMPLE_RATE)
-        return digest, Sound(shorten(digest), shorten(self.digest), start, len(part), find_pulses(part))
+        return digest, Sound(shorten(digest), shorten(self.digest), start, len(part))
 
 
 class ClipReader:

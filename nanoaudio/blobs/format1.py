@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.shards import REBUILD
 from nanoaudio.console import say
 from nanoaudio.storage import load_tensors

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.identity import to_int16
 
 Random = np.random.Generator

@@ -6,9 +6,10 @@ Only the clips' own samples are joined: what lies between two may be speech that
 
 from collections.abc import Sequence
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.identity import UNKNOWN_RECORDING, Sound
 
+USUAL_SECONDS = 12.0
 _MOST_OVERLAP = SAMPLE_RATE // 20
 _LONGEST_GAP = SAMPLE_RATE
 

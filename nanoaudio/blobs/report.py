@@ -65,7 +65,7 @@ def _unlabelled(stored: list[Stored]) -> Findings:
     if any(item.clip.texts for item in stored):
         for item in stored:
             if not item.clip.texts:
-                yield "with no text, for a head to label or for pretraining", item.clip.source
+                yield "with no text, which only pretraining uses", item.clip.source
 
 
 def _drafted(stored: list[Stored]) -> Findings:
@@ -102,9 +102,8 @@ def describe_validation(stored: list[Stored], captions: bool, notes: Notes) -> s
     what = {
         "speaker": f"all of the speech of {some(speakers)}",
         "recording": f"the whole of {some(recordings)}",
-        "clip": f"drawn at random from {some(recordings)}",
         "": f"as the sources give them, of {some(speakers or recordings)}",
-    }[notes.held_out_by]
+    }.get(notes.held_out_by, f"drawn at random from {some(recordings)}")
     summary = f"{counted(len(val), 'clip')}, {what}"
     shared = sorted({clip.speaker for clip in train}.intersection(speakers))
     if shared:

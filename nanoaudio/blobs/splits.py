@@ -5,15 +5,18 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.identity import Sounds
 from nanoaudio.blobs.notes import Notes
+from nanoaudio.blobs.passages import USUAL_SECONDS, passages
 from nanoaudio.corpora import Author
 
+_USUAL_VAL_SHARES = (0.05, 0.1)  # the second is for a small corpus, until it has ...
+_ENOUGH_VAL_SAMPLES = 60 * SAMPLE_RATE  # ... this much
 _MAX_VAL_SAMPLES = 3600 * SAMPLE_RATE
-_OVERSHOOT = 2.5  # no group is added that would make validation this many times the wanted size
-_TOLERANCE = 3  # a size further off than this factor sends us to the next, finer unit
+_OVERSHOOT = 1.5  # no group is added that would make validation this many times the wanted size
+_UNDERSHOOT = 0.6  # less than this share of it sends us to the next, finer unit
 
 GroupOf = Callable[[Stored], str]  # a clip's group; empty if it is in none
 
@@ -96,40 +99,47 @@ def _choose_groups(sizes: Counter[str], wanted: float) -> set[str]:
 def _units(candidates: list[Stored], captions: bool) -> dict[str, GroupOf]:
     """Ways to group clips, from coarse to fine. Copies of a recording go by the name of the first."""
     names = {item.sound.recording: item.clip.audio for item in reversed(candidates)}
+    runs = passages([item.sound for item in candidates], USUAL_SECONDS)
+    passage_of = {id(candidates[i]): candidates[run[0]].digest.hex() for run in runs for i in run}
     units: dict[str, GroupOf] = {
         "speaker": lambda item: item.clip.speaker,
         "recording": lambda item: names.get(item.sound.recording, ""),
+        "passage": lambda item: passage_of.get(id(item), ""),
         "clip": lambda item: item.digest.hex(),
     }
     return {"recording": units["recording"]} if captions else units
 
 
-def _hold_out(stored: list[Stored], fraction: float, captions: bool, notes: Notes) -> None:
-    """Split off validation by speaker, else by recording, else by clip. Drafts have no part in the choice."""
+def _wanted_samples(n_samples: int, fraction: float | None) -> float:
+    least, most = _USUAL_VAL_SHARES if fraction is None else (fraction, fraction)
+    return min(max(least * n_samples, _ENOUGH_VAL_SAMPLES), most * n_samples, _MAX_VAL_SAMPLES)
+
+
+def _hold_out(stored: list[Stored], fraction: float | None, captions: bool, notes: Notes) -> None:
+    """Split off validation by the coarsest unit that gives about the wanted size. Drafts have no part in the choice."""
     own_work = [item for item in stored if item.clip.split == "train" and item.clip.author == Author.PERSON]
     candidates = [item for item in own_work if item.clip.texts] or own_work
-    wanted = min(fraction * _n_samples(candidates), _MAX_VAL_SAMPLES)
+    wanted = _wanted_samples(_n_samples(candidates), fraction)
     if not wanted:
         return
     units = _units(candidates, captions)
     for unit, group_of in units.items():
-        is_last_resort = unit == list(units)[-1]
         sizes: Counter[str] = Counter()
         for item in candidates:
             sizes[group_of(item)] += item.place.length
         del sizes[""]
         held = _choose_groups(sizes, wanted)
-        if is_last_resort and not held and len(sizes) > 1:
-            held = {min(sizes, key=sizes.__getitem__)}
-        if is_last_resort or wanted / _TOLERANCE <= sum(sizes[name] for name in held) <= wanted * _TOLERANCE:
+        notes.held_out_by = unit
+        if sum(sizes[name] for name in held) >= _UNDERSHOOT * wanted:
             break
+    if not held and len(sizes) > 1:
+        held = {min(sizes, key=sizes.__getitem__)}
     for item in own_work:
         if group_of(item) in held:
             item.clip.split = "val"
-    notes.held_out_by = unit
 
 
-def settle_splits(stored: list[Stored], fraction: float, captions: bool, notes: Notes) -> list[Stored]:
+def settle_splits(stored: list[Stored], fraction: float | None, captions: bool, notes: Notes) -> list[Stored]:
     """Give every clip its split. Audio that would be on two sides stays only on the one that is held out."""
     for item in stored:
         leans_to_a_model = item.clip.split == "val" and item.clip.author == Author.CORRECTED

@@ -14,9 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nanoaudio import plots
+from nanoaudio import SAMPLE_RATE, plots
 from nanoaudio.alphabet import Rules, list_counts
-from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs import identity
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored

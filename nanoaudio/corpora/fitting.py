@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import soundfile
 
-from nanoaudio import audiofiles
+from nanoaudio import SAMPLE_RATE, audiofiles
 from nanoaudio.console import InputError
 from nanoaudio.corpora.clips import Clip, Undecided
 from nanoaudio.corpora.context import Context
@@ -40,7 +40,7 @@ def _header(audio: str) -> _Header:
 
 def duration(audio: str) -> float:
     try:
-        return _header(audio).seconds or len(audiofiles.read_audio(audio)) / audiofiles.SAMPLE_RATE
+        return _header(audio).seconds or len(audiofiles.read_audio(audio)) / SAMPLE_RATE
     except InputError:  # it will be named when it is decoded
         return 0
 
@@ -82,7 +82,7 @@ def fit_units(clips: list[Clip], context: Context) -> None:
     units: dict[str, Callable[[str], float]] = {
         "seconds": lambda audio: 1,
         "milliseconds": lambda audio: 1000,
-        "samples": lambda audio: _header(audio).rate or audiofiles.SAMPLE_RATE,
+        "samples": lambda audio: _header(audio).rate or SAMPLE_RATE,
     }
     for unit, per_second in units.items():
         last = {audio: ends[audio] / per_second(audio) for audio in durations}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.console import InputError
 from nanoaudio.huggingface import vocabulary, w2v_bert, wav2vec2, whisper
 from nanoaudio.huggingface.releases import Release, is_release

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.huggingface import keys
 from nanoaudio.huggingface.releases import Release
 

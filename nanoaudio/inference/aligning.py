@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.console import InputError, printable, say
 from nanoaudio.corpora import Author, Clip, Corpus, cue_text, recordings
 from nanoaudio.corpora.clips import author_of, clips_of, skips_of

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanoaudio import checkpoints
+from nanoaudio import SAMPLE_RATE, checkpoints
 from nanoaudio.alphabet import Vocab
-from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Author, Clip, Corpus

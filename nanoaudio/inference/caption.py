@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from nanoaudio import alphabet, plots, storage, train_caption
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, alphabet, plots, storage, train_caption
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
@@ -18,6 +17,10 @@ class CaptionModel(Model):
     writes_captions = True
     width = 3  # of the beam
     length_penalty = 1.0
+
+    @property
+    def decoder(self) -> str:
+        return f"a beam search of width {self.width}, with a length penalty of {self.length_penalty:g}"
 
     def draw_attention(self, audio: Audio, path: str | Path) -> None:
         """Save a PNG of where the model listened for each word."""

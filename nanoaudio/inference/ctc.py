@@ -1,28 +1,28 @@
 """Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from nanoaudio import checkpoints
-from nanoaudio.audiofiles import SAMPLE_RATE, silence
+from nanoaudio import SAMPLE_RATE, checkpoints
+from nanoaudio.audiofiles import silence
 from nanoaudio.blobs.identity import Sound, Sounds
 from nanoaudio.blobs.passages import passages
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Author, Clip, Corpus
-from nanoaudio.inference import language, scoring, sources, windows
+from nanoaudio.inference import scoring, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
 from nanoaudio.language import stored, texts, tuning
 from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BLANK, TOP_SYMBOLS, BeamSearch, Emissions, emissions_of
 from nanoaudio.search.language_model import LanguageModel
+from nanoaudio.search.ngram import MAX_ORDER
 from nanoaudio.timing import cuts
 from nanoaudio.timing.edges import spread
 from nanoaudio.timing.sentences import find_sentences
@@ -37,7 +37,6 @@ Name = str | Path
 
 class CtcModel(Model):
     own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit", "fill")
-    lm_clips: Sequence[language.SourceClips] = ()  # those whose text a language model of --lm was built from
     tuned_on = Sounds()
     uses_own_lm = True
 
@@ -45,16 +44,34 @@ class CtcModel(Model):
     def frame_seconds(self) -> float:
         return self.network.encoder.hop / SAMPLE_RATE
 
+    @property
+    def passage_seconds(self) -> float:
+        return self.saved.get("passage_seconds", 0)
+
+    @property
+    def decoder(self) -> str:
+        search = self.search
+        if not search or search.is_off:
+            return "greedy search, with no language model"
+        hotwords = " and hotwords" if any(search.hotwords) else ""
+        if not search.lm:
+            return f"a beam search of width {search.width}, with no language model{hotwords}"
+        which = "its own language model" if self.uses_own_lm else "the language model of --lm"
+        weights = f"weight {search.weight:g}, word bonus {search.word_bonus:g}"
+        return f"a beam search of width {search.width}, with {which}{hotwords} ({weights})"
+
     @cached_property
     def language(self) -> stored.Language:
         """What its run has stored beside it."""
         folder = checkpoints.folder_of(self.name)
         content = stored.read_content(folder) if folder else {}
-        if not content or self.about.get("run", content["run"]) != content["run"]:
+        if not content:
+            return stored.Language()
+        if self.saved.get("run", content["run"]) != content["run"]:
+            say(f"warning: the {stored.FILE} beside {self.name} belongs to another run, and is not used")
             return stored.Language()
         with checkpoints.interpreting_spec(self.name):
-            found = stored.language_of(content)
-        return found if self.about.get("has_learnt_validation") else found.without_validation()
+            return stored.language_of(content, self.saved)
 
     @cached_property
     def search(self) -> BeamSearch | None:
@@ -86,46 +103,44 @@ class CtcModel(Model):
             with suppress(InputError):  # this is the way past a damaged one
                 tier = self.language.tier
             self.language = stored.Language(tier=tier)
-        opened = [language.open_text(Path(name), vocab, order, corpus) for name in names]
-        self.lm_clips = [clips for _, clips in opened if clips]
-        model = LanguageModel([text for text, _ in opened]) if opened else self.language.model
+        opened = [self._open_text(Path(name), order, corpus) for name in names]
+        model = LanguageModel(opened) if opened else self.language.model
         if model and not opened:
             weights = self.language.weights._asdict() | weights
         is_needed = model or phrases or weights or lm is None
         self.search = BeamSearch(vocab.symbols, model, hotwords=phrases, **weights) if is_needed else None
 
-    def held_out(self) -> Self:
-        twin = super().held_out()
-        twin.search = copy.copy(self.search)
-        if twin.search and self.uses_own_lm:
-            twin.search.lm = twin.language.model
-        twin.lm_clips, twin.tuned_on, twin.uses_own_lm = self.lm_clips, self.tuned_on, self.uses_own_lm
-        return twin
+    def _open_text(self, path: Path, order: int, corpus: Corpus) -> Any:
+        """A file of text, or the training transcripts of a source."""
+        if not 1 <= order <= MAX_ORDER:
+            raise InputError(f"a language model's order must be 1 to {MAX_ORDER}; 3 suits most text")
+        if not sources.is_source(path, corpus.encoding):
+            return texts.from_file(path, self.network.vocab, order, encoding=corpus.encoding)
+        transcripts = [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
+        return texts.from_lines(transcripts, self.network.vocab, order, path)
+
+    def examples(self, source: str | Path, corpus: Corpus) -> tuple[list[tuning.Example], list[Sound]]:
+        """To tune on: a source's validation split, or all of it if it has no splits."""
+        labelled = sources.labelled(source, "val", corpus)
+        labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
+        if not labelled.clips:
+            raise InputError(f"{source}: corrected drafts lean towards a model; tune on clips transcribed without one")
+        evaluation = scoring.evaluate([self], [self.emissions_in_context], labelled, trained_too=False)
+        references = [self.network.vocab.normalise(clip.texts[0]) for clip in evaluation.clips]
+        return list(map(tuning.Example, evaluation.of_model(0), references)), evaluation.sounds
 
     def tune(self, source: str | Path, corpus: Corpus | None = None) -> dict[str, float]:
         """Choose the language model's weights on a source's validation split, or on all of it if it has no splits."""
         if not self.search or not self.search.lm:
             raise InputError("--tune sets the weights of a language model; give one with --lm")
         vocab = self.network.vocab
-        labelled = sources.labelled(source, "val", corpus or Corpus())
-        labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
-        if not labelled.clips:
-            raise InputError(f"{source}: corrected drafts lean towards a model; tune on clips transcribed without one")
-        judge = self.fit_to_judge(labelled)
-        assert judge.search and judge.search.lm
-        evaluation = scoring.evaluate([judge], [judge.emissions_in_context], labelled, trained_too=False)
-        pairs = zip(evaluation.clips, evaluation.sounds, strict=True)
-        if n_in_lm := sum("language_model" in self.leaks(*pair) for pair in pairs):
-            say(f"warning: the language model holds the text of {n_in_lm} of these clips, so it will be overrated")
-        references = [vocab.normalise(clip.texts[0]) for clip in evaluation.clips]
-        examples = list(map(tuning.Example, evaluation.of_model(0), references))
-
-        judge.search.lm = judge.search.lm.fitted(texts.sentences_of(references, vocab))
-        self.search.lm = LanguageModel(self.search.lm.texts, judge.search.lm.shares)
-        best = tuning.tune(judge.search, vocab, examples)
-        tuned, without = (tuning.rates_with(each, judge.search, vocab, examples)["cer"] for each in (best, tuning.OFF))
-        self.search.weight, self.search.word_bonus = best
-        self.tuned_on = Sounds(evaluation.sounds)
+        examples, sounds = self.examples(source, corpus or Corpus())
+        self.tuned_on = Sounds(sounds)
+        if n_held := len(examples) - len(tuning.new_to(self.search, vocab, examples)):
+            say(f"the language model holds the text of {n_held} of these clips, so the others choose its weights")
+        without = tuning.rates_with(tuning.OFF, self.search, vocab, examples)["cer"]
+        best = tuning.tune(self.search, vocab, examples)
+        tuned = tuning.rates_with(best, self.search, vocab, examples)["cer"]
         flags = f"--lm-weight {best.weight} --word-bonus {best.word_bonus}"
         say(f"tuned on {counted(len(examples), 'clip')}: {flags} (CER {tuned:.2%}, and {without:.2%} with --lm none)")
         return best._asdict()
@@ -135,7 +150,8 @@ class CtcModel(Model):
         was_tuned_in_training = self.uses_own_lm and self.language.model and self.language.is_tuned
         if sound in self.tuned_on or (was_tuned_in_training and "validation" in ways):
             ways.append("tuning")
-        if any(clips.include(clip, sound) for clips in self.lm_clips):
+        known = self.search.lm.texts if self.search and self.search.lm else []
+        if texts.is_held(clip.texts[0], known[1:] if self.uses_own_lm else known, self.network.vocab):
             ways.append("language_model")
         return ways
 
@@ -174,7 +190,7 @@ class CtcModel(Model):
     def emissions_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[Emissions]:
         """A model that was trained on passages hears a clip with its neighbours. Each word then goes to one of them."""
         filled = [i for i, clip in enumerate(clips) if len(clip)]
-        runs = passages([sounds[i] for i in filled], self.about.get("passage_seconds", 0))
+        runs = passages([sounds[i] for i in filled], self.passage_seconds)
         runs = [[filled[k] for k in run] for run in runs]
         runs += [[i] for i, clip in enumerate(clips) if not len(clip)]
         joined = [np.concatenate([clips[i] for i in run]) if len(run) > 1 else clips[run[0]] for run in runs]
@@ -220,8 +236,8 @@ class CtcModel(Model):
         return [output or self._silence(self._n_frames(len(piece))) for piece, output in outputs]
 
     def _top_symbols(self, audio: Tensor, lengths: Tensor) -> list[Emissions]:
-        log_probs, n_frames = self.network(audio, lengths)
-        return emissions_of(log_probs, n_frames, wait=False)
+        states, n_frames = self.network.encoder.upper(*self.lower(audio, lengths))
+        return emissions_of(self.network.emit(states[-1]), n_frames)
 
     def _silence(self, n_frames: int) -> Emissions:
         """What silence emits: blanks, and a space among them."""

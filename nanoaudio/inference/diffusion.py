@@ -21,6 +21,10 @@ class DiffusionModel(TextModel):
     sampler = train_diffusion.Sampler()
     watch: train_diffusion.Watch = None
 
+    @property
+    def decoder(self) -> str:
+        return f"sampling in {self.sampler.steps} steps, with a guidance of {self.sampler.guidance:g}"
+
     def use_sampler(self, **settings: Any) -> None:
         """Change any of steps, guidance, resample, jump, progressive and seed."""
         if self.network.absorbing and settings.keys() & _RESAMPLING:
@@ -51,9 +55,9 @@ class DiffusionModel(TextModel):
         return path
 
     def _revise(self, audio: Tensor, lengths: Tensor) -> list[list[int]]:
-        encoded = self.network.encode(audio, lengths)
+        encoded = self.network.upper(*self.lower(audio, lengths), augment=0)
         return train_diffusion.revise(self.network, encoded, self.sampler, self.watch)
 
     def _write(self, audio: Tensor, lengths: Tensor) -> list[str]:
-        encoded = self.network.encode(audio, lengths)
+        encoded = self.network.upper(*self.lower(audio, lengths), augment=0)
         return train_diffusion.transcribe(self.network, encoded, self.sampler, self.watch)

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from nanoaudio import blobs
+from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.console import InputError, counted, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus, blanks, recordings, turns
 from nanoaudio.corpora.transcripts import TIERED
@@ -59,7 +59,7 @@ def fill(model: CtcModel, corpus: Corpus, args: argparse.Namespace) -> bool:
     states = {copy: outputs.state_of(copy) for copy in forms}
     n_filled = 0
     clips = [Clip(str(form.path), form.audio) for form in forms.values()]
-    answers = model.for_each_clip(clips, blobs.ClipReader(), model.results)
+    answers = model.for_each_clip(clips, ClipReader(), model.results)
     for (copy, form), (_, result) in zip(forms.items(), answers, strict=True):
         if result is None:
             complete = False

@@ -2,12 +2,11 @@
 
 import argparse
 import os
-from collections.abc import Callable
 from typing import Any
 
 from nanoaudio import corpora
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE
-from nanoaudio.console import InputError, say
+from nanoaudio.console import InputError, between, new_parser, say
 from nanoaudio.inference import formats
 from nanoaudio.inference.caption import CaptionModel
 from nanoaudio.inference.ctc import LM_FLAGS, NO_LM, CtcModel
@@ -18,22 +17,11 @@ from nanoaudio.nn import precisions
 from nanoaudio.search.ngram import MAX_ORDER
 
 
-def _between(kind: type, least: float, most: float) -> Callable[[str], Any]:
-    """A type for argparse. It refuses nan, which lies between nothing."""
-
-    def number(text: str) -> Any:
-        if not least <= kind(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text} is not a number from {least} to {most}")
-        return kind(text)
-
-    return number
-
-
 def build_parser(description: str | None) -> argparse.ArgumentParser:
-    count = _between(int, 1, 1_000_000)
-    duration = _between(float, 0.001, 1_000_000)
-    weight = _between(float, -1000, 1000)
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    count = between(int, 1, 1_000_000)
+    duration = between(float, 0.001, 1_000_000)
+    weight = between(float, -1000, 1000)
+    parser = new_parser(description)
     add = parser.add_argument
     add("model", metavar="MODEL")
     add("audio", nargs="*", metavar="AUDIO", help="files, folders or lists; - is standard input")
@@ -57,7 +45,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("standard input").add_argument
     add(
         "--sample-rate",
-        type=_between(int, MIN_RATE, MAX_RATE),
+        type=between(int, MIN_RATE, MAX_RATE),
         metavar="HZ",
         help="it is raw 16-bit mono, at this rate",
     )
@@ -70,7 +58,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=count, help="the beam's width (32 for CTC with a language model or --hotwords; 3 for captions)")
     add("--lm", action="append", help="in place of the run's own: none, or ARPA files, texts, sources or blobs to mix")
-    add("--lm-order", type=_between(int, 1, MAX_ORDER), help="of a model built from text (3)")
+    add("--lm-order", type=between(int, 1, MAX_ORDER), help="of a model built from text (3)")
     add("--lm-weight", type=weight, help="(0.5)")
     add("--word-bonus", type=weight, help="(1)")
     add("--tune", metavar="SOURCE", help="choose those two on validation data")
@@ -82,7 +70,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--align", metavar="TRANSCRIPT", help="give times to this text, or to the words of these segments")
     add(
         "--min-score",
-        type=_between(float, 0, 1),
+        type=between(float, 0, 1),
         help=f"leave out clips that score lower ({formats.MIN_CLIP_SCORE}; 0 with --align)",
     )
     add("--max-seconds", type=duration, help="cut longer utterances at their pauses (15; 30 with --align)")
@@ -93,7 +81,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--resample", type=count, help="uniform noise: RePaint's repeats; the paper has 10 (1: none)")
     add("--jump", type=count, help="uniform noise: RePaint's jump (10)")
     add("--progressive", action="store_const", const=True, help="uniform noise: resample from left to right")
-    add("--seed", type=_between(int, 0, 2**32), help="(0)")
+    add("--seed", type=between(int, 0, 2**32), help="(0)")
     add("--show-steps", action="store_const", const=True, help="show the text emerging, on standard error")
 
     add = parser.add_argument_group("captioners").add_argument
@@ -118,6 +106,8 @@ def complete(args: argparse.Namespace) -> None:
     is_file = bool(args.out) and args.out.lower().endswith((".jsonl", ".json")) and not os.path.isdir(args.out)
     args.out, args.out_file = (None, args.out) if is_file else (args.out, None)
     usual = "clips" if args.align else "eaf" if args.fill else "jsonl" if is_file else "text"
+    if args.format and not args.audio:
+        raise InputError("--format has no effect without audio files; leave it out")
     args.format = list(dict.fromkeys(args.format or [usual]))
 
 
@@ -126,8 +116,24 @@ def check_together(args: argparse.Namespace) -> None:
     jobs = [job for job in (args.audio, args.score, args.audit, args.fill) if job]
     if len(jobs) > 1 or not (jobs or args.save_lm or args.tune):
         raise InputError("give either audio files, --fill SOURCE, --score SOURCE or --audit SOURCE")
-    if (args.report or args.compare) and not (args.score or args.audit):
-        raise InputError("--report and --compare need labels; add --score SOURCE or --audit SOURCE")
+    searches = (args.audio and not args.align) or args.fill or args.score or args.tune or args.save_lm
+    needs = {
+        "--score or --audit": (args.score or args.audit, "report compare split details"),
+        "--format clips or --align": ("clips" in args.format or args.align, "min_score"),
+        "--format clips, eaf or textgrid": (
+            {"clips", "eaf", "textgrid"} & {*args.format} and args.audio,
+            "max_seconds",
+        ),
+        "--hotwords": (args.hotwords, "hotword_bonus"),
+        "--lm": (args.lm, "lm_order"),
+        "audio files": (args.audio, "align attention"),
+        "raw samples on standard input (-)": ("-" in args.audio, "sample_rate"),
+        "text to search for, as --align and --audit have none": (searches, "beam hotwords lm_weight word_bonus"),
+    }
+    for need, (is_met, names) in needs.items():
+        for name in names.split():
+            if getattr(args, name) is not None and not is_met:
+                raise InputError(f"--{name.replace('_', '-')} has no effect without {need}; leave it out")
     if args.audit and (args.details or (args.compare and not args.report)):
         raise InputError("--audit prints only its clips; for details or a second model, use --report PAGE.html")
     if args.fill and not args.out:
@@ -138,11 +144,11 @@ def check_together(args: argparse.Namespace) -> None:
         raise InputError("several formats make several files; add --out FOLDER")
     if args.out_file and args.audio and args.format[0] not in ("jsonl", "clips"):
         raise InputError(f"{args.out_file} would hold JSON lines; give --format jsonl or clips, or --out a folder")
-    if "-" in args.audio:
-        if len(args.audio) > 1 or args.out or args.out_file or args.align or args.attention or _needs_times(args):
-            raise InputError("- (standard input) is printed as text or jsonl, by itself; for more, record to a file")
-    elif args.sample_rate:
-        raise InputError("--sample-rate is for raw samples on standard input (-); a file states its own")
+    needs_a_file = (
+        len(args.audio) > 1 or args.out or args.out_file or args.align or args.attention or _needs_times(args)
+    )
+    if "-" in args.audio and needs_a_file:
+        raise InputError("- (standard input) is printed as text or jsonl, by itself; for more, record to a file")
 
 
 def check_for_model(args: argparse.Namespace, model: Model) -> None:
@@ -156,14 +162,12 @@ def check_for_model(args: argparse.Namespace, model: Model) -> None:
                 raise InputError(f"{args.model}: --{name} does not apply to a {task} model; see --help")
     if _needs_times(args) and not isinstance(model, CtcModel):
         raise InputError(f"{args.model}: --format {_needs_times(args)} does not apply to a {task} model; see --help")
-    if args.lm_order and not args.lm:
-        raise InputError("--lm-order is for a language model that is built from text; add --lm")
 
 
 def _configure_search(model: CtcModel, args: argparse.Namespace) -> None:
     has_settings = any(getattr(args, flag) is not None for flag in LM_FLAGS)
     if has_settings and (args.lm == [NO_LM] or not (args.lm or model.language.model)):
-        raise InputError("the language model's flags need one; add --lm")
+        raise InputError(f"{model.name}: the language model's flags need one; add --lm")
     if args.lm or args.hotwords or args.beam or has_settings:
         options = _given(
             order=args.lm_order,

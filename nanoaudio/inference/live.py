@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.audiofiles.silence import STEADY, band_powers
 
 _STEP = SAMPLE_RATE // 10  # loudness is measured in tenths of a second, which are the unit below

@@ -1,10 +1,15 @@
 """Build any network again from its checkpoint."""
 
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from nanoaudio import models, pretrain_ssl, train_caption, train_diffusion  # noqa: F401  (they define networks)
+from nanoaudio import checkpoints, models, pretrain_ssl, train_caption, train_diffusion  # noqa: F401  (they define networks)
 from nanoaudio.checkpoints import load_weights, uninitialised
 from nanoaudio.console import InputError
+from nanoaudio.nn import precisions
 
 
 def restore_model(saved: dict[str, Any]) -> Any:
@@ -17,3 +22,28 @@ def restore_model(saved: dict[str, Any]) -> Any:
         network = models.NETWORKS[name].from_spec(models.build_encoder(spec["encoder"]), spec)
     load_weights(network, saved["weights"], network.encoder.stays_mapped)
     return network.eval().requires_grad_(False)
+
+
+def load_as(
+    kind: Callable[..., Any],
+    model: str | Path,
+    device: str,
+    batch_seconds: float | None = None,
+    precision: str = "auto",
+) -> Any:
+    """Open a model that writes text, ready on its device. `kind` takes the arguments of Model, and makes one."""
+    place = precisions.choose_device(device, precision)
+    saved = checkpoints.load_checkpoint(model)
+    if "why_no_text" in saved:
+        raise InputError(saved["why_no_text"])
+    if saved["spec"]["task"] == "ssl":
+        command = f"python train_ctc.py --init {shlex.quote(str(model))}"
+        raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: {command}")
+    with checkpoints.interpreting_spec(model):
+        network = restore_model(saved)
+    del saved["weights"]  # so that converting the network frees them
+    precision = precisions.prepare(network, place, precision)
+    with checkpoints.interpreting_spec(model):
+        loaded = kind(str(model), network, saved, place, precision, batch_seconds)
+    loaded.open_another = partial(load_as, kind, device=device, batch_seconds=batch_seconds, precision=precision)
+    return loaded

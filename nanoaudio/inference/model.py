@@ -1,28 +1,29 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import soxr
 import torch
 from torch import Tensor
 
-from nanoaudio import blobs, checkpoints
-from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, SAMPLE_RATE, read_audio
+from nanoaudio import SAMPLE_RATE, blobs, checkpoints
+from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, read_audio
 from nanoaudio.audiofiles.silence import is_silent
-from nanoaudio.blobs.identity import Sound
+from nanoaudio.blobs.identity import Sound, hash_samples
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, progress, progress_bar, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.experience import Experience
 from nanoaudio.inference import analysis, scoring, sources
-from nanoaudio.inference.cached import CachedEncoder
 from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.nn import hardware
+from nanoaudio.nn.layers import Frames
+from nanoaudio.training import feature_cache
 
 Audio = str | Path | np.ndarray | Tensor  # a file, or mono samples in [-1, 1]
 Result = dict[str, Any]
@@ -88,11 +89,14 @@ class Model:
     ) -> None:
         """`saved` is the rest of the checkpoint that `network` came from."""
         self.name = name
-        self.about = {key: saved[key] for key in ("run", "passage_seconds", "has_learnt_validation") if key in saved}
+        self.saved = saved
         self.open_another: Callable[[Path], Any] | None = None  # a checkpoint, on the same device
-        self.stands_in = False  # for a model that has learnt the validation clips
         self.experience = Experience.of(saved)
-        self.feature_cache = CachedEncoder.for_model(network, saved, device, precision)
+        self.features: feature_cache.FeatureCache | None = None
+        self.is_caching = False
+        if network.encoder.has_frozen_bottom and saved.get("n_frozen", 0) >= feature_cache.ON_DISK_FROM_PARAMETERS:
+            digest = saved["frozen"].removeprefix("frozen-").removesuffix(".pt")
+            self.features = feature_cache.FeatureCache(self._lower_afresh, device, precision, 0, digest)
         self.network = network
         self.device = device
         self.precision = precision
@@ -157,7 +161,7 @@ class Model:
         self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()
     ) -> Evaluation:
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
-        models = [model if split == "train" else model.fit_to_judge(labelled) for model in (self, *rivals)]
+        models = [self, *rivals]
         works: list[scoring.Work] = [model.texts_in_context for model in models]
         return scoring.evaluate(models, works, labelled, trained_too=split == "train")
 
@@ -167,26 +171,19 @@ class Model:
         other = self.open_another(path) if path and self.open_another else None
         return other if other and other.network.spec == self.network.spec else None
 
-    def held_out(self) -> Self:
-        twin: Self = self.sibling(checkpoints.HELD_OUT)
-        twin.stands_in = True
-        return twin
-
-    def fit_to_judge(self, labelled: sources.Labelled) -> Self:
-        """On its run's validation clips, a model that went on to learn them gives way to what it was before."""
-        if not self.about.get("has_learnt_validation") or not checkpoints.sibling(self.name, checkpoints.HELD_OUT):
-            return self
-        for i in sources.by_recording(labelled.clips):
-            with suppress(InputError):  # it is named later
-                if labelled.read(labelled.clips[i])[1] in self.experience.validated:
-                    say(f"{self.name} has learnt its validation clips, so {checkpoints.HELD_OUT} stands in for it")
-                    return self.held_out()
-        return self
+    @property
+    def decoder(self) -> str:
+        """How it gets from frames to text, in words. What has only been tuned stands last, in brackets."""
+        return "the network's own method"
 
     def scores(self, evaluation: Evaluation, details: int) -> Result:
+        for model in evaluation.models:
+            say(f"{model.name} is decoded by {model.decoder}")
+        if len({model.decoder.partition("(")[0] for model in evaluation.models}) > 1:
+            evaluation.warn("the two models are not decoded alike; --lm none decodes any CTC models greedily")
         counts = {"clips": len(evaluation.clips), "skipped": evaluation.n_skipped}
         rates = self.compare(evaluation.clips, evaluation.of_model(0), details)
-        return rates | counts | scoring.provenance(evaluation) | {"precision": self.precision}
+        return rates | counts | scoring.provenance(evaluation) | {"precision": self.precision, "decoder": self.decoder}
 
     def leaks(self, clip: Clip, sound: Sound) -> list[str]:
         """The ways, short of training, in which this model has met a clip."""
@@ -200,9 +197,24 @@ class Model:
         """Of clips whose places in their recordings are known."""
         return self.texts(clips)
 
-    def cached_features(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def cached_features(self) -> Iterator[None]:
         """For clips that are likely to be heard again: within it, a large frozen encoder's output is kept on disk."""
-        return self.feature_cache.in_use() if self.feature_cache else nullcontext()
+        self.is_caching = bool(self.features and self.features.store)  # opened now, before any threads start
+        try:
+            yield
+        finally:
+            self.is_caching = False
+
+    def _lower_afresh(self, audio: Tensor, lengths: Tensor, *_: Any) -> Frames:
+        return self.network.encoder.lower(audio, lengths)
+
+    def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
+        """encoder.lower, from the cache if that is in use."""
+        if not (self.features and self.is_caching):
+            return self._lower_afresh(audio, lengths)
+        digests = [hash_samples(clip[:n].numpy()).hex() for clip, n in zip(audio.cpu(), lengths, strict=True)]
+        return self.features(audio, lengths, digests)
 
     def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         """The scores of `texts` against the clips' own."""

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nanoaudio import blobs
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, blobs
 from nanoaudio.console import InputError, needs, say
 from nanoaudio.nn.layers import valid_mask
 

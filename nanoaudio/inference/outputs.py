@@ -1,7 +1,6 @@
 """Where results go: to standard output, or to a tree of files that mirrors the recordings'."""
 
 import argparse
-import io
 import os
 import shutil
 import sys
@@ -10,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
-from nanoaudio import blobs, storage
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, storage
 from nanoaudio.audiofiles.streams import decode_stream
+from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.console import InputError, counted, printable, say
 from nanoaudio.corpora import Author, Clip, drafts, open_corpus, turns
 from nanoaudio.inference import aligning, formats, live, places, sources
@@ -50,15 +49,27 @@ def check(clips: list[Clip], args: argparse.Namespace) -> None:
 
 @contextmanager
 def printing_into(args: argparse.Namespace) -> Iterator[None]:
-    """--out FILE.jsonl takes what would be printed. Some shells would garble it."""
+    """--out FILE.jsonl takes what would be printed, line by line. Only a finished job replaces an earlier file."""
     if not args.out_file:
         yield
         return
-    with redirect_stdout(io.StringIO()) as printed:
-        yield
-    with storage.replacing_named(Path(args.out_file), FIRST_BYTES["out_file"], args.overwrite) as file:
-        file.write(printed.getvalue().encode())
-    say(f"wrote {counted(printed.getvalue().count(chr(10)), 'line')} to {args.out_file}")
+    path, unfinished = Path(args.out_file), Path(f"{args.out_file}.unfinished")
+    is_done = False
+    try:
+        with open(unfinished, "w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+            yield
+        is_done = True
+    finally:
+        lines = unfinished.read_bytes()
+        if is_done or (lines and not path.exists()):
+            with storage.replacing_named(path, FIRST_BYTES["out_file"], args.overwrite) as whole:
+                whole.write(lines)
+        elif lines:
+            path = unfinished
+        if path != unfinished:
+            unfinished.unlink()
+        if lines or is_done:
+            say(f"wrote {counted(len(lines.splitlines()), 'line')} to {path}{'' if is_done else ', and stopped'}")
 
 
 def link_audio(audio: Path, beside: Path) -> None:
@@ -125,14 +136,14 @@ def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Itera
         longest = args.max_seconds or 30
         min_score = args.min_score or 0
         for clip in clips:
-            audio = blobs.ClipReader()(clip)
+            audio = ClipReader()(clip)
             yield clip, aligning.align(model, audio, clip, Path(args.align), corpus, longest, min_score)
         return
     turns_of = {}
     for clip in clips if isinstance(model, CtcModel) else ():
         if sources.is_whole_file(clip) and (rttm := turns.rttm_beside(Path(clip.audio))):
             turns_of[clip.audio] = turns.turns(rttm, clip.audio, open_corpus(args))
-    for clip, result in model.for_each_clip(clips, blobs.ClipReader(), model.results):
+    for clip, result in model.for_each_clip(clips, ClipReader(), model.results):
         if result and clip.audio in turns_of:
             spoken = [(turn.start, turn.end or 0, turn.speaker) for turn in turns_of[clip.audio]]
             result["utterances"] = in_turns(result["words"], spoken)

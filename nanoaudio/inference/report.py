@@ -14,8 +14,8 @@ import regex
 import soundfile
 from rapidfuzz.distance import Levenshtein
 
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.alphabet import error_rates, is_unspaced
-from nanoaudio.audiofiles import SAMPLE_RATE
 from nanoaudio.console import counted, printable
 from nanoaudio.corpora import Clip
 from nanoaudio.inference import analysis
@@ -143,6 +143,8 @@ def verdicts(references: list[str], differences: dict[str, Any]) -> Iterator[str
             continue
         low, high = (100 * bound for bound in result["interval"])
         verdict = "more than noise" if result["more_than_noise"] else "it may be noise"
+        if low * high > 0 and not result["more_than_noise"]:
+            verdict += ", since too few clips differ"
         size = f"{100 * result['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
         yield f"{unit.upper()}: {size}: {verdict}"
 

@@ -118,5 +118,4 @@ def provenance(evaluation: Evaluation) -> dict[str, Any]:
         share = f"{n} of the {counted(len(evaluation.clips), 'clip')}"
         evaluation.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
     can_tell = evaluation.n_left_out or all(model.experience.is_complete for model in models)
-    stand_in = {"held_out": True} if any(model.stands_in for model in models) else {}
-    return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by} | stand_in
+    return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by}

@@ -1,6 +1,7 @@
 """Which clips a command works on, and how to read them."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from nanoaudio import audiofiles, blobs
+from nanoaudio import audiofiles, blobs, textfiles
+from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.blobs.identity import Sound
+from nanoaudio.blobs.labels import merge_captions, why_not_speech
 from nanoaudio.console import InputError, counted, say, say_or_count
-from nanoaudio.corpora import Clip, Corpus, lists_clips
+from nanoaudio.corpora import Author, Clip, Corpus, lists_clips
+from nanoaudio.search import arpa
 
 Read = Callable[[Clip], tuple[np.ndarray, Sound]]
 
 _LISTS = (".txt", ".lst", ".list")
+_SAMPLE_LINES = 20  # these tell a table of clips from prose
 
 
 @dataclass
@@ -55,7 +60,11 @@ def place_of(clip: Clip) -> dict[str, Any]:
 
 def _open_blob(folder: str | Path) -> Labelled:
     blob = blobs.open_blob(Path(folder).expanduser())
-    clips = blob.clips()
+    clips = []
+    for origin, texts, split in zip(blob.origins(), blob.texts, blob.splits, strict=True):
+        by_a_person = Author.CORRECTED if origin.pop("corrected", False) else Author.PERSON
+        author = Author.MODEL if origin.pop("model_labelled", False) else by_a_person
+        clips.append(Clip(**origin, texts=list(texts), split=split, author=author))
     number_of = {id(clip): i for i, clip in enumerate(clips)}
 
     def read(clip: Clip) -> tuple[np.ndarray, Sound]:
@@ -69,10 +78,10 @@ def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled
     clips = corpus.add(source)
     corpus.merge_speakers()
     corpus.say_skipped()
-    spoken = blobs.merge_captions(clips) if captions else [clip for clip in clips if not blobs.why_not_speech(clip, {})]
+    spoken = merge_captions(clips) if captions else [clip for clip in clips if not why_not_speech(clip, {})]
     if not captions and len(spoken) < len(clips):
         say(f"{source}: left out {counted(len(clips) - len(spoken), 'clip')} marked as a pause or as not understood")
-    return Labelled(source, spoken, blobs.ClipReader().identified)
+    return Labelled(source, spoken, ClipReader().identified)
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:
@@ -111,6 +120,15 @@ def labelled(source: str | Path, splits: str, corpus: Corpus, captions: bool = F
     if or_all and len({clip.split for clip in clips}) == 1:
         return replace(found, clips=clips, n_unlisted=_n_unlisted(clips, corpus))
     raise InputError(f"{source}: found no {splits} clips; give a source that has some")
+
+
+def is_source(path: Path, encoding: str | None = None) -> bool:
+    """Whether it lists clips, and is not running text."""
+    if path.is_dir() or lists_clips(path):
+        return True
+    lines = [] if arpa.is_arpa(path) else textfiles.read_lines(path, encoding)[:_SAMPLE_LINES]
+    rows = [line for line in lines if not audiofiles.SUFFIXES.isdisjoint(re.findall(r"\.\w+", line.lower()))]
+    return len(rows) > len(lines) / 2
 
 
 def _audio_under(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 from torch import Tensor
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.inference import windows
 from nanoaudio.inference.model import Model, Result
 

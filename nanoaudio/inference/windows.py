@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.search.beam import BLANK, Emissions
 
 _STRIDE = 0.85  # of a window, at most

@@ -1,18 +1,18 @@
-"""lm.pt, which lies beside a run's checkpoints. It holds the user's words, and that is why best.pt does not."""
+"""lm.pt, which lies beside a run's checkpoints. The transcripts can be read back from it, so it is not in best.pt."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nanoaudio import storage
+from nanoaudio import checkpoints, storage
 from nanoaudio.language.tuning import Weights
 from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import Level, NGram
 from nanoaudio.timing import cuts
 
-FILE = "lm.pt"
+FILE = checkpoints.LANGUAGE_MODEL
 VERSION = 1
 _KIND = "language model"
 _FIX = "copy it again, or repeat the training command to restore it, or give --lm none"
@@ -21,16 +21,10 @@ _FIX = "copy it again, or repeat the training command to restore it, or give --l
 @dataclass
 class Language:
     model: LanguageModel | None = None  # its first text is the run's transcripts
-    held_out: TextModel | None = None  # those transcripts, less the validation clips' if the run has learnt them
     weights: Weights = Weights()
     is_tuned: bool = False
-    cut_weights: list[float] = field(default_factory=lambda: list(cuts.USUAL_WEIGHTS))
     tier: str = ""  # what the corpus calls its tier of transcription
-
-    def without_validation(self) -> "Language":
-        if not self.model or not self.held_out:
-            return self
-        return replace(self, model=LanguageModel([self.held_out, *self.model.texts[1:]], self.model.shares))
+    cut_weights: list[float] = field(default_factory=lambda: list(cuts.USUAL_WEIGHTS))
 
 
 def _pack(text: TextModel) -> list[Any]:
@@ -54,7 +48,7 @@ def write(folder: Path, language: Language, **about: Any) -> None:
     content = {
         "texts": list(map(_pack, model.texts)) if model else [],
         "shares": model.shares if model else [],
-        "held_out": _pack(language.held_out) if model and language.held_out else None,
+        "held_out": None,  # release 0.3 kept here the transcripts without those of validation
         "weights": list(language.weights),
         "is_tuned": language.is_tuned,
         "cut_weights": language.cut_weights,
@@ -68,11 +62,12 @@ def read_content(folder: Path) -> dict[str, Any]:
     return storage.load_tensors(folder / FILE, _KIND, VERSION, _FIX) if (folder / FILE).exists() else {}
 
 
-def language_of(content: dict[str, Any]) -> Language:
+def language_of(content: dict[str, Any], checkpoint: dict[str, Any]) -> Language:
     texts = list(map(_unpack, content["texts"]))
+    if content["held_out"] and not checkpoint.get("has_learnt_validation"):
+        texts[0] = _unpack(content["held_out"])
     return Language(
         model=LanguageModel(texts, content["shares"]) if texts else None,
-        held_out=_unpack(content["held_out"]) if content["held_out"] else None,
         weights=Weights(*content["weights"]),
         is_tuned=content["is_tuned"],
         cut_weights=content["cut_weights"],

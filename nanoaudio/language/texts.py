@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 
 from nanoaudio import textfiles
@@ -12,7 +12,7 @@ from nanoaudio.alphabet import Vocab, is_unspaced, space_out
 from nanoaudio.console import InputError, counted, say, some
 from nanoaudio.search import arpa
 from nanoaudio.search.language_model import TextModel
-from nanoaudio.search.ngram import NGram
+from nanoaudio.search.ngram import QUOTATION, NGram
 
 Sentence = list[str]
 
@@ -23,7 +23,6 @@ _TAG = re.compile(r"[][<>{}]")  # a tag may have spaces in it
 _SAMPLED_LINES = 1000
 _LIST_WORDS_A_LINE = 1.2  # a text with fewer is a list of words
 _USUAL_SENTENCE = 10  # words
-_QUOTATION = 6  # words in a row that two texts do not share by chance
 
 
 def words_of(text: str, vocab: Vocab) -> Sentence:
@@ -42,15 +41,34 @@ def sentences_of(lines: Iterable[str], vocab: Vocab) -> Iterator[Sentence]:
             yield words
 
 
-def quotes(sentences: Iterable[Sentence]) -> Callable[[Sentence], bool]:
-    """A test of whether a sentence is one of these, or shares a long run of words with one."""
+def is_held(text: str, known: Iterable[TextModel], vocab: Vocab) -> bool:
+    """The one check for leaks: whether any of a language model's texts had this sentence."""
+    words = words_of(text, vocab)
+    return any(model.words.holds(words) for model in known)
 
-    def runs(words: Sentence) -> Iterator[tuple[str, ...]]:
-        yield tuple(words)
-        yield from zip(*(words[i:] for i in range(_QUOTATION)), strict=False)
 
-    known = {run for words in sentences if len(words) > 2 for run in runs(words)}
-    return lambda words: not known.isdisjoint(runs(words))
+def _without(held_out: Sequence[Sentence], lines: Iterable[Sentence], span: int, path: Path) -> Iterator[Sentence]:
+    """The lines, less each held-out sentence of several words and any `span` words of one, across line breaks too."""
+    banned = {tuple(words[i : i + span]) for words in held_out for i in range(max(1, len(words) - span + 1))}
+    openings = {phrase[:2] for phrase in banned}
+    lines, ahead = tee(lines)
+    copies = tee(chain(chain.from_iterable(ahead), [""] * span), span)
+    windows = zip(*(islice(words, i, None) for i, words in enumerate(copies)), strict=False)  # each word, and the next
+    n_to_hide = n_hidden = 0
+    for line in lines:
+        parts: list[Sentence] = [[]]
+        for word, window in zip(line, windows, strict=False):
+            if window[:2] in openings:
+                n_to_hide = max([n_to_hide, *(n for n in range(2, span + 1) if window[:n] in banned)])
+            if n_to_hide:
+                n_to_hide -= 1
+                n_hidden += 1
+                parts.append([])
+            else:
+                parts[-1].append(word)
+        yield from filter(None, parts)
+    if n_hidden:
+        say(f"{path}: left out {counted(n_hidden, 'word')} of validation and test sentences")
 
 
 def _check_alphabet(model: NGram, vocab: Vocab, path: Path) -> None:
@@ -65,9 +83,11 @@ def _check_alphabet(model: NGram, vocab: Vocab, path: Path) -> None:
     say(f"warning: {fault}")
 
 
-def from_sentences(sentences: Iterable[Sentence], vocab: Vocab, order: int, path: Path) -> TextModel:
+def from_lines(lines: list[str], vocab: Vocab, order: int, path: Path, held_out: Sequence[Sentence] = ()) -> TextModel:
     """A list of words says nothing of what follows what, and so gets unigrams."""
-    sentences = iter(sentences)
+    if "-" not in vocab.ids:  # then a hyphen at the end of a line is the printer's
+        lines = re.sub(r"(?<=\w)-\n(?=\w)", "", "\n".join(lines)).split("\n")
+    sentences = sentences_of(lines, vocab)
     sample = list(islice(sentences, _SAMPLED_LINES))
     if not sample:
         raise InputError(f"{path}: it has no words; give an ARPA file, or text with a sentence on each line")
@@ -76,12 +96,14 @@ def from_sentences(sentences: Iterable[Sentence], vocab: Vocab, order: int, path
         words = chain.from_iterable(sentences)
         sentences = iter(lambda: list(islice(words, _USUAL_SENTENCE)), [])
         order = 1
-    model = NGram.build(sentences, order)
+    elif held_out:
+        sentences = _without(held_out, sentences, max(QUOTATION, 2 * order), path)
+    model = NGram.build(chain([next(sentences, [])], sentences), order)  # nothing may be left
     _check_alphabet(model, vocab, path)
     return TextModel(model)
 
 
-def from_arpa(path: Path, vocab: Vocab) -> TextModel:
+def _from_arpa(path: Path, vocab: Vocab) -> TextModel:
     changed = []
     parted = []
 
@@ -101,6 +123,15 @@ def from_arpa(path: Path, vocab: Vocab) -> TextModel:
         say(f"{path}: left out {counted(len(parted), 'word')} that the model writes as several, such as {parted[0]}")
     _check_alphabet(model, vocab, path)
     return TextModel(model)
+
+
+def from_file(
+    path: Path, vocab: Vocab, order: int, held_out: Sequence[Sentence] = (), encoding: str | None = None
+) -> TextModel:
+    """Prose, a list of words or an ARPA file, in the model's spelling."""
+    if path.is_file() and arpa.is_arpa(path):
+        return _from_arpa(path, vocab)
+    return from_lines(textfiles.read_lines(path, encoding), vocab, order, path, held_out)
 
 
 def spell_hotwords(hotwords: Iterable[str], vocab: Vocab, encoding: str | None = None) -> list[str]:

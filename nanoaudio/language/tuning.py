@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from nanoaudio.alphabet import Vocab, error_rates, is_unspaced
+from nanoaudio.language import texts
 from nanoaudio.search.beam import BeamSearch, Emissions
 
 _WEIGHTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.5)
@@ -12,6 +13,7 @@ _WORD_BONUSES = (-1.0, 0.0, 1.0, 2.0, 3.5)
 _ROUNDS = 2
 _SEARCHED_CHARACTERS = 8000  # the search for weights uses about so much of the text, ...
 _SEARCHED_DOUBTS = 30_000  # ... or less where the model is unsure: its time goes with the symbols that it must try
+_HOPELESS_CER = 0.7  # no language model mends that, and the search would be very slow
 _WORD_ERROR = 1 / 4  # what the word error rate counts for, beside the character error rate
 
 
@@ -47,8 +49,30 @@ def _sample(search: BeamSearch, examples: list[Example]) -> list[Example]:
     return examples[:: math.ceil(excess)]
 
 
-def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
-    """Set and return the best weights. On these examples, neither the defaults nor no model beat them."""
+def new_to(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> list[Example]:
+    """Those whose sentence the language model does not hold. The others would flatter it."""
+    assert search.lm
+    known = search.lm.texts
+    return [example for example in examples if not texts.is_held(example.reference, known, vocab)]
+
+
+def tune(search: BeamSearch, vocab: Vocab, examples: list[Example], fewest_characters: int = 1) -> Weights:
+    """Set the texts' shares, and set and return the best weights. With too little new text: the usual ones, or none."""
+    assert search.lm
+    new = new_to(search, vocab, examples)
+    if rates_with(OFF, search, vocab, examples)["cer"] > _HOPELESS_CER:
+        best = OFF
+    elif sum(len(example.reference) for example in new) < fewest_characters:
+        best = min([OFF, Weights()], key=partial(cost, search=search, vocab=vocab, examples=examples))
+    else:
+        search.lm = search.lm.fitted(texts.sentences_of([example.reference for example in new], vocab))
+        best = _best_weights(search, vocab, new)
+    search.weight, search.word_bonus = best
+    return best
+
+
+def _best_weights(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
+    """On these examples, neither the usual weights nor none beat them."""
     sample = _sample(search, examples)
     on_sample = on_all = cache(partial(cost, search=search, vocab=vocab, examples=sample))
     if len(sample) < len(examples):
@@ -58,6 +82,4 @@ def tune(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
     for _ in range(_ROUNDS):
         best = min([best, *(Weights(weight, best.word_bonus) for weight in _WEIGHTS)], key=on_sample)
         best = min([best, *(Weights(best.weight, bonus) for bonus in _WORD_BONUSES)], key=on_sample)
-    best = min([Weights(), best, OFF], key=on_all)
-    search.weight, search.word_bonus = best
-    return best
+    return min([OFF, Weights(), best], key=on_all)

@@ -1,42 +1,36 @@
 """Run an encoder's large linear layers in 8-bit integers, on a CPU, as far as that gives what floats give.
 
-Each layer's input is measured on some seconds of the demo's speech. On other seconds, each layer and then the whole
-encoder are checked against floats, and whatever fails stays in floats. The result is kept in the cache.
+Each layer's input is measured on some seconds of synthetic speech, which calibration.npz holds. On other seconds, each
+layer and then the whole encoder are checked against floats, and whatever fails stays in floats. The result is cached.
 """
 
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nanoaudio import cache_folder, checkpoints, storage
-from nanoaudio.audiofiles import read_audio
 from nanoaudio.console import InputError
 from nanoaudio.nn import hardware, int8_product
 from nanoaudio.nn.int8_product import Channels, Product, Quantised, is_available
+from nanoaudio.nn.layers import ToleratesBf16
 
 LAYER_TOLERANCE = 0.05  # errors are shares of the spread of what they spoil
 ENCODER_TOLERANCE = 0.15
 CACHED_FROM_WEIGHTS = 2e7  # fewer are quicker to quantise again
 _NARROWEST = 256  # smaller matrices gain little, and the first of an encoder is the most easily harmed
-_MEASURED = ("left-music-zero-up-open.ogg", "six-five-up-yellow.ogg")
-_CHECKED = "four-start-nine.ogg"
 
 Layers = dict[str, nn.Linear]
 
 
-def _encode(encoder: nn.Module, *names: str) -> Tensor:
-    """The encoder's frames for some of the demo's clips, end to end."""
-    script = find_spec("nanoaudio.preprocess")  # the demo lies beside it, in a checkout and in a wheel
-    assert script and script.origin
-    folder = Path(script.origin).parent / "data/embedded/speech"
-    audio = torch.cat([torch.tensor(read_audio(folder / name)) for name in names])
+def _encode(encoder: nn.Module, part: str) -> Tensor:
+    """The encoder's frames for the "measured" or the "checked" speech."""
+    with np.load(Path(__file__).with_name("calibration.npz")) as speech:
+        audio = torch.from_numpy(speech[part])
     frames, _ = encoder(audio[None], torch.tensor([len(audio)]))
     return frames[0]
 
@@ -71,17 +65,17 @@ def _prepare(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
         errors[name] = _error(products[name](x), y)
 
     with _watching(layers, measure):
-        _encode(encoder, *_MEASURED)
+        _encode(encoder, "measured")
     with _watching(layers, check):
-        exact = _encode(encoder, _CHECKED)
+        exact = _encode(encoder, "checked")
 
     sound = sorted((name for name in errors if errors[name] < LAYER_TOLERANCE), key=errors.__getitem__)
     while sound:
         for name in sound:
-            layers[name].forward = products[name]  # type: ignore[method-assign, assignment]
-        error = _error(_encode(encoder, _CHECKED), exact)
+            encoder.set_submodule(name, products[name])
+        error = _error(_encode(encoder, "checked"), exact)
         for name in sound:
-            del layers[name].forward
+            encoder.set_submodule(name, layers[name])
         if error < ENCODER_TOLERANCE:
             break
         sound = sound[: len(sound) * 3 // 4]
@@ -108,11 +102,6 @@ def _prepare_once(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
     return quantised
 
 
-def _in_bf16(forward: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    with torch.autocast("cpu", torch.bfloat16):
-        return forward(*inputs)
-
-
 @torch.no_grad()
 def quantise(encoder: nn.Module) -> tuple[int, int]:
     """Change an encoder in place, so that it can neither train nor be saved.
@@ -128,9 +117,8 @@ def quantise(encoder: nn.Module) -> tuple[int, int]:
         hardware.give_memory_back()  # what the checks took
     products = list(hardware.side_by_side(Product, quantised.values(), torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):
-        layers[name].forward = product  # type: ignore[method-assign, assignment]
-        layers[name].weight = nn.Parameter(torch.empty(0), requires_grad=False)
+        encoder.set_submodule(name, product)
     for part in encoder.modules():
-        if getattr(part, "tolerates_bf16", False) and layers and hardware.cpu_has_bf16():
-            part.forward = partial(_in_bf16, part.forward)  # type: ignore[method-assign]
+        if isinstance(part, ToleratesBf16):
+            part.in_bf16 = bool(layers) and hardware.cpu_has_bf16()
     return len(quantised), len(layers)

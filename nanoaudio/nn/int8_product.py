@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
 _LEAST_SPREAD = 0.1  # of the median channel's. One that is quiet in a sample need not be in other speech
@@ -53,15 +53,16 @@ class Quantised(NamedTuple):
         return cls(-channels.mean / factors, 1 / factors, levels.to(torch.int8), steps, levels.sum(1) * steps, bias)
 
 
-class Product:
+class Product(nn.Module):
     """With the evened input = step * levels + low, it is step * (levels @ weight.T) + low * sums + bias."""
 
     def __init__(self, layer: Quantised) -> None:
+        super().__init__()
         self.packed = torch.ops.onednn.qlinear_prepack(layer.levels, None)
         self.zero_points = torch.zeros(len(layer.levels), dtype=torch.long)
         self.layer = Quantised(*(part.clone() for part in layer._replace(levels=torch.empty(0))))  # off any file
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         layer = self.layer
         frames = torch.addcmul(layer.shift, x.reshape(-1, x.shape[-1]).float(), layer.scale).contiguous()
         rows = torch.ops.quantized.embedding_bag_byte_prepack(frames)  # finds the ranges and rounds in one pass

@@ -76,31 +76,18 @@ def _at_least_fp32(x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32)
 
 
-# The compiler sees the two operators below as a whole. Of a plain convolution, it compiles every length anew.
-
-
-@torch.library.custom_op("nanoaudio::depthwise", mutates_args=())
 def _depthwise(x: Tensor, taps: Tensor, padding: int) -> Tensor:
-    if x.is_cuda:
-        from nanoaudio.nn import triton_kernels
-
-        return triton_kernels.depthwise(x, taps, padding)
     padded = F.pad(x.to(taps.dtype), (0, 0, padding, padding))
     with torch.autocast(x.device.type, enabled=False):  # in bf16, oneDNN hangs on some shapes
         y = F.conv2d(_as_image(padded), taps[:, :, None], groups=len(taps))
     return y[:, :, 0].mT.contiguous().to(x.dtype)
 
 
-@torch.library.custom_op("nanoaudio::taps_gradient", mutates_args=())
 def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Tensor:
     """oneDNN is slow to find it for any kernel wider than three.
 
     But it is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
     """
-    if x.is_cuda:
-        from nanoaudio.nn import triton_kernels
-
-        return triton_kernels.taps_gradient(x, upstream, padding, kernel)
     x = F.pad(x.to(_at_least_fp32(x)), (0, 0, padding, padding))
     upstream = upstream.to(x.dtype).contiguous()
     dim = x.shape[2]
@@ -114,41 +101,34 @@ def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Te
     return gradient
 
 
-@_depthwise.register_fake
-def _(x: Tensor, taps: Tensor, padding: int) -> Tensor:
-    return x.new_empty(x.shape[0], x.shape[1] + 2 * padding - taps.shape[2] + 1, x.shape[2])
+class _Depthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, taps: Tensor, padding: int) -> Tensor:
+        ctx.save_for_backward(x, taps)
+        ctx.padding = padding
+        return _depthwise(x, taps, padding)
 
-
-@_taps_gradient.register_fake
-def _(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Tensor:
-    return x.new_empty(x.shape[2], 1, kernel, dtype=_at_least_fp32(x))
-
-
-def _remember(ctx: Any, inputs: Any, output: Tensor) -> None:
-    x, taps, ctx.padding = inputs
-    ctx.save_for_backward(x, taps)
-
-
-def _depthwise_gradients(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
-    x, taps = ctx.saved_tensors
-    kernel = taps.shape[2]
-    for_x = _depthwise(upstream, taps.flip(2), kernel - 1 - ctx.padding)
-    return for_x, _taps_gradient(x, upstream, ctx.padding, kernel), None
-
-
-_depthwise.register_autograd(_depthwise_gradients, setup_context=_remember)
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, taps = ctx.saved_tensors
+        kernel = taps.shape[2]
+        for_x = _depthwise(upstream, taps.flip(2), kernel - 1 - ctx.padding)
+        return for_x, _taps_gradient(x, upstream, ctx.padding, kernel) if taps.requires_grad else None, None
 
 
 def convolve(conv: Any, x: Tensor) -> Tensor:
     """Apply a Conv1d to (B, T, D) as a channels-last 2-D convolution, which needs no copies."""
     padding = conv.padding[0]
     is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1 and conv.stride[0] == 1
-    has_own_kernel = x.is_cpu or (x.is_cuda and torch.compiler.is_compiling())  # the compiler needs Triton too
-    if is_depthwise and has_own_kernel and not torch.compiler.is_exporting():
-        y = _depthwise(autocast(x) if x.is_cuda else x, conv.weight, padding)
+    if is_depthwise and on_plain_cpu(x):
+        y = _Depthwise.apply(x, conv.weight, padding)
         return y if conv.bias is None else y + conv.bias.to(y.dtype)
     if padding:
         x = F.pad(x, (0, 0, padding, padding))
+    if is_depthwise and torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+        n_frames = x.shape[1] - conv.kernel_size[0] + 1  # a plain convolution would be compiled for each length anew
+        y = sum(x[:, k : k + n_frames] * conv.weight[:, 0, k] for k in range(conv.kernel_size[0]))
+        return y if conv.bias is None else y + conv.bias
     filters = conv.weight[:, :, None]  # one row high, like the image
     y = F.conv2d(_as_image(x), filters, conv.bias, (1, conv.stride[0]), groups=conv.groups)
     return y[:, :, 0].mT
@@ -187,6 +167,8 @@ def _convolve_by_fft(conv: Any, x: Tensor) -> Tensor:
 class StridedConv(nn.Conv1d):
     """An unpadded convolution of (B, T, D) as a matrix product, whose gradient a CPU finds three times as fast."""
 
+    through_onednn = False
+
     def windows(self, x: Tensor) -> Tensor:
         """(B, new T, kernel * D)"""
         size = self.kernel_size[0] * self.in_channels
@@ -200,7 +182,8 @@ class StridedConv(nn.Conv1d):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and self.in_channels > 1:  # cuDNN reads the windows where they lie
             return convolve(self, x)
-        return F.linear(self.windows(x).contiguous(), self.matrix(), self.bias)
+        linear = _linear_through_onednn if self.through_onednn else F.linear
+        return linear(self.windows(x).contiguous(), self.matrix(), self.bias)
 
     def scaled(self, x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         """shift + scale * self(x), for terms (B, 1, new D). They go into each clip's matrix, which is far smaller."""
@@ -353,13 +336,13 @@ def _linear_through_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Te
 
 
 class OnednnLinear(nn.Linear):
+    def __init__(self, plain: nn.Linear) -> None:
+        """It shares the weights of the `plain` layer."""
+        super().__init__(plain.in_features, plain.out_features, device="meta")
+        self.weight, self.bias = plain.weight, plain.bias
+
     def forward(self, x: Tensor) -> Tensor:
         return _linear_through_onednn(x, self.weight, self.bias)
-
-
-class OnednnStridedConv(StridedConv):
-    def forward(self, x: Tensor) -> Tensor:
-        return _linear_through_onednn(self.windows(x).contiguous(), self.matrix(), self.bias)
 
 
 def multiply_through_onednn(network: nn.Module) -> bool:
@@ -368,7 +351,9 @@ def multiply_through_onednn(network: nn.Module) -> bool:
         _onednn_product(torch.ones(1, 1), torch.ones(1, 1))
     except (AttributeError, RuntimeError):
         return False
-    faster: dict[type, Any] = {nn.Linear: OnednnLinear, StridedConv: OnednnStridedConv}
-    for layer in network.modules():
-        layer.__class__ = faster.get(type(layer), type(layer))
+    for name, layer in list(network.named_modules()):
+        if type(layer) is nn.Linear:
+            network.set_submodule(name, OnednnLinear(layer))
+        elif isinstance(layer, StridedConv):
+            layer.through_onednn = True
     return True

@@ -6,6 +6,7 @@ the CPU. In a `valid` mask, (B, T), True marks a real frame.
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -88,8 +89,6 @@ class Block(nn.Module):
 
     def apply_to(self, x: Tensor, *context: Any, drop: float = 0) -> Tensor:
         """With the chance `drop`, the result is `x`. LayerDrop, Fan et al. 2019: https://arxiv.org/abs/1909.11556"""
-        if drop and x.is_cuda:  # a CUDA graph cannot branch
-            return torch.where(torch.rand((), device=x.device) < drop, x, self.apply_to(x, *context))
         if drop and torch.rand(()) < drop:
             return x
         if self.recompute and self.training:
@@ -97,10 +96,17 @@ class Block(nn.Module):
         return self(x, *context)
 
 
-class SelfAttention(nn.Module):
-    """Vaswani et al. 2017, section 3.2: https://arxiv.org/abs/1706.03762"""
+class ToleratesBf16(nn.Module):
+    """A part with products that int8 leaves in floats. Beside int8, a CPU that is fast in bf16 uses that for them."""
 
-    tolerates_bf16 = True  # for the products that int8 leaves
+    in_bf16 = False
+
+    def precision(self) -> Any:
+        return torch.autocast("cpu", torch.bfloat16) if self.in_bf16 else nullcontext()
+
+
+class SelfAttention(ToleratesBf16):
+    """Vaswani et al. 2017, section 3.2: https://arxiv.org/abs/1706.03762"""
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
@@ -109,8 +115,13 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(dim, dim)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        q, k, v = split_heads(self.qkv(x), 3, self.heads)  # each (B, H, T, D / H)
-        return self.out(attend(q, k, v, mask))
+        with self.precision():
+            q, k, v = split_heads(self.qkv(x), 3, self.heads)  # each (B, H, T, D / H)
+            return self.out(attend(q, k, v, self.bias(q, mask)))
+
+    def bias(self, q: Tensor, mask: Tensor) -> Tensor:
+        """The mask that `attend` is given."""
+        return mask
 
 
 class RelativeKeyAttention(SelfAttention):
@@ -124,11 +135,10 @@ class RelativeKeyAttention(SelfAttention):
         self.left = left
         self.distances = nn.Embedding(left + 1 + right, dim // heads)
 
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
-        q, k, v = split_heads(self.qkv(x), 3, self.heads)
+    def bias(self, q: Tensor, mask: Tensor) -> Tensor:
+        """Here the mask is `valid`, (B, T)."""
         by_distance = q @ (self.distances.weight.T * q.shape[3] ** -0.5)  # (B, H, T, distances)
-        bias = kernels.spread_by_distance(by_distance, self.left, valid)  # (B, H, T, T)
-        return self.out(attend(q, k, v, bias))
+        return kernels.spread_by_distance(by_distance, self.left, mask)  # (B, H, T, T)
 
 
 def pool_frames(x: Tensor, lengths: Tensor, size: int) -> Frames:

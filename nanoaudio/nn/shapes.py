@@ -1,4 +1,4 @@
-"""Batches in a few shapes. Libraries make a plan for each shape, and a CUDA graph fits one shape only."""
+"""Batches in a few shapes. Libraries make a plan for each shape."""
 
 from functools import wraps
 from typing import Any
@@ -22,12 +22,11 @@ def in_few_shapes(upper: Any) -> Any:
         n_clips, n_frames, _ = x.shape
         multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * max(1, encoder.hop // encoder.lower_hop)
         more_frames = round_up(n_frames, multiple) - n_frames
-        more_clips = round_up(n_clips) - n_clips
+        more_clips = round_up(n_clips) - n_clips if len(encoder.blocks) else 0  # a batch norm would count them
         x = F.pad(x, (0, 0, 0, more_frames, 0, more_clips))
         if masked is not None:
             masked = F.pad(masked, (0, more_frames, 0, more_clips))
-        added_length = 1 if len(encoder.blocks) else 0  # attention needs a frame, and a batch norm must count none
-        states, lengths = upper(encoder, x, F.pad(lengths, (0, more_clips), value=added_length), masked)
+        states, lengths = upper(encoder, x, F.pad(lengths, (0, more_clips), value=1), masked)
         lengths = lengths[:n_clips]
         longest = int(lengths.max())
         return [state[:n_clips, :longest] for state in states], lengths

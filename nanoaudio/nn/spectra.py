@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import torchaudio
 from torch import Tensor, nn
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.nn import kernels
 from nanoaudio.nn.layers import Frames, valid_mask
 

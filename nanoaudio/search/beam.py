@@ -29,12 +29,11 @@ class Emissions(NamedTuple):
         return Emissions(self.log_p[frames], self.ids[frames])
 
 
-def emissions_of(log_probs: Tensor, lengths: Tensor, wait: bool = True) -> list[Emissions]:
-    """Of each clip in a batch, (B, T, V). Without `wait`, they are filled in only when the GPU is done."""
-    is_deferred = log_probs.is_cuda and not wait
+def emissions_of(log_probs: Tensor, lengths: Tensor) -> list[Emissions]:
+    """Of each clip in a batch, (B, T, V). They are filled in only when a GPU is done."""
     top = log_probs.topk(min(TOP_SYMBOLS, log_probs.shape[2]))
-    log_p = top.values.to("cpu", non_blocking=is_deferred).numpy()
-    ids = top.indices.int().to("cpu", non_blocking=is_deferred).numpy()
+    log_p = top.values.to("cpu", non_blocking=log_probs.is_cuda).numpy()
+    ids = top.indices.int().to("cpu", non_blocking=log_probs.is_cuda).numpy()
     return [Emissions(log_p[i, :n], ids[i, :n]) for i, n in enumerate(lengths.tolist())]
 
 
@@ -101,8 +100,13 @@ class BeamSearch:
                 self._warmth[hotword[:n]] = n / len(hotword)
         self._letters = [space_out(symbol) for symbol in self.symbols]
 
+    @property
+    def is_off(self) -> bool:
+        """With no weight on anything, it decodes greedily."""
+        return bool(self.lm) and not (self.weight or self.word_bonus or any(self._hot))
+
     def __call__(self, emissions: Emissions) -> list[int]:
-        if self.lm and not (self.weight or self.word_bonus or any(self._hot)):  # switched off: as with no search
+        if self.is_off:
             return [label for label, _ in groupby(emissions.ids[:, 0].tolist()) if label != BLANK]
         root = _Prefix(None, BLANK, "", _History(self.lm.start if self.lm else (), "", 0), 0)
         beam = {root: _Mass(in_blank=1.0)}

@@ -18,6 +18,7 @@ START_ID, END_ID, UNKNOWN_ID = range(len(SPECIALS))
 MAX_ORDER = 20
 NEVER = -99 * np.log(10)  # ARPA's log of zero
 ABSENT = -1
+QUOTATION = 6  # words in a row that two texts do not share by chance
 
 Context = tuple[int, ...]  # the places of the last token, the last two, and so on
 _DISCOUNTS = (0.3, 0.95)  # the bounds of each count's, as a share of that count: little text makes estimates wild
@@ -62,6 +63,24 @@ class NGram:
                     place = ABSENT
             places.append(place)
         return log_p, tuple(places[: self.order - 1])
+
+    def holds(self, sentence: Sequence[str]) -> bool:
+        """Whether its text had this sentence, as far as n-grams can tell. Anyone may say a word or two."""
+        tokens = list(map(self.id_of, sentence))
+        if len(tokens) <= 2 or self.order == 1 or UNKNOWN_ID in tokens:
+            return False
+        if len(tokens) < QUOTATION:
+            tokens = [START_ID, *tokens, END_ID]
+        return all(self._lists(tokens[i : i + self.order]) for i in range(max(1, len(tokens) - self.order + 1)))
+
+    def _lists(self, gram: list[int]) -> bool:
+        place = gram[0]
+        for (keys, _, _), token in zip(self._levels[1:], gram[1:], strict=False):
+            key = place * self.n_tokens + token
+            place = bisect_left(keys, key)
+            if place == len(keys) or keys[place] != key:
+                return False
+        return True
 
     def grams(self) -> Iterator[np.ndarray]:
         """For each level, the ids of its n-grams: (n-grams, n)."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.timing.words import Word
 
 _STEPS_A_SECOND = 100  # loudness is measured so often, and steps are the unit below

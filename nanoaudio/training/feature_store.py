@@ -16,22 +16,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nanoaudio import cache_folder, storage
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, cache_folder, storage
 from nanoaudio.console import InputError
 from nanoaudio.nn import hardware
 
 _TRIM_EVERY_BYTES = 1e8
 _CHECKSUM_BYTES = 4
-_TEST_SECONDS = 2
+_TEST_SECONDS = 13  # longer than a passage, so that it shows any edit that a passage would
 
 
 def test_sound() -> Tensor:
-    """(1, samples): a rising buzz in bursts, over faint noise."""
+    """A rising buzz in bursts, over faint noise."""
     t = torch.arange(_TEST_SECONDS * SAMPLE_RATE) / SAMPLE_RATE
-    buzz = (100 * t + 40 * t**2).frac() - 0.5
+    buzz = (100 * t + 6 * t**2).frac() - 0.5
     noise = torch.rand(len(t), generator=torch.Generator().manual_seed(0)) - 0.5
-    return (0.5 * buzz * torch.sin(3 * math.pi * t) ** 2 + 0.01 * noise)[None]
+    return 0.5 * buzz * torch.sin(3 * math.pi * t) ** 2 + 0.01 * noise
 
 
 def _checksum(content: bytes) -> bytes:
@@ -40,7 +39,7 @@ def _checksum(content: bytes) -> bytes:
 
 class FeatureStore:
     def __init__(self, weights_digest: str, features_of: Callable[[Tensor], Tensor]) -> None:
-        """`features_of` takes one clip, (1, samples). An edit that changes its result changes the folder."""
+        """`features_of` takes one clip's samples. An edit that changes its result changes the folder."""
         with hardware.using_threads(1):  # threads may round differently
             answer = features_of(test_sound()).half().cpu().numpy()
         identity = f"{weights_digest} {answer.shape}".encode() + answer.tobytes()
@@ -81,4 +80,4 @@ class FeatureStore:
 
     def trim(self, room_bytes: float = 0) -> None:
         self.n_unchecked_bytes = 0
-        cache_folder.trim(self.in_use, room_bytes)
+        cache_folder.trim(set(self.in_use), room_bytes)  # other threads add to it

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nanoaudio import checkpoints
 from nanoaudio.console import InputError, is_out_of_memory
 from nanoaudio.nn import hardware
 from nanoaudio.training import runfolder
@@ -34,9 +33,7 @@ def _keep_earlier_choices(cfg: RunConfig, device: torch.device) -> None:
     earlier = runfolder.earlier_settings(cfg)
     if cfg.minutes and earlier.get("minutes") == cfg.minutes:
         cfg.steps = earlier["steps"]
-    cfg.use_defaults({name: earlier[name] for name in cfg.KEPT if name in earlier and hasattr(cfg, name)})
-    if earlier.get("head") == "conformer":  # its default layers were once others
-        cfg.use_defaults({"layers": earlier["layers"]})
+    cfg.use_defaults({name: earlier.get(name) for name in cfg.named("kept")}, "as the run began")
     if earlier.get("device_type") == device.type:
         for name in "precision", "cache_precision":
             if getattr(cfg, name) == "auto":
@@ -86,10 +83,7 @@ def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> Non
             _make_deterministic(cleanup)
         try:
             _keep_earlier_choices(cfg, device)
-            cfg.init = cfg.init and checkpoints.starting_point(cfg.init)
-            run = Run(cfg, device, cleanup)
-            train(run, cfg)
-            run.finish()
+            train(Run(cfg, device, cleanup), cfg)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -24,7 +24,7 @@ class Pacer:
         self.cfg = cfg
         self.budget = 60 * (cfg.minutes or 0)
         self.started = time.monotonic()
-        self.caches: list[Any] = []  # those that fill as the run goes
+        self.caches: dict[Any, float] = {}  # those that fill as the run goes, and how many clips each will meet
         self.marks: list[float] = []  # when each step ended
         self.wants_validation = False
         self.is_short_of_time = False
@@ -46,7 +46,9 @@ class Pacer:
         step_seconds = (timed[-1] - timed[0]) / (len(timed) - 1)
         validation_seconds = max(0, self._clock() - timed[-1] - step_seconds)
 
-        left = self.budget - (time.monotonic() - self.started) - sum(cache.seconds_to_fill for cache in self.caches)
+        left = self.budget - (time.monotonic() - self.started)
+        for cache, n_clips in self.caches.items():
+            left -= cache.seconds_filling * max(0, n_clips / max(1, len(cache.kept)) - 1)
         self.is_short_of_time = left < self.budget / 2
         left = _MARGIN * max(left, self.budget / 2)
         val_every = self.cfg.val_every or usual_val_every(left / step_seconds)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -18,6 +19,7 @@ import torch.multiprocessing as mp
 from nanoaudio.console import InputError
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows lacks the third, and alone has the last
+_INSISTING_SECONDS = 5  # a Ctrl-C so long after the first does not wait for the step to end
 _GRACE_SECONDS = 2  # for the other ranks to end by themselves, once one has
 
 
@@ -33,18 +35,21 @@ def handle_stop_signals(handler: Callable[[int, Any], None], cleanup: ExitStack)
             cleanup.callback(signal.signal, number, previous)
 
 
-class StopSignals:
-    """They end the process as usual, until they are deferred. From then on they are only noted."""
+class StopSignals(ExitStack):
+    """From its making until it is closed, they are only noted, so that the step in hand can end and be saved."""
 
-    def __init__(self, cleanup: ExitStack) -> None:
-        self.cleanup = cleanup
-        self.are_deferred = False
+    def __init__(self) -> None:
+        super().__init__()
         self.received = 0  # by this rank
         self.agreed = 0  # by any rank, when they last compared
+        handle_stop_signals(self._note, self)
 
-    def defer(self) -> None:
-        self.are_deferred = True
-        handle_stop_signals(lambda number, _: setattr(self, "received", number), self.cleanup)
+    def _note(self, number: int, _: Any) -> None:
+        if not self.received:
+            self.received = number
+            self.received_at = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self.received_at > _INSISTING_SECONDS:
+            raise KeyboardInterrupt
 
 
 def rank() -> int:

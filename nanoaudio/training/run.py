@@ -6,11 +6,11 @@ The clips of a step depend on the seed and the step alone. Ranks and accumulatio
 import hashlib
 import math
 import os
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nanoaudio import blobs, checkpoints
-from nanoaudio.audiofiles import SAMPLE_RATE
+from nanoaudio import SAMPLE_RATE, blobs, checkpoints
 from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
@@ -37,8 +36,6 @@ from nanoaudio.training.trackers import Trackers
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
-_EARLY_SHARE = 0.3  # of a run
-_SMALL_MODEL = 3e7  # parameters, of which a second copy is no burden
 
 
 def _running_statistics(model: nn.Module) -> list[Tensor]:
@@ -63,12 +60,12 @@ class Run:
     _gradients: Gradients  # by place(),
     _folder: runfolder.RunFolder  # by resume(),
     _trackers: Trackers
-    _step: _Step  # and by batches()
+    _step: _Step  # and by steps()
+    _stop_signals: ranks.StopSignals
 
     def __init__(self, cfg: RunConfig, device: torch.device, cleanup: ExitStack) -> None:
         self.cfg = cfg
         self.device = device
-        self.gpu_bytes = hardware.gpu_bytes(device) if device.type == "cuda" else 0
         self.rank = ranks.rank()
         self.world = ranks.world()
         self.pacer = pacing.Pacer(cfg)
@@ -76,15 +73,11 @@ class Run:
         self.history = History()
         self.first_step = 0
         self.save_due = False
-        self.stop_due = False
-        self._inherited = checkpoints.inherited_experience(cfg.init)
-        self.has_learnt_validation = False
-        self.last_words: list[str] = []  # what finish() says last
+        self.notes: dict[str, Any] = {}  # a script's own keys for its checkpoints
+        self._stop_due = False
+        self._experience = checkpoints.inherited_experience(cfg.init)
         self._val_ids: list[int] = []
-        self._bare_ids = set(self.data.bare())
         self._cleanup = cleanup
-        self._stop_signals = ranks.StopSignals(cleanup)
-        self._step_started = self._saved_at = 0.0
         torch.manual_seed(cfg.seed)
 
     def say(self, message: str) -> None:
@@ -99,13 +92,14 @@ class Run:
             return []
         if optional and "val" not in self.data.splits:
             self.say(f"{self.cfg.data} has no validation clips, so the last model will be kept")
+            self.cfg.only_with("validation clips", False, "patience")
             return []
         ids = self.data.split("val", kind)
-        trained = self._inherited.trained
+        trained = self._experience.trained
         if not self.data.has_sounds:
             trained |= self._sounds(self.data.split("train"))
         self._val_ids = [i for i in ids if self.data.sound(i) not in trained]
-        who = f"{self.cfg.init} was" if self._inherited.trained else "the model is"
+        who = f"{self.cfg.init} was" if self._experience.trained else "the model is"
         if not self._val_ids:
             raise InputError(
                 f"{self.cfg.data}: {who} trained on all its validation clips; give preprocess.py another --val"
@@ -117,30 +111,34 @@ class Run:
     def _sounds(self, ids: list[int]) -> Sounds:
         return Sounds(map(self.data.sound, ids))
 
-    @cached_property
-    def _experience(self) -> dict[str, Any]:
-        ids = self.data.unjoined(self._plan[0] if self.cfg.overfit else self._plan.ids.tolist())
-        if self._model.spec["task"] == "ssl":
-            return (self._inherited | Experience(pretrained=self._sounds(ids))).packed()
-        trained = self._sounds([i for i in ids if i not in self._bare_ids])
-        self_labelled = self._sounds([i for i in ids if i in self._bare_ids])
-        return (self._inherited | Experience(trained, self_labelled, self._sounds(self._val_ids))).packed()
-
-    def plan(self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None) -> None:
-        """Choose the batches, and whichever of their size and number the user left open."""
+    def plan(
+        self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None, with_text: bool = True
+    ) -> None:
+        """Fix the clips to train on, their batches, and whichever of the batches' size and number are still open."""
         cfg = self.cfg
         hours = self.data.hours(ids)
-        cfg.use_defaults({"batch_seconds": float(round(np.clip(28 * hours**0.5, 12, 640)))})
+        batch_seconds = float(round(np.clip(28 * hours**0.5, 12, 640)))
+        cfg.use_defaults({"batch_seconds": batch_seconds}, f"for {hours:.2f} hours")
         self._max_samples = int(max_seconds * SAMPLE_RATE) if max_seconds else None
         self._lengths = self.data.lengths.clip(min=0, max=self._max_samples)
         self._plan = blobs.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
-        self._clip_seconds = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
+        self.notes["clip_seconds"] = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
+        heard = self._sounds(self.data.unjoined(self._plan[0] if cfg.overfit else ids))
+        validated = self._sounds(self._val_ids)
+        self._experience |= Experience(heard, validated=validated) if with_text else Experience(pretrained=heard)
+
         per_epoch = len(self._plan)
-        if cfg.epochs:
-            cfg.steps = math.ceil(cfg.epochs * per_epoch)
+        if cfg.minutes:
+            cfg.use_defaults({"steps": pacing.UNDECIDED})
+            cfg.reasons.pop("steps", None)
+        elif cfg.epochs:
+            cfg.use_defaults({"steps": math.ceil(cfg.epochs * per_epoch)}, f"for --epochs {cfg.epochs:g}")
             cfg.epochs = None
-        usual_steps = OVERFIT_STEPS if cfg.overfit else max(min_steps, round(epochs * per_epoch))
-        cfg.use_defaults({"steps": pacing.UNDECIDED if cfg.minutes else usual_steps})
+        elif cfg.overfit:
+            cfg.use_defaults({"steps": OVERFIT_STEPS}, "for --overfit")
+        else:
+            reason = f"default of {epochs:.3g} epochs, and at least {min_steps} steps"
+            cfg.use_defaults({"steps": max(min_steps, round(epochs * per_epoch))}, reason)
         n_clips = len(self.data.unjoined(ids))
         self.say(f"{counted(n_clips, 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
         if cfg.steps != pacing.UNDECIDED:
@@ -157,11 +155,10 @@ class Run:
         """Very many, until --minutes has become steps."""
         return self.cfg.steps / len(self._plan)
 
-    def place(self, model: nn.Module) -> None:
+    def place(self, model: Any) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg = self.cfg
-        if cfg.cuda_graphs and (self.device.type != "cuda" or cfg.accumulate > 1):
-            raise InputError("--cuda-graphs needs an NVIDIA GPU, and no --accumulate; leave it out")
+        self._frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
         self._model: Any = model.to(self.device).train()
         how = self._choose_precision()
         self._gradients = Gradients(model, self.device, cfg)
@@ -171,16 +168,16 @@ class Run:
                 module.p = cfg.dropout or 0.0
         for block in blocks:
             block.recompute = cfg.recompute
-            if cfg.compile or cfg.cuda_graphs:
-                block.compile(dynamic=True, mode="reduce-overhead" if cfg.cuda_graphs else None)
+            if cfg.compile:
+                block.compile(dynamic=True)
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
-        millions = sum(weight.numel() for weight in model.parameters()) / 1e6
+        n_weights = sum(weight.numel() for weight in model.parameters())
         processes = f", in {self.world} processes" if self.world > 1 else ""
-        self.say(f"training {self._n_learning / 1e6:.2f}M of {millions:.2f}M parameters in {how}{processes}")
+        self.say(f"training {self.n_learning / 1e6:.2f}M of {n_weights / 1e6:.2f}M parameters in {how}{processes}")
 
     @property
-    def _n_learning(self) -> int:
+    def n_learning(self) -> int:
         return sum(weight.numel() for weight in self._model.parameters() if weight.requires_grad)
 
     def _choose_precision(self) -> str:
@@ -210,13 +207,14 @@ class Run:
             cfg.out = runfolder.new_name(model.spec["task"])
             self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
         cfg.out = os.path.expanduser(cfg.out)
-        frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
-        self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, frozen, self._cleanup)
-        self._release = checkpoints.release_under(cfg.init) if frozen else None
+        self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, self._frozen, self._cleanup)
+        self.notes["release"] = checkpoints.release_under(cfg.init) if self._frozen else None
         if saved := self._folder.latest():
             self._restore(saved)
         had_finished = self.is_finished()
         self.first_step = cfg.steps if had_finished else self.history.step
+        if not had_finished:
+            self.say(cfg.recipe())
         self._trackers = Trackers(cfg, self.history, active=self.rank == 0 and not had_finished)
         self._cleanup.enter_context(self._trackers)
 
@@ -230,19 +228,23 @@ class Run:
     def _restore(self, saved: Checkpoint) -> None:
         self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
         self.history = History(**saved["state"])
-        self.has_learnt_validation = saved.get("has_learnt_validation", False)
         if "experience" in saved:  # --init may have changed since
-            self._inherited |= Experience.of(saved)
+            self._experience |= Experience.of(saved)
         if saved["scaler"]:
             self._gradients.scaler.load_state_dict(saved["scaler"])
         moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
         new_state = runfolder.restore_own(self._own, saved.get("own", {}))
-        if self.is_finished():
-            return
-        self.say(f"resuming {self.cfg.out} from step {self.history.step}")
         now = self._settings()
-        before = now | saved["settings"]  # a setting that its release lacked has not changed
-        changes = runfolder.differences(before, now, ignored=self.cfg.HARMLESS)
+        before = {name: saved["settings"].get(name, now[name]) for name in now}  # releases differ in their settings
+        if self.is_finished():
+            ignored = [*self.cfg.named("free", "machine"), "ranks", "device_type"]
+            if changes := runfolder.differences(before, now, ignored):
+                raise InputError(f"{self.cfg.out} has finished, with other settings ({changes}); choose another --out")
+            return
+        if saved.get("has_learnt_validation"):
+            raise InputError(f"{self.cfg.out} has trained on its validation clips, and cannot go on; see CHANGELOG.md")
+        self.say(f"resuming {self.cfg.out} from step {self.history.step}")
+        changes = runfolder.differences(before, now, ignored=self.cfg.named("free"))
         if changes:
             self.say(f"no longer exact: {changes}. The schedule is rebuilt from the new settings.")
         for name in new_state if moments_kept else ["the optimiser", *new_state]:
@@ -257,24 +259,23 @@ class Run:
 
     # ---- A step
 
-    def train_on(self, ids: list[int]) -> None:
-        """From this step on, deal the batches from other clips. If validation's are among them, it is over."""
-        self._plan = blobs.Plan(ids, self._lengths[ids], self.cfg.batch_seconds * SAMPLE_RATE, self.cfg.seed)
-        self.has_learnt_validation |= not set(self._val_ids).isdisjoint(self.data.unjoined(ids))
-        self.__dict__.pop("_experience", None)
-
-    def _begin_step(self) -> None:
-        if not self._stop_signals.are_deferred:  # from now on, the step in hand ends and is saved
-            self._stop_signals.defer()
-            self._step_started = self._saved_at = time.monotonic()
-        self._step = _Step(self._model)
-        if self.cfg.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
+    def steps(self) -> Iterator[int]:
+        """The steps still to take. A stop signal lets the one in hand end and be saved, and then ends the command."""
+        self._stop_signals = self._cleanup.enter_context(ranks.StopSignals())
+        self._step_started = self._saved_at = time.monotonic()
+        for step in range(self.first_step, self.cfg.steps):
+            self._step = _Step(self._model)
+            yield step
+            if self._stop_due:
+                break
+        self._stop_signals.close()
+        self.say(self._ending())
+        if number := self._stop_signals.agreed or self._stop_signals.received:
+            raise SystemExit(128 + number)
 
     def batches(self, step: int) -> Iterator[blobs.Batch]:
-        """Begin a step, and yield this rank's share of it: --accumulate pieces, each with a random seed of its own."""
+        """This rank's share of a step: --accumulate pieces, each with a random seed of its own."""
         cfg, gradients = self.cfg, self._gradients
-        self._begin_step()
         ids = self._plan[0 if cfg.overfit else step]
         n_parts = self.world * cfg.accumulate
         own_parts = range(self.rank, n_parts, self.world)
@@ -366,7 +367,7 @@ class Run:
 
     @property
     def is_validating(self) -> bool:
-        return self.cfg.overfit or bool(self._val_ids) and not self.has_learnt_validation
+        return self.cfg.overfit or bool(self._val_ids)
 
     def report(self, scores: dict[str, Any], score: float) -> None:
         """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
@@ -376,7 +377,7 @@ class Run:
     # ---- After a step
 
     def end_step(self, grad_norm: Tensor) -> None:
-        """Count and log the step, and agree with the other ranks on `save_due` and `stop_due`."""
+        """Count and log the step, and agree with the other ranks on whether to save and to stop."""
         cfg, history, scores = self.cfg, self.history, self._step.scores
         if not self._step.is_skipped:
             history.streak = 0
@@ -388,8 +389,6 @@ class Run:
         self._step_started = now
         if cfg.steps == pacing.UNDECIDED:
             self._keep_pace()
-        else:
-            self._trackers.forecast(steps_left=cfg.steps - history.step)
         if scores or self.due(history.step - 1, cfg.log_every) and cfg.steps != pacing.UNDECIDED:
             row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
             self._trackers.log(row | scores)
@@ -397,8 +396,8 @@ class Run:
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
         self._stop_signals.agreed, any_overdue = ranks.largest(self._stop_signals.received, overdue)
-        self.stop_due = bool(self._stop_signals.agreed) or self.is_finished()
-        self.save_due = bool(self.stop_due or any_overdue or scores)
+        self._stop_due = bool(self._stop_signals.agreed) or self.is_finished()
+        self.save_due = bool(self._stop_due or any_overdue or scores)
 
     def _keep_pace(self) -> None:
         if n_more := self.pacer.steps_that_fit():
@@ -414,8 +413,7 @@ class Run:
     def save(self) -> None:
         """Write last.pt, and best.pt after a best validation. Weights that are or compute NaN are never saved."""
         self._saved_at = time.monotonic()
-        if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
-            raise self._diverged()
+        model = self._model_state()
         keeps_failing = self.history.streak > 1 and self.cfg.precision != "fp16"  # fp16 skips while it finds its scale
         if keeps_failing or not math.isfinite(self._step.scores.get("val_loss", 0)):
             if self.is_finished():
@@ -426,29 +424,21 @@ class Run:
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                states = self._model_state(), self._training_state()
-                self._folder.write(*states, is_best, self._is_early(), self.is_validating)
+                self._folder.write(self._folder.prepare(model, self._experience), self._training_state(), is_best)
         ranks.wait_for_all()
-        self._trackers.draw(final=self.stop_due)
+        self._trackers.draw(final=self._stop_due)
 
-    def _is_early(self) -> bool:
-        """Whether to keep this model for audits: it can spell by now, and does not yet know its labels by heart."""
-        cfg = self.cfg
-        if cfg.steps == pacing.UNDECIDED or self._model.spec["task"] != "ctc" or self._n_learning > _SMALL_MODEL:
-            return False
-        return self.history.step == math.ceil(_EARLY_SHARE * cfg.steps / cfg.val_every) * cfg.val_every < cfg.steps
+    def save_model(self, file_name: str) -> None:
+        """Write the model as it is now, with nothing for resuming."""
+        model = self._model_state()
+        if self.writes:
+            checkpoints.write(self._folder.path / file_name, self._folder.prepare(model, self._experience))
 
     def _model_state(self) -> Checkpoint:
-        return {
-            "spec": self._model.spec,
-            "weights": self._model.state_dict(),
-            "clip_seconds": self._clip_seconds,
-            "run": self.id,
-            "passage_seconds": getattr(self.cfg, "passage_seconds", 0),
-            "release": self._release,
-            "has_learnt_validation": self.has_learnt_validation,
-            "experience": self._experience,
-        }
+        if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
+            raise self._diverged()
+        run_id = hashlib.sha1(self.history.tracker_id.encode()).hexdigest()[:12]  # tells its files from another's
+        return {"spec": self._model.spec, "weights": self._model.state_dict(), "run": run_id, **self.notes}
 
     def _training_state(self) -> Checkpoint:
         return {
@@ -467,33 +457,17 @@ class Run:
         """Whether this rank is the one that writes to its machine's --out."""
         return self._folder.writes
 
-    @property
-    def id(self) -> str:
-        """Tells this run's files from another's."""
-        return hashlib.sha1(self.history.tracker_id.encode()).hexdigest()[:12]
-
-    def go_back_to_validated(self) -> bool:
-        """Give the model its best weights that have not learnt the validation clips. False if there are none."""
-        saved = self._folder.validated()
-        if saved and self._val_ids:
-            self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
-        return bool(saved and self._val_ids)
-
-    def finish(self) -> None:
-        """Say how the run ended. launch() calls this after the script's loop."""
+    def _ending(self) -> str:
         cfg, history = self.cfg, self.history
         summary = f"{cfg.out}, {counted(history.step, 'step')} in {history.seconds / 60:.1f} minutes"
+        if self._val_ids:
+            summary += ". Validation chose best.pt, so its figures there are optimistic"
         if self.first_step == cfg.steps:
             advice = "raise --steps or --patience to train on"
-            self.say(f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}")
-        elif history.step >= cfg.steps:
-            self.say(f"finished: {summary}")
-        elif self.is_finished():
-            self.say(f"stopped early, {cfg.patience} validations after the best: {summary}")
-        else:
-            but = ", and without --overwrite" if cfg.overwrite and not cfg.resume else ""
-            self.say(f"stopped at step {history.step}; to resume, run the same command with --out {cfg.out}{but}")
-            if self._stop_signals.agreed:
-                raise SystemExit(128 + self._stop_signals.agreed)
-        for line in self.last_words:
-            self.say(line)
+            return f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}"
+        if history.step >= cfg.steps:
+            return f"finished: {summary}"
+        if self.is_finished():
+            return f"stopped early, {cfg.patience} validations after the best: {summary}"
+        but = ", and without --overwrite" if cfg.overwrite and not cfg.resume else ""
+        return f"stopped at step {history.step}; to resume, run the same command with --out {shlex.quote(cfg.out)}{but}"

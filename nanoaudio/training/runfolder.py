@@ -16,12 +16,13 @@ from torch import Tensor
 from nanoaudio import checkpoints, storage
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, say
-from nanoaudio.language import stored
+from nanoaudio.experience import Experience
 from nanoaudio.training import ranks, trackers
 from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
 
 _FIRST_SAVE = ".first-save"  # while this exists, a best.pt with no last.pt is only a save that was cut short
+_MODELS = ["best.pt", "last.pt", "step-????????.pt", "heldout.pt", checkpoints.EARLY]  # the fourth is of release 0.3
 _MOST_DIFFERENCES = 6  # that a message names
 
 
@@ -120,14 +121,11 @@ class RunFolder:
             self._check_room()
         self._replaces_a_run = _starts_anew(cfg) or not self._goes_on_here()
         self._best_on_disk = [math.inf, math.inf]  # its score and its loss
-        self._has_frozen_weights = False
+        self._has_frozen_weights = self._has_data_record = False
 
     def _models(self) -> list[Path]:
-        return [
-            file
-            for name in ("best.pt", "last.pt", checkpoints.EARLY, checkpoints.HELD_OUT, "step-????????.pt", stored.FILE)
-            for file in self.path.glob(name)
-        ]
+        names = [*_MODELS, checkpoints.LANGUAGE_MODEL, checkpoints.DATA_RECORD]
+        return [file for name in names for file in self.path.glob(name)]
 
     def _goes_on_here(self) -> bool:
         """Whether the command continues the run that this folder holds."""
@@ -148,8 +146,6 @@ class RunFolder:
         config, metrics, curves = (self.path / name for name in ("config.yaml", "metrics.jsonl", "curves.png"))
         goes_on = self._goes_on_here()
         has_our_metrics = goes_on and trackers.is_metrics_file(metrics)
-        if has_our_metrics and not (self.path / storage.LEDGER).exists() and trackers.is_settings_file(config):
-            storage.record_outputs([config])  # of release 0.1, or copied without its hidden files
         has_our_config = config.exists() and not storage.foreign_files([config])
         if not has_our_config and not has_our_metrics:
             storage.guard_outputs([metrics, curves] if goes_on else [config, metrics, curves])
@@ -201,26 +197,28 @@ class RunFolder:
                 path.unlink()
         self._replaces_a_run = False
 
-    def write(self, model: Checkpoint, training: Checkpoint, best: bool, early: bool, is_validated: bool) -> None:
-        """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+    def prepare(self, model: Checkpoint, experience: Experience) -> Checkpoint:
+        """Write what a model needs beside it. Returns the rest."""
         self._keep_frozen_weights()
         if self._replaces_a_run:
             self._clear_the_earlier_run()
-        if self.frozen_name:
-            learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
-            model = model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
         if not (self.path / "last.pt").exists():
             (self.path / _FIRST_SAVE).touch()
-        if early:
-            checkpoints.write(self.path / checkpoints.EARLY, model)
-        score = training["state"]["best"]
-        if best and not is_validated:
-            self._set_aside_the_validated()
-            checkpoints.write(self.path / "best.pt", model)
-        elif best and score <= self._best_on_disk:
+        if not self._has_data_record:
+            checkpoints.write_data_record(self.path, model, experience)
+            self._has_data_record = True
+        if not self.frozen_name:
+            return model
+        learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
+        return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
+
+    def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> None:
+        """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+        score = training["state"]["best"]  # infinite with no validation
+        if is_best and score <= self._best_on_disk:
             checkpoints.write(self.path / "best.pt", model | {"score": score})
-        elif best:
-            say(f"best.pt stays, since it scores {self._best_on_disk[0]:.4g} against {score[0]:.4g}")
+        elif is_best:
+            say(f"{self.path / 'best.pt'} stays, since no validation shows the model in last.pt to be better")
         if self._best_on_disk < score:
             training = training | {"best_on_disk": self._best_on_disk}
         if self.cfg.keep:
@@ -232,16 +230,6 @@ class RunFolder:
             numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
             for old in numbered[: -self.cfg.keep]:
                 old.unlink()
-
-    def _set_aside_the_validated(self) -> None:
-        if "score" in (_peek(self.path / "best.pt") or {}):
-            os.replace(self.path / "best.pt", self.path / checkpoints.HELD_OUT)
-
-    def validated(self) -> Checkpoint | None:
-        """The best model that has not learnt the validation clips, on every rank."""
-        found = [_peek(self.path / name) for name in ("best.pt", checkpoints.HELD_OUT)] if ranks.rank() == 0 else []
-        best = next((saved for saved in found if saved and not saved.get("has_learnt_validation")), None)
-        return ranks.broadcast(copy.deepcopy(best), source=0)
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint to go on from: the newest that any machine has."""
@@ -256,16 +244,14 @@ class RunFolder:
         return ranks.broadcast(saved, source=steps.index(max(steps)))
 
     def _score_of_best(self) -> list[float]:
-        """A run that goes back to an earlier step must beat the best.pt of the later ones."""
+        """A run that goes back or trains on must beat it. One that was never validated cannot be beaten."""
         best = _peek(self.path / "best.pt")
         if not best:
             return self._best_on_disk
-        if best.get("has_learnt_validation"):
-            return self._best_on_disk
-        if "score" not in best:  # version 0.2 and before
+        if "run" not in best:  # version 0.2 and before
             last = _peek(self.path / "last.pt") or {}
             return last.get("best_on_disk") or last.get("state", {}).get("best", self._best_on_disk)
-        return best["score"]
+        return best["score"] if math.isfinite(best.get("score", [math.inf])[0]) else [-math.inf, -math.inf]
 
     def _find(self) -> Checkpoint | None:
         last = self._read_last()
@@ -304,7 +290,7 @@ class RunFolder:
                 f"{path} was trained on other data ({saved['settings']['data']}, fingerprint {saved['data']}) than "
                 f"{self.cfg.data} now holds ({self.fingerprint}); choose another --out, and --init from this one"
             )
-        fixed = [name for name in self.cfg.FIXED if name in saved["settings"]]
+        fixed = [name for name in self.cfg.named("fixed") if name in saved["settings"]]
         before = {name: saved["settings"][name] for name in fixed}
         now = {name: getattr(self.cfg, name, None) for name in fixed}
         # The fingerprint shows that the text is the same, whichever rules made it so.

@@ -4,40 +4,49 @@ import argparse
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, get_args
 
-from nanoaudio.console import InputError, suggest
-from nanoaudio.textfiles import read_settings
+from nanoaudio.console import InputError, new_parser, say, suggest
 
 Names = list[str]  # a setting of this type may be repeated, and is a list in YAML
 Defaults = dict[str, Any]  # values by the names of settings
 _Given = Iterable[tuple[str, str, str | None]]  # where each setting stands, its name, and its value as text
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0")
+_COMMON = "data out model init minutes steps epochs".split()  # --help lists these first
+_LENGTHS = ["steps", "epochs", "minutes"]  # ways to say how long a run is
+_GIVEN = "given"
 
 
-def option(default: Any, help: str, *choices: str, low: float = 0, high: float = math.inf) -> Any:
-    """A setting. A default of None is filled in to suit the data and the model. Numbers lie in [low, high]."""
-    return field(default=default, metadata={"help": help, "choices": choices, "low": low, "high": high})
+def option(default: Any, help: str, *choices: str, low: float = 0, high: float = math.inf, on_resume: str = "") -> Any:
+    """A setting. A default of None is filled in to suit the data and the model. Numbers lie in [low, high].
+
+    A resumed run may change it, and says so; a finished one refuses. `on_resume` has words for the exceptions:
+    "fixed" never changes, "kept" stays as it was unless it is given, "free" has no effect on the weights, and
+    "machine" has none but on their rounding.
+    """
+    metadata = {"help": help, "choices": choices, "low": low, "high": high, "on_resume": on_resume.split()}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass
 class RunConfig:
-    data: str = option("data/demo", "a folder written by preprocess.py")
-    out: str = option(None, "the run's folder; the same command with the same folder resumes (a new one)")
-    model: str = option(None, "the encoder's preset; see docs/training.md")
+    data: str = option("data/demo", "a folder written by preprocess.py", on_resume="free")
+    out: str = option(None, "the run's folder, in which the same command resumes (a new one)", on_resume="free")
+    model: str = option(None, "the encoder's preset; see docs/training.md", on_resume="kept")
     sizes: str = option(None, "changes to that preset, such as dim=256,layers=6")
     init: str = option(None, "start from a checkpoint, a run folder, or a Hugging Face name or folder")
-    resume: str = option(None, "continue from this checkpoint, in place of the folder's last.pt")
+    resume: str = option(None, "continue from this checkpoint, in place of the folder's last.pt", on_resume="free")
     seed: int = option(0, "of the weights, the batches and the augmentation", high=2**32)
     steps: int = option(None, "updates in all", low=1)
     epochs: float | None = option(None, "passes over the data, in place of --steps", low=1e-9)
-    minutes: float | None = option(None, "fit the whole run into this time, in place of --steps", low=1e-9)
+    minutes: float | None = option(None, "fit the run into this time, in place of --steps", low=1e-9, on_resume="free")
     batch_seconds: float = option(None, "padded audio in one update, over all ranks", low=0.01)
-    accumulate: int = option(1, "pieces to compute each update in: less memory for the same clips", low=1)
+    accumulate: int = option(1, "compute each update in this many pieces, to save memory", low=1, on_resume="machine")
     optimizer: str = option(
         None, "muon for a head on a frozen encoder, else adamw", "adamw", "adam", "muon", "sgd", "adadelta"
     )
@@ -46,47 +55,60 @@ class RunConfig:
     warmup: float = option(0.15, "the share of the steps in which the rate rises", high=1)
     lr_decay: float = option(0.1, "the rate's factor over the run (exponential) or at each plateau", high=1)
     plateau_patience: int = option(3, "validations with no new best that make a plateau", low=1)
-    patience: int = option(0, "stop after this many validations with no new best; 0 never does")
+    patience: int = option(0, "stop after this many validations with no new best; 0 never does", on_resume="free")
     weight_decay: float = option(None, "on matrices, not on biases or norms (0.05)")
     clip: float = option(5.0, "the largest gradient norm", low=1e-9)
     dropout: float = option(None, "the share of activations dropped", high=0.99)
-    overfit: bool = option(False, "train and validate on one batch, with no augmentation, to check the set-up")
+    overfit: bool = option(False, "train and validate on one plain batch, to check the set-up", on_resume="fixed")
     val_every: int = option(None, "steps between validations", low=1)
-    log_every: int = option(None, "steps between rows of metrics.jsonl", low=1)
-    save_minutes: float = option(10.0, "save this often, as well as at every validation")
-    overwrite: bool = option(False, "start a new run although --out holds a model, or files of yours in its way")
-    keep: int = option(0, "how many numbered checkpoints to keep")
-    tensorboard: bool = option(False, "also log to TensorBoard; WAN=1 in the environment logs to wandb")
-    nprocs: int = option(None, "processes on this machine (one a GPU, or one)", low=1)
-    device: str = option("auto", "where to compute", "auto", "cuda", "mps", "cpu")
-    precision: str = option("auto", "auto is the fastest for this machine and model", "auto", "fp32", "bf16", "fp16")
-    cache_precision: str = option("auto", "of a large frozen encoder", "auto", "fp32", "bf16", "fp16", "int8")
-    cache_gb: float = option(4.0, "each rank's memory for the output of a frozen encoder")
-    compile: bool = option(False, "torch.compile the blocks")
-    cuda_graphs: bool = option(False, "compile the blocks, and replay their kernels from CUDA graphs")
-    recompute: bool = option(False, "activation checkpointing: less memory, more time")
-    shard_optimizer: bool = option(False, "divide the optimiser's state among the ranks")
-
-    COMMON: ClassVar[Sequence[str]] = "data out model init minutes steps epochs".split()  # --help lists these first
-    LENGTHS: ClassVar[Sequence[str]] = ["steps", "epochs", "minutes"]  # ways to say how long a run is
-    # If left open on resuming, these stay as they were.
-    KEPT: ClassVar[Sequence[str]] = (
-        "thaw draft head head_blocks passage_seconds learn_validation self_train nonspeech_seconds".split()
-        + ["shuffle", "distort"]
+    log_every: int = option(None, "steps between rows of metrics.jsonl", low=1, on_resume="free")
+    save_minutes: float = option(10.0, "save this often, as well as at every validation", on_resume="free")
+    overwrite: bool = option(False, "start a new run although --out holds a model or your files", on_resume="free")
+    keep: int = option(0, "how many numbered checkpoints to keep", on_resume="free")
+    tensorboard: bool = option(False, "log to TensorBoard too; WAN=1 in front logs to wandb", on_resume="free")
+    nprocs: int = option(None, "processes on this machine (one a GPU, or one)", low=1, on_resume="free")
+    device: str = option("auto", "where to compute", "auto", "cuda", "mps", "cpu", on_resume="machine")
+    precision: str = option("auto", "auto is the fastest here", "auto", "fp32", "bf16", "fp16", on_resume="machine")
+    cache_precision: str = option(
+        "auto", "of a large frozen encoder", "auto", "fp32", "bf16", "fp16", "int8", on_resume="machine"
     )
-    # On resuming, these may change with no effect on the weights, ...
-    HARMLESS: ClassVar[Sequence[str]] = (
-        "data out resume overwrite minutes save_minutes keep tensorboard nprocs patience cache_gb".split()
-        + ["language_model", "lm_text"]
-    )
-    # ... and these may not change at all.
-    FIXED: ClassVar[Sequence[str]] = ["freeze_layers", "freeze_convs", "freeze_encoder", "freeze_words", "thaw"]
+    cache_gb: float = option(4.0, "each rank's memory for the output of a frozen encoder", on_resume="free")
+    compile: bool = option(False, "torch.compile the blocks", on_resume="machine")
+    recompute: bool = option(False, "activation checkpointing: less memory, more time", on_resume="machine")
+    shard_optimizer: bool = option(False, "divide the optimiser's state among the ranks", on_resume="machine")
 
-    def use_defaults(self, defaults: Defaults) -> None:
+    def __post_init__(self) -> None:
+        self.usual = {setting.name: setting.default for setting in fields(self)}  # what each would be, if not given
+        self.reasons = {name: "default" for name, value in self.usual.items() if value}  # why each is as it is
+
+    def named(self, *on_resume: str) -> list[str]:
+        """The settings that have any of these words."""
+        return [setting.name for setting in fields(self) if set(on_resume) & set(setting.metadata["on_resume"])]
+
+    def use_defaults(self, defaults: Defaults, reason: str = "default") -> None:
         """Give values to the settings that are still open."""
+        self.usual |= defaults
         for name, value in defaults.items():
-            if getattr(self, name) is None:
+            if getattr(self, name) is None and value is not None:
                 setattr(self, name, value)
+                self.reasons[name] = reason
+
+    def only_with(self, need: str, is_met: Any, *names: str, is_fatal: bool = True) -> None:
+        """Refuse these settings, or warn of them, if they ask for something and would be ignored."""
+        for name in () if is_met else names:
+            if self.reasons.pop(name, "") == _GIVEN and getattr(self, name) not in (0, self.usual[name]):
+                fault = f"{_flag(name)} has no effect without {need}; leave it out"
+                if is_fatal:
+                    raise InputError(fault)
+                say(f"warning: {fault}")
+
+    def recipe(self) -> str:
+        """The settings that decide what is learnt, a line for each reason."""
+        lines = defaultdict(list)
+        for name, reason in self.reasons.items():
+            if name not in self.named("free", "machine") and getattr(self, name) is not None:
+                lines[reason].append(f"{_flag(name)} {getattr(self, name)}")
+        return "\n  ".join(["the recipe:", *(f"{reason}: {' '.join(flags)}" for reason, flags in lines.items())])
 
 
 def chosen_layers(text: str, n_layers: int) -> list[int]:
@@ -175,23 +197,19 @@ def _add_flag(parser: Any, setting: Field[Any]) -> None:
     placeholder = {bool: "false", str: "NAME"}.get(_type_of(setting), "N")
     metavar = "|".join(setting.metadata["choices"]) or placeholder
     bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
-    action = "append" if setting.type == Names else "store"
+    action = "append" if setting.type == Names else None
     parser.add_argument(_flag(setting.name), action=action, metavar=metavar, help=help, **bare)
 
 
 def _parser(settings: dict[str, Field[Any]], description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description,
-        usage="%(prog)s [--data FOLDER] [--out FOLDER] [--SETTING VALUE]...",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    parser = new_parser(description, usage="%(prog)s [--data FOLDER] [--out FOLDER] [--SETTING VALUE]...")
+    parser.allow_abbrev = False
     common = parser.add_argument_group("what most runs need")
     own = parser.add_argument_group("this method")
     shared = parser.add_argument_group("optimising, logging and hardware")
     common.add_argument("--config", metavar="FILE", help="a YAML file of these settings")
     for name, setting in settings.items():
-        if name in RunConfig.COMMON:
+        if name in _COMMON:
             _add_flag(common, setting)
         elif hasattr(RunConfig, name):
             _add_flag(shared, setting)
@@ -208,11 +226,11 @@ def _values(given: _Given, settings: dict[str, Field[Any]]) -> dict[str, Any]:
             raise InputError(f"{where}: {name} is not a setting of this script; {suggest(name, list(settings))}")
         if text is not None:
             values[name] = _convert(settings[name], text, where)
-        lengths = [name for name in RunConfig.LENGTHS if name in values]
+        lengths = [name for name in _LENGTHS if name in values]
         if len(lengths) > 1:
             raise InputError(f"{where}: both {' and '.join(lengths)} are set; keep one")
-    if values.keys() & RunConfig.LENGTHS:  # any of them overrides them all
-        return dict.fromkeys(RunConfig.LENGTHS) | values
+    if values.keys() & _LENGTHS:  # any of them overrides them all
+        return dict.fromkeys(_LENGTHS) | values
     return values
 
 
@@ -223,11 +241,19 @@ def parse(config: type[RunConfig], description: str | None, argv: list[str] | No
     if unknown:
         flag = unknown[0].partition("=")[0]
         raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(flag, list(map(_flag, settings)))}")
-    lists = [name for name, setting in settings.items() if setting.type == Names]
-    in_file = read_settings(Path(args.config), lists) if args.config else []
+    in_file: _Given = []
+    if args.config:
+        from nanoaudio.textfiles import read_settings
+
+        in_file = read_settings(Path(args.config), [name for name in settings if settings[name].type == Names])
     given = {name: "\n".join(value) if isinstance(value, list) else value for name, value in vars(args).items()}
     in_flags = [(_flag(name), name, given[name]) for name in settings]
-    cfg = config(**_values(in_file, settings) | _values(in_flags, settings))
+    values = _values(in_file, settings) | _values(in_flags, settings)
+    cfg = config(**values)
+    cfg.reasons |= {name: _GIVEN for name, value in values.items() if value is not None}
+    decays = cfg.schedule in ("exponential", "plateau")
+    cfg.only_with("--schedule exponential or plateau", decays, "lr_decay", is_fatal=False)
+    cfg.only_with("--schedule plateau", cfg.schedule == "plateau", "plateau_patience", is_fatal=False)
     if cfg.sizes and cfg.init:
         raise InputError(f"--init {cfg.init} brings its own encoder; leave out --sizes")
     return cfg

@@ -28,7 +28,6 @@ from nanoaudio.training.settings import RunConfig
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_PICTURES = 120
-_SECONDS_BEFORE_FORECAST = 3
 _WANDB_TIMEOUT_SECONDS = 30
 _HEAD_BYTES = 4096
 _PACKAGES = "nanoaudio torch torchaudio triton apex numpy av soundfile soxr sentencepiece huggingface_hub".split()
@@ -61,23 +60,13 @@ def versions() -> dict[str, Any]:
     return found | {"packages": packages}
 
 
-def _head(path: Path) -> bytes | None:
-    if not path.is_file():
-        return None
-    with open(path, "rb") as file:
-        return file.read(_HEAD_BYTES)
-
-
 def is_metrics_file(path: Path) -> bool:
     """Whether it is as a run writes it, by its first row."""
-    head = _head(path)
-    return head is not None and (not head or b'"peak_memory_mb": ' in head)
-
-
-def is_settings_file(path: Path) -> bool:
-    """Whether it is as a run writes it, with every setting and no comment."""
-    head = _head(path) or b""
-    return head.startswith(b"data: ") and b"\nplateau_patience: " in head and b"#" not in head
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    return not head or b'"peak_memory_mb": ' in head
 
 
 def _status_line(row: dict[str, Any], total_steps: int) -> str:
@@ -109,7 +98,6 @@ class Trackers:
         self.board: Any = None
         self.drawn_at = time.monotonic()
         self.printed_at = -math.inf
-        self.early_steps: list[float] | None = []  # when they ended, until the forecast is made
         if not active:
             return
         if cfg.tensorboard:
@@ -181,17 +169,6 @@ class Trackers:
         except Exception as error:
             say(f"warning: wandb failed ({error}); training goes on without it. Try wandb login or WANDB_MODE=offline")
             self.wandb = None
-
-    def forecast(self, steps_left: int) -> None:
-        """Call it after each step. Within seconds it says, once, how long the rest will take."""
-        if not self.active or self.early_steps is None:
-            return
-        self.early_steps.append(time.monotonic())
-        seconds = self.early_steps[-1] - self.early_steps[0]
-        n_timed = len(self.early_steps) - 1
-        if n_timed >= 2 and seconds >= _SECONDS_BEFORE_FORECAST:
-            say(f"at this pace, training takes about {seconds / n_timed * steps_left / 60:.1f} more minutes")
-            self.early_steps = None
 
     def log(self, row: dict[str, Any]) -> None:
         row = row | {"peak_memory_mb": peak_memory_mb()}

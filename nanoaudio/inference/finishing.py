@@ -1,0 +1,104 @@
+"""After a CTC run: give its best.pt a language model and the transcriber's cuts, and say what errors it makes.
+
+The model is opened as a user would open it, so these are the figures that --score gives on the same clips.
+"""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from nanoaudio import SAMPLE_RATE, blobs, checkpoints, storage
+from nanoaudio.console import InputError, counted, say
+from nanoaudio.corpora import Corpus
+from nanoaudio.inference import loading
+from nanoaudio.inference.ctc import CtcModel
+from nanoaudio.language import building, stored, tuning
+from nanoaudio.search import viterbi
+from nanoaudio.search.beam import BeamSearch
+from nanoaudio.timing import cuts
+from nanoaudio.timing.edges import spread
+from nanoaudio.timing.words import timed_words
+
+_FEWEST_TUNING_CHARACTERS = 300
+_EVERY_FOURTH = 4  # training passage shows where the transcriber cuts, ...
+_MOST_CUT_PASSAGES = 100  # ... up to so many
+
+
+def _cut_weights(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_ids: list[int]) -> list[float]:
+    """Within a passage, the times of the transcriber's cuts are known. The language model must not know them."""
+    vocab, lm = model.network.vocab, model.language.model
+    blob, trained = blob.with_passages(train_ids, model.passage_seconds, vocab.gap)
+    blob, validated = blob.with_passages(val_ids, model.passage_seconds, vocab.gap)
+    passages = [i for i in trained if i in blob.parts][::_EVERY_FOURTH][:_MOST_CUT_PASSAGES]
+    passages += [i for i in validated if i in blob.parts][:_MOST_CUT_PASSAGES]
+    if lm and passages:
+        rest = sorted(set(train_ids) - set(blob.unjoined(passages)))
+        lm = building.with_transcripts(lm, list(map(blob.text, rest)), vocab)
+    recordings = [blob.audio(i).numpy() for i in passages]
+    with model.cached_features():
+        heard = model.emissions(recordings)
+    gaps = []
+    for i, audio, emissions in zip(passages, recordings, heard, strict=True):
+        words = timed_words(viterbi.greedy(emissions), vocab, model.frame_seconds, len(audio) / SAMPLE_RATE)
+        times = blob.lengths[blob.parts[i][:-1]].cumsum() / SAMPLE_RATE
+        gaps += cuts.examples(spread(words, audio), times.tolist(), lm, vocab)
+    return cuts.fit(gaps)
+
+
+def _errors(search: BeamSearch, weights: tuning.Weights, model: CtcModel, examples: list[tuning.Example]) -> str:
+    rates = tuning.rates_with(weights, search, model.network.vocab, examples)
+    return f"{rates['cer']:.1%} of characters and {rates['wer']:.1%} of words"
+
+
+def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example]) -> list[str]:
+    if not examples:
+        return ["there was no validation, so the errors are unknown"]
+    without = _errors(search, tuning.OFF, model, examples)
+    how = f"with the language model, and {without} without" if model.language.model else "and no language model helps"
+    with_lm = _errors(search, model.language.weights, model, examples)
+    caveat = "those clips chose the checkpoint and tuned the language model, so these figures are optimistic"
+    n_known = len(examples) - len(tuning.new_to(search, model.network.vocab, examples))
+    if n_known > len(examples) / 10:
+        caveat += f"; {n_known} of their sentences are in the training text too"
+    return [
+        f"on {counted(len(examples), 'validation clip')}, {with_lm} are wrong, {how}",
+        caveat,
+        "to train on them too, give preprocess.py --val-fraction 0, and train again in another --out",
+    ]
+
+
+def finish_run(folder: Path, data: Path, files: Sequence[Path], device: torch.device) -> None:
+    """`files` hold more text. A run that has its language model already is left as it is."""
+    last = checkpoints.read(folder / "last.pt", "repeat the training command", verify=False)
+    made_from = [last["state"]["step"], *(storage.content_id(path.expanduser()) for path in files)]
+    with suppress(InputError):  # a damaged one is made again
+        earlier = stored.read_content(folder)
+        before = earlier["made_from"] if earlier and earlier["run"] == last.get("run") else []
+        if made_from == (before if files else before[:1]):
+            return
+        if len(before) > 1 and not files:
+            say(f"warning: {stored.FILE} loses its further text; to keep that, run this again with --lm-text")
+
+    model = loading.load_as(CtcModel, folder, str(device))
+    vocab, blob = model.network.vocab, blobs.open_blob(data.expanduser())
+    train_ids = blob.split("train", "speech")
+    held_out = [i for i, split in enumerate(blob.splits) if split != "train" and blob.text(i)]
+    val_ids = [i for i in held_out if blob.splits[i] == "val" and blob.sound(i) not in model.experience.trained]
+    lm = building.build(list(map(blob.text, train_ids)), files, list(map(blob.text, held_out)), vocab)
+
+    search = BeamSearch(vocab.symbols, lm)
+    examples, _ = model.examples(data, Corpus()) if val_ids else ([], [])
+    weights = tuning.tune(search, vocab, examples, _FEWEST_TUNING_CHARACTERS) if examples else tuning.Weights()
+    model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, bool(examples), blob.tier)
+    model.language.cut_weights = _cut_weights(model, blob, train_ids, val_ids)
+    stored.write(folder, model.language, run=last.get("run"), made_from=made_from)
+
+    if files and model.language.model:
+        shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
+        say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
+    for line in _report(model, search, examples):
+        say(line)
+    say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")
