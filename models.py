@@ -23,7 +23,15 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from nanoaudio import preprocess
-from nanoaudio.checkpoints import Checkpoint, Spec, interpreting_spec, load_checkpoint, load_weights, uninitialised
+from nanoaudio.checkpoints import (
+    Checkpoint,
+    Spec,
+    interpreting_spec,
+    is_adapter,
+    load_checkpoint,
+    load_weights,
+    uninitialised,
+)
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.nn import kernels, shapes, spectra
 from nanoaudio.nn.layers import (
@@ -93,6 +101,22 @@ ENCODERS: dict[str, type["Encoder"]] = {}  # every subclass, by its kind
 NETWORKS: dict[str, type["Network"]] = {}  # and by its name
 
 
+class Lora(nn.Module):
+    """A frozen linear layer, W x, plus a change of low rank that learns, B A x. Loading a checkpoint adds B A to W.
+
+    Hu et al. 2021, section 4.1: https://arxiv.org/abs/2106.09685
+    """
+
+    def __init__(self, frozen: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.frozen = frozen
+        self.lora_a = nn.Parameter(torch.randn(rank, frozen.in_features) / frozen.in_features**0.5)
+        self.lora_b = nn.Parameter(torch.zeros(frozen.out_features, rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return kernels.add_product(self.frozen(x), F.linear(x, self.lora_a), self.lora_b)
+
+
 class Encoder(nn.Module):
     """(audio, lengths) -> (frames, lengths), in three stages: features, a stem, and any number of blocks.
 
@@ -119,7 +143,9 @@ class Encoder(nn.Module):
         self.final_norm: nn.Module = nn.Identity()
         self.frozen_layers = 0
         self.has_frozen_bottom = False  # whether `lower` never changes
+        self.has_lora = False
         self.layer_drop = 0.0
+        self.replay: Any = None  # on a GPU, a run sets it to train the blocks from CUDA graphs
 
     # -- What each encoder supplies
 
@@ -147,11 +173,6 @@ class Encoder(nn.Module):
         """What int8 is for."""
         return self
 
-    def thaw(self, n_layers: int) -> None:
-        """Let the top layers under a head learn."""
-        if n_layers:
-            raise InputError("--thaw is for a head on a frozen encoder; give --init and --layers")
-
     def calibrate(self, features: Iterable[Frames]) -> None:
         """Before training, learn what needs learning from a sample of the output of `lower`."""
 
@@ -175,13 +196,11 @@ class Encoder(nn.Module):
         """An encoder that is wholly frozen has no dropout, and keeps the statistics of its batch norms."""
         return super().train(mode and any(weight.requires_grad for weight in self.parameters()))
 
-    def thawed_weights(self) -> list[nn.Parameter]:
-        """Pretrained weights that learn beside new ones, and so need a lower rate."""
-        return []
-
     def through(self, blocks: Any, x: Tensor, lengths: Tensor, layer_drop: float = 0) -> list[Tensor]:
         """`x`, and the output of each block."""
         context = self.context(x, lengths)
+        if self.replay is not None and not layer_drop and (outputs := self.replay(blocks, x, *context)):
+            return [x, *outputs]
         states = [x]
         for block in blocks:
             x = block.apply_to(x, *context, drop=layer_drop)
@@ -237,6 +256,16 @@ class Encoder(nn.Module):
             self.requires_grad_(False)
             self.blocks[layers:].requires_grad_(True)
             self.final_norm.requires_grad_(True)
+
+    def add_lora(self, rank: int) -> None:
+        """Freeze it all, and give each linear layer of the blocks a change that learns."""
+        if not self.blocks:
+            raise InputError("--lora adapts Conformer and Transformer blocks, and this encoder has none; leave it out")
+        self.requires_grad_(False)
+        self.has_lora = True
+        for name, layer in list(self.blocks.named_modules()):
+            if isinstance(layer, nn.Linear):
+                self.blocks.set_submodule(name, Lora(layer, rank))
 
 
 def subtract_band_means(log_mel: Tensor, lengths: Tensor) -> Frames:
@@ -738,7 +767,8 @@ class W2vBert(Encoder):
     kind = "w2v-bert"
     best_depths = (10 / 24, 12 / 24, 14 / 24, 16 / 24)  # lower, the sounds are less clear, and higher they fade fast
     stays_mapped = True
-    feature_hop = 2 * TEN_MS
+    mel = True
+    feature_hop = TEN_MS
     N_MELS = 80
 
     def __init__(
@@ -760,24 +790,24 @@ class W2vBert(Encoder):
         self.project = nn.Linear(2 * self.N_MELS, dim)
         self.blocks.extend(W2vBertBlock(dim, heads, hidden, kernel, left, right) for _ in range(layers))
         self.adapters = nn.ModuleList(LengthAdapter(dim, heads, hidden) for _ in range(adapters if whole else 0))
-        self.hop = self.feature_hop * 2 ** len(self.adapters)
+        self.hop = 2 * TEN_MS * 2 ** len(self.adapters)
 
     @property
     def lower_hop(self) -> int:
-        return self.feature_hop
+        return 2 * TEN_MS if self.frozen_layers else TEN_MS
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         x, lengths = self.log_mel(audio, lengths)  # (B, 2 T, mels)
         n_frames = preprocess.send(lengths, x.device)[:, None, None]
         x = standardise(x, valid_mask(x, lengths), eps=1e-7) * (1 - 1 / n_frames).sqrt()  # by the unbiased deviation
-        firsts = 2 * torch.arange(x.shape[1] // 2, device=x.device)
-        pairs = torch.cat([x[:, firsts], x[:, firsts + 1]], 2)  # (B, T, 2 mels)
-        return pairs, lengths // 2
+        return x, lengths
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         if masked is not None:
             x = x * ~masked[..., None]
-        return self.project(self.feature_norm(x)), lengths
+        firsts = 2 * torch.arange(x.shape[1] // 2, device=x.device)
+        pairs = torch.cat([x[:, firsts], x[:, firsts + 1]], 2)  # (B, T, 2 mels)
+        return self.project(self.feature_norm(pairs)), lengths // 2
 
     def upper(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         states, lengths = super().upper(x, lengths, masked)
@@ -851,12 +881,12 @@ class Head(Encoder):
     def __init__(self, base: dict[str, Any], taps: list[int], pool: int) -> None:
         super().__init__()
         with uninitialised():  # its weights always come from a checkpoint
-            self.base = build_encoder(base)
+            self.base = build_encoder(base).requires_grad_(False)
         self.taps = taps
         self.pool = pool
         self.has_frozen_bottom = True
         self.is_new = False  # if so, it needs calibrating
-        self.thaw(0)
+        self.feature_hop = self.base.hop * pool
 
     @classmethod
     def over(cls, base: Encoder, taps: list[int], layers: int, **changes: Any) -> Any:
@@ -866,66 +896,47 @@ class Head(Encoder):
         head.is_new = True
         return head
 
-    def thaw(self, n_layers: int) -> None:
-        """Let the top layers of the base learn, and no others of it."""
-        blocks = self.base.blocks
-        if n_layers > len(blocks):
-            raise InputError(f"--thaw {n_layers}: only {len(blocks)} layers of this encoder are used; give fewer")
-        self.n_frozen = len(blocks) - n_layers
-        self.is_thawed = n_layers > 0
-        self.feature_hop = self.base.hop if self.is_thawed else self.base.hop * self.pool
-        self.base.requires_grad_(False)
-        blocks[self.n_frozen :].requires_grad_(True)
-
     def heavy_part(self) -> Encoder:
         return self.base
 
-    def thawed_weights(self) -> list[nn.Parameter]:
-        return list(self.base.blocks[self.n_frozen :].parameters())
+    def add_lora(self, rank: int) -> None:
+        """The base then learns too, so what is augmented is its input."""
+        self.base.add_lora(rank)
+        self.base.blocks[max(self.taps) :].requires_grad_(False)
+        self.has_lora, self.has_frozen_bottom = True, False
+        self.mel, self.feature_hop = self.base.mel, self.base.feature_hop
 
-    def tapped(self, states: dict[int, Tensor]) -> Tensor:
-        """What these layers of the base add to the mean of the taps."""
-        total = torch.zeros_like(states[max(states)])
-        for layer in self.taps:
-            if layer in states:
-                total = total + F.layer_norm(states[layer], [self.base.dim]) / len(self.taps)
-        return total
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.base.eval()  # --dropout is the head's
+        return self
+
+    def tapped(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> Frames:
+        """From the base's features to the pooled mean of its chosen layers."""
+        x, lengths = self.base.stem(x, lengths, masked)
+        states = self.base.through(self.base.blocks[: max(self.taps)], x, lengths)
+        mean: Any = sum(F.layer_norm(states[layer], [self.base.dim]) / len(self.taps) for layer in self.taps)
+        return pool_frames(mean, lengths, self.pool)
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
-        """All that is frozen. Below thawed layers that is (B, T, 2 D): the taps so far, and those layers' input."""
-        x, lengths = self.base.stem(*self.base.features(audio, lengths), None)
-        states = self.base.through(self.base.blocks[: self.n_frozen], x, lengths)
-        mixed = self.tapped(dict(enumerate(states)))
-        if self.is_thawed:
-            return torch.cat([mixed, states[-1]], 2), lengths
-        return pool_frames(mixed, lengths, self.pool)
+        """All that is frozen."""
+        x, lengths = self.base.features(audio, lengths)
+        return (x, lengths) if self.has_lora else self.tapped(x, lengths)
 
-    def mix(self, x: Tensor, lengths: Tensor) -> Frames:
-        """From `features` to the pooled mean of all the taps, less its mean over the clip: the voice and the room."""
-        if self.is_thawed:
-            mixed, x = x.chunk(2, 2)
-            outputs = self.base.through(self.base.blocks[self.n_frozen :], x, lengths)[1:]
-            mixed = mixed + self.tapped(dict(enumerate(outputs, self.n_frozen + 1)))
-            x, lengths = pool_frames(mixed, lengths, self.pool)
-        return x - masked_mean(x, valid_mask(x, lengths)), lengths
+    def mix(self, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> Frames:
+        """From `features` to the tapped frames, less their mean over the clip: the voice and the room."""
+        if self.has_lora:
+            x, lengths = self.tapped(x, lengths, masked)
+        x = x - masked_mean(x, valid_mask(x, lengths))
+        return x if masked is None or self.has_lora else x * ~masked[..., None], lengths
 
     def sample_frames(self, features: Iterable[Frames]) -> Tensor:
         """(frames, D) to calibrate on."""
         mixed = (self.mix(x, lengths) for x, lengths in features)
         return torch.cat([x[valid_mask(x, lengths)] for x, lengths in mixed])
 
-    def shown(self, x: Tensor, masked: Tensor | None) -> Tensor:
-        """Pooled frames, with zeros where the features were `masked`."""
-        return x if masked is None else x * ~masked[:, :: self.pool if self.is_thawed else 1, None]
-
-    def mask(self, x: Tensor, lengths: Tensor, time_share: float, channel_share: float) -> tuple[Tensor, Tensor]:
-        """Thawed layers expect all their channels."""
-        return super().mask(x, lengths, time_share, 0 if self.is_thawed else channel_share)
-
     def freeze(self, layers: int) -> None:
-        raise InputError(
-            "a head's encoder is frozen already; leave out --freeze-layers and --freeze-convs, or see --thaw"
-        )
+        raise InputError("a head's encoder is frozen already; leave out --freeze-layers and --freeze-convs")
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return (self.base.n_frames(n_samples) + self.pool - 1) // self.pool
@@ -958,8 +969,8 @@ class Probe(Head):
             self.deviation.copy_(self.sample_frames(features).std(0, correction=0) + 1e-4)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
-        x, lengths = self.mix(x, lengths)
-        x = self.project(self.shown(x / self.deviation, masked))  # (B, T, D)
+        x, lengths = self.mix(x, lengths, masked)
+        x = self.project(x / self.deviation)  # (B, T, D)
         return self.dropout(F.layer_norm(x, [self.dim])), lengths
 
     def context(self, x: Tensor, lengths: Tensor) -> tuple[Tensor | None, ...]:
@@ -1021,8 +1032,8 @@ class ConvHead(Head):
         self.components.copy_(components / deviation[:, None] / ((frames @ components).std() + 1e-4))
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
-        x, lengths = self.mix(x, lengths)
-        x = self.shown(x @ self.components, masked)  # (B, T, components)
+        x, lengths = self.mix(x, lengths, masked)
+        x = x @ self.components  # (B, T, components)
         x = self.dropout(x) * self.dropout(torch.ones_like(x[:, :1]))  # single values, and whole channels
         return self.dropout(F.layer_norm(self.project(x).float(), [self.dim])), lengths
 
@@ -1155,6 +1166,7 @@ def pretrained_encoder(
     preset: str | None = None,
     layers: str | None = "last",
     cuttable: Sequence[type] = (W2vBert, Whisper, Wav2Vec2),
+    merge_lora: bool = True,
 ) -> tuple[Encoder, Checkpoint]:
     """For --init: the encoder of any checkpoint, and that checkpoint, with the numbers of the `layers` as `taps`.
 
@@ -1176,7 +1188,7 @@ def pretrained_encoder(
             return config | {"layers": max(taps), "whole": False}
         return config
 
-    saved = load_checkpoint(name, shorten)
+    saved = load_checkpoint(name, shorten, merge_lora)
     weights = {key.removeprefix("encoder."): w for key, w in saved["weights"].items() if key.startswith("encoder.")}
     with interpreting_spec(name):
         with uninitialised():
@@ -1244,7 +1256,11 @@ def keep_head_rows(head: nn.Linear, vocab: preprocess.Vocab, saved: Checkpoint) 
         if symbol in old_rows:
             head.weight[row] = saved["weights"]["head.weight"][old_rows[symbol]]
             head.bias[row] = saved["weights"]["head.bias"][old_rows[symbol]]
-    return [symbol for symbol in vocab.symbols if symbol not in old_rows]
+    new_rows = [row for row, symbol in enumerate(vocab.symbols) if symbol not in old_rows]
+    if len(new_rows) <= len(vocab) / 2:  # a few new letters start as unlikely ones, and change no text
+        head.weight[new_rows] = saved["weights"]["head.weight"].mean(0)
+        head.bias[new_rows] = saved["weights"]["head.bias"].mean() - 1
+    return [vocab.symbols[row] for row in new_rows]
 
 
 # ---- The CTC loss, with symbol 0 as the blank
@@ -1264,8 +1280,9 @@ def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]]) -> T
         log_probs = log_probs.cpu()
     targets = torch.tensor(list(chain(*labels)), dtype=torch.long)
     targets = preprocess.send(targets, log_probs.device)
-    n_labels = torch.tensor([len(row) for row in labels])
-    loss = F.ctc_loss(log_probs.transpose(0, 1), targets, lengths, n_labels, reduction="sum", zero_infinity=True)
+    n_frames: Any = lengths.tolist()
+    n_labels: Any = list(map(len, labels))
+    loss = F.ctc_loss(log_probs.transpose(0, 1), targets, n_frames, n_labels, reduction="sum", zero_infinity=True)
     return loss.to(device)
 
 
@@ -1282,7 +1299,6 @@ OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
 _ADADELTA_LR = 0.6  # Wav2Letter's
 _SGD_OVER_ADAM = 20  # their usual rates
 _NARROWEST_FOR_MUON = 32
-_SLOW_RATE = 1 / 50
 
 
 def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
@@ -1296,10 +1312,10 @@ def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
     return hidden
 
 
-def _groups(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter]) -> list[dict[str, Any]]:
+def _groups(model: nn.Module, cfg: RunConfig, lora_lr: float) -> list[dict[str, Any]]:
     hidden = _hidden_matrices(model) if cfg.optimizer == "muon" else set()
-    at_own_rate = set(slow)
-    learning = [weight for weight in model.parameters() if weight.requires_grad and weight not in at_own_rate]
+    adapters = [weight for name, weight in model.named_parameters() if is_adapter(name) and weight.requires_grad]
+    learning = [weight for name, weight in model.named_parameters() if weight.requires_grad and not is_adapter(name)]
     matrices = [weight for weight in learning if weight.ndim > 1 and weight not in hidden]
     biases_and_norms = [weight for weight in learning if weight.ndim <= 1]
     for_muon = [weight for weight in learning if weight in hidden]
@@ -1309,13 +1325,13 @@ def _groups(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter]) -> l
     ]
     if for_muon:
         groups.append({"params": for_muon, "weight_decay": cfg.weight_decay, "hidden": True})
-    if slow:
-        groups.append({"params": list(slow), "weight_decay": 0.0, "lr": _SLOW_RATE * cfg.lr})
+    if adapters:
+        groups.append({"params": adapters, "weight_decay": 0.01, "lr": lora_lr})
     return groups
 
 
-def build_optimizer(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Parameter] = ()) -> Optimizer:
-    """For a model that is on its device already. The `slow` weights are pretrained, and learn at a fraction of --lr."""
+def build_optimizer(model: nn.Module, cfg: RunConfig, lora_lr: float = 0) -> Optimizer:
+    """For a model that is on its device already."""
     kind, options = OPTIMIZERS[cfg.optimizer]
     device = next(model.parameters()).device
     if cfg.optimizer == "adamw" and (fused_adam := optimisers.apex_fused_adam(device)):
@@ -1323,8 +1339,8 @@ def build_optimizer(model: nn.Module, cfg: RunConfig, slow: Sequence[nn.Paramete
     if cfg.shard_optimizer and torch.distributed.is_initialized():
         from torch.distributed.optim import ZeroRedundancyOptimizer
 
-        return ZeroRedundancyOptimizer(_groups(model, cfg, slow), kind, lr=cfg.lr, **options)
-    return kind(_groups(model, cfg, slow), lr=cfg.lr, **options)
+        return ZeroRedundancyOptimizer(_groups(model, cfg, lora_lr), kind, lr=cfg.lr, **options)
+    return kind(_groups(model, cfg, lora_lr), lr=cfg.lr, **options)
 
 
 class Schedule:

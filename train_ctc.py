@@ -3,6 +3,7 @@
 python train_ctc.py                                                  # the demo
 python train_ctc.py --data data/mine --out runs/mine
 python train_ctc.py --data data/mine --init facebook/w2v-bert-2.0    # any language, from an hour of audio
+python train_ctc.py --data data/mine --init runs/mine --lora 16      # then the encoder learns too
 WAN=1 python train_ctc.py --config configs/an4.yaml --data data/an4  # also logs to wandb
 """
 
@@ -45,7 +46,10 @@ class Config(models.RunConfig):
     layers: str = option(None, "train a head on the mean of these layers of --init, as in 6-9", on_resume="kept")
     head: str = option(None, "the blocks of that head (conv)", *HEADS, on_resume="kept")
     head_blocks: int = option(None, "how many blocks the head has; 0 fine-tunes the encoder itself", on_resume="kept")
-    thaw: int = option(0, "how many of the layers under that head learn too", on_resume="fixed")
+    lora: int = option(
+        0, "the rank of LoRA adapters, by which the encoder of --init learns", high=512, on_resume="fixed"
+    )
+    lora_lr: float = option(1e-3, "the peak learning rate of those adapters", low=1e-12)
     freeze_convs: bool = option(None, "freeze the encoder's first convolutions", on_resume="fixed")
     freeze_layers: int = option(None, "freeze this many blocks, and all below them", on_resume="fixed kept")
     freeze_steps: int = option(None, "steps in which only the output layer learns")
@@ -75,6 +79,11 @@ DEFAULTS: dict[str, models.Defaults] = {
     | dict(passage_seconds=12.0, nonspeech_seconds=240.0),
     "probe": dict(channel_mask=0.2),
     "conv-head": dict(muon_lr=1.5e-2, weight_decay=0.15, batch_seconds=30.0, speed=0.25, channel_mask=0.0, join=0.25),
+    "lora": dict(lr=1e-3, muon_lr=3e-3, freeze_convs=False, batch_seconds=14.0, shuffle=0.0, distort=0.0)
+    | dict(speed=0.12, time_mask=0.06, channel_mask=0.1, join=0.0),
+    "lora head": dict(nonspeech_seconds=60.0),
+    "lora mels": dict(warp=0.08),
+    "lora bands": dict(distort=0.5),
     "overfit": dict.fromkeys([*AUGMENTATION, "dropout", "shuffle", "distort"], 0.0) | PLAIN_CLIPS,
 }
 # And what is still open once the run's length is known: a short run has no time to overfit.
@@ -86,7 +95,7 @@ REGULARISATION: dict[str, models.Defaults] = {
     "minutes": dict(dropout=0.1, shuffle=0.0, distort=0.0),  # its length is not known yet
 }
 # Epochs, and the fewest steps.
-LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000)}
+LENGTHS = {"any": (15, 1400), "frozen": (10, 500), "probe": (16, 1500), "conv-head": (24, 1000), "lora": (4, 1000)}
 ALIGNING_SHARES = (0.2, 0.5)  # of the steps, after each of which the spaces that --shuffle cuts at are found anew
 EARLY_SHARE = 0.3  # of the steps, after which the model is kept for audits
 WORDLESS_LABELS = 30  # what a clip with no words counts for in the mean loss
@@ -246,7 +255,8 @@ def from_scratch(run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: lis
 def from_pretrained(
     run: models.Run, cfg: Config, vocab: preprocess.Vocab, ids: list[int]
 ) -> tuple[models.CTC, list[str]]:
-    base, saved = models.pretrained_encoder(cfg.init, cfg.model, "last" if cfg.head_blocks == 0 else cfg.layers)
+    layers = "last" if cfg.head_blocks == 0 else cfg.layers
+    base, saved = models.pretrained_encoder(cfg.init, cfg.model, layers, merge_lora=not cfg.lora)
     needs_a_head = cfg.head_blocks != 0 and saved["taps"]
     cfg.only_with("a new head", needs_a_head, "layers", "head", "head_blocks")
     if needs_a_head:
@@ -257,19 +267,39 @@ def from_pretrained(
         if is_too_dense(run, head, vocab, ids):
             head = kind.over(base, saved["taps"], cfg.head_blocks, **head.denser)
         run.say(f"{cfg.init}: a new head listens to layer {', '.join(map(str, head.taps))}")
-        return models.CTC(head, vocab), vocab.symbols
-
-    model = models.CTC(base, vocab)
-    new_symbols = models.keep_head_rows(model.head, vocab, saved)
-    message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
-    new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
-    run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
+        model, new_symbols = models.CTC(head, vocab), vocab.symbols
+    else:
+        model = models.CTC(base, vocab)
+        new_symbols = models.keep_head_rows(model.head, vocab, saved)
+        message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
+        new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
+        run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
+    if cfg.lora:
+        add_lora(model.encoder, cfg, saved.get("adapters", {}))
     return model, new_symbols
+
+
+def add_lora(encoder: models.Encoder, cfg: Config, earlier: dict[str, Tensor]) -> None:
+    """If --init has adapters already, they go on learning."""
+    rank = next((len(weight) for key, weight in earlier.items() if key.endswith("lora_a")), cfg.lora)
+    if rank != cfg.lora:
+        raise preprocess.InputError(f"{cfg.init} has adapters of rank {rank}; give --lora {rank}")
+    encoder.add_lora(cfg.lora)
+    in_blocks = {key.partition("blocks.")[2]: weight for key, weight in earlier.items()}
+    encoder.heavy_part().blocks.load_state_dict(in_blocks, strict=False)
+
+
+def hears_bands(encoder: models.Encoder, cfg: Config) -> bool:
+    """Whether what is augmented is log-energies less their means, as --distort needs."""
+    kinds = encoder.heavy_part().kinds
+    return encoder.mel and not cfg.freeze_layers and not kinds.isdisjoint({"conformer", "wav2letter", "w2v-bert"})
 
 
 def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     """The model. Fills in the settings that depend on it."""
-    cfg.only_with("--init", cfg.init, "layers", "head", "head_blocks")
+    cfg.only_with("--init", cfg.init, "layers", "head", "head_blocks", "lora")
+    cfg.only_with("--lora", cfg.lora, "lora_lr")
+    cfg.only_with("--lora 0", not cfg.lora, "freeze_layers", "freeze_convs")
     cfg.only_with("--noise or --rooms", cfg.noise or cfg.rooms, "disturb")
     cfg.only_with("--language-model", cfg.language_model, "lm_text")
     for name in cfg.lm_text or []:  # it is read only after training
@@ -279,19 +309,18 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     vocab = preprocess.Vocab.build([run.data.text(i) for i in ids], run.data.rules, cfg.subwords)
     model, new_symbols = (from_pretrained if cfg.init else from_scratch)(run, cfg, vocab, ids)
     encoder = model.encoder
-    if cfg.init and encoder.n_parameters > 50e6 and not isinstance(encoder, models.Head):
+    if cfg.init and encoder.n_parameters > 50e6 and not (cfg.lora or isinstance(encoder, models.Head)):
         cfg.use_defaults({"freeze_layers": len(encoder.blocks) // 2}, "half of a large --init")
     cfg.use_defaults({"freeze_layers": 0})
     traits = {"mels": encoder.mel and not cfg.freeze_layers, "new-alphabet": len(new_symbols) > len(vocab) / 2}
-    models.fill_defaults(cfg, DEFAULTS, encoder, traits)
+    models.fill_defaults(cfg, DEFAULTS, encoder, traits | {"lora": cfg.lora, "bands": hears_bands(encoder, cfg)})
     if cfg.freeze_convs or cfg.freeze_layers:
         encoder.freeze(cfg.freeze_layers)
-    encoder.thaw(cfg.thaw)
     return model
 
 
 def usual_length(encoder: models.Encoder) -> tuple[int, int]:
-    own = [LENGTHS[kind] for kind in LENGTHS if kind in encoder.kinds]
+    own = [LENGTHS[kind] for kind in LENGTHS if kind in encoder.kinds or (kind == "lora" and encoder.has_lora)]
     return own[-1] if own else LENGTHS["frozen" if encoder.has_frozen_bottom else "any"]
 
 
@@ -322,13 +351,15 @@ def choose_clips(run: models.Run, model: models.CTC, cfg: Config, train_ids: lis
     traits = {
         "over-30-epochs": run.epochs > 30,
         "under-20-hours": run.data.hours(train_ids) < 20,
-        "bands": encoder.mel and not cfg.freeze_layers and encoder.kinds & {"conformer", "wav2letter"},
+        "bands": hears_bands(encoder, cfg),
         "noise-or-rooms": cfg.noise or cfg.rooms,
         "minutes": cfg.minutes,
     }
     models.fill_defaults(cfg, REGULARISATION, encoder, traits)
     if cfg.distort and not traits["bands"]:
-        raise preprocess.InputError("--distort is for a Conformer or Wav2Letter on bands; try --noise and --rooms")
+        raise preprocess.InputError(
+            "--distort is for a Conformer, Wav2Letter or w2v-BERT that learns from bands; try --noise and --rooms"
+        )
     return train_ids + wordless_ids, val_ids
 
 
@@ -390,11 +421,13 @@ def is_early(run: models.Run, step: int) -> bool:
     return step + 1 == math.ceil(EARLY_SHARE * run.cfg.steps) < run.cfg.steps and run.n_learning < 30e6
 
 
-def add_language_model(cfg: Config, device: torch.device) -> None:
-    """The only call into the code that uses a model. It is given nothing but folders and files."""
+def finish(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int]) -> None:
+    """Fit the language model, and say the errors. This is the only call into the code that uses a model."""
     from nanoaudio.inference import finishing
 
-    finishing.finish_run(Path(cfg.out), Path(cfg.data), list(map(Path, cfg.lm_text or [])), device)
+    epochs, min_steps = LENGTHS["lora"]
+    lora_seconds = max(epochs * 3600 * run.data.hours(train_ids), min_steps * DEFAULTS["lora"]["batch_seconds"])
+    finishing.finish_run(cfg, run.device, lora_seconds if isinstance(model.encoder, models.Head) else 0)
 
 
 def train(run: models.Run, cfg: Config) -> None:
@@ -404,12 +437,15 @@ def train(run: models.Run, cfg: Config) -> None:
     train_ids, val_ids = choose_clips(run, model, cfg, train_ids, val_ids)
 
     run.place(model)
-    optimizer = models.build_optimizer(model, cfg, slow=model.encoder.thawed_weights())
+    optimizer = models.build_optimizer(model, cfg, cfg.lora_lr)
     spaces: Spaces = {}
     run.resume(optimizer, **{"spaces": spaces} if cfg.shuffle else {})
     lower = feature_reader(run, model, cfg, train_ids, val_ids)
     schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
+    if cfg.lora and run.is_validating and run.first_step == 0:
+        scores = validate(run, model, val_ids, lower)
+        run.report_start(scores, scores["cer"])
 
     for step in run.steps():
         if cfg.shuffle:
@@ -440,7 +476,7 @@ def train(run: models.Run, cfg: Config) -> None:
             run.save()
 
     if cfg.language_model and run.writes:
-        add_language_model(cfg, run.device)
+        finish(run, model, cfg, train_ids)
 
 
 def main(argv: list[str] | None = None) -> None:

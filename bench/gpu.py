@@ -14,12 +14,13 @@ import argparse
 import json
 import multiprocessing
 import os
+import signal
 import string
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -34,7 +35,7 @@ from torch import Tensor
 from bench import peers
 from bench.meter import Finished, Meter, counting_flops, peak_flops
 from nanoaudio import infer, models, preprocess
-from nanoaudio.nn import hardware
+from nanoaudio.nn import graphs, hardware
 
 SAMPLE_RATE = preprocess.SAMPLE_RATE
 DEMO_SPEECH = Path(preprocess.__file__).parent / "data/embedded/speech/train.opus"
@@ -81,7 +82,7 @@ WORKS = {
 @dataclass
 class Row:
     work: Work
-    side: str  # plain, graphs, compiled, peer or peer-compiled
+    side: str  # plain, eager (with no CUDA graphs), compiled, peer or peer-compiled
     data: Path
     device: str
     figures: dict[str, Any] = field(default_factory=dict)
@@ -102,7 +103,7 @@ class Row:
 def sides_of(work: Work) -> list[str]:
     if work.script == "train_caption":  # it has no blocks to compile or to replay
         return ["plain"]
-    ours = ["plain", "compiled"] if work.script == "infer" else ["plain", "graphs", "compiled"]
+    ours = ["plain", "compiled"] if work.script == "infer" else ["plain", "eager", "compiled"]
     return ours + ["peer", "peer-compiled"] if work.peer else ours
 
 
@@ -143,12 +144,14 @@ def our_training(row: Row, meter: Any) -> None:
             meter.step(int(batch.lengths.sum()) / SAMPLE_RATE)
 
     flags = f"--data {row.data} --model {row.model} --batch-seconds {row.batch_seconds} --device {row.device} "
-    replays = row.side == "graphs" and row.device == "cuda"
-    flags += f"--compile {row.compiles} --cuda-graphs {replays} --nprocs 1 {row.work.flags} "
+    flags += f"--compile {row.compiles} --nprocs 1 {row.work.flags} "
     flags += "--dropout 0.1 --steps 100000"
     if row.work.script == "train_ctc":  # so many steps would turn on what neither the peer nor a large corpus has
         flags += " --distort 0 --shuffle 0"
-    with patch.object(models.Run, "batches", batches), tempfile.TemporaryDirectory() as out:
+    with patch.object(models.Run, "batches", batches), ExitStack() as stack:
+        out = stack.enter_context(tempfile.TemporaryDirectory())
+        if row.side == "eager" or isinstance(meter, FlopMeter):  # a graph's operations cannot be counted
+            stack.enter_context(patch.object(graphs, "Replayer", lambda: None))
         import_module(f"nanoaudio.{row.work.script}").main([*flags.split(), "--out", out])
 
 
@@ -304,7 +307,7 @@ def cells(row: Row, flops: float | None, peak: float) -> list[str]:
     ]
 
 
-def run_together(rows: dict[str, Row], out: Path, machine: dict[str, Any]) -> list[Row]:
+def run_together(rows: dict[str, Row], out: Path, machine: dict[str, Any]) -> Iterator[Row]:
     context = multiprocessing.get_context("spawn")
     all_compiled, turn, results = context.Barrier(len(rows)), context.Lock(), context.Queue()
     processes = {}
@@ -312,7 +315,6 @@ def run_together(rows: dict[str, Row], out: Path, machine: dict[str, Any]) -> li
         arguments = row, out / f"{name}.log", all_compiled, turn, results
         processes[name] = context.Process(target=measure, args=arguments)
         processes[name].start()
-    measured = []
     for _ in rows:
         row = results.get()
         (name,) = (name for name, given in rows.items() if (given.work, given.side) == (row.work, row.side))
@@ -322,8 +324,7 @@ def run_together(rows: dict[str, Row], out: Path, machine: dict[str, Any]) -> li
         with open(out / "rows.jsonl", "a") as file:
             print(line, file=file)
         print(line, file=sys.stderr)
-        measured.append(row)
-    return measured
+        yield row
 
 
 def main() -> None:
@@ -355,10 +356,15 @@ def main() -> None:
         machine["torch"] = torch.__version__
         names = list(rows)
         measured = []
-        for first in range(0, len(names), args.together):
-            measured += run_together(
-                {name: rows[name] for name in names[first : first + args.together]}, args.out, machine
-            )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            for first in range(0, len(names), args.together):
+                group = {name: rows[name] for name in names[first : first + args.together]}
+                for row in run_together(group, args.out, machine):
+                    measured.append(row)
+        except KeyboardInterrupt:  # the table then has the rows that are done
+            for process in multiprocessing.active_children():
+                process.kill()
 
     print(f"{machine['device']}, torch {torch.__version__}: {peak / 1e12:.3g} TFLOP/s in a large matrix product")
     print("| Work | Side | Audio-s/s | Memory | Of peak | Padding | GPU waits | First step |")

@@ -44,8 +44,11 @@ def torchaudio_conformer(preset: str, dropout: float = 0) -> Peer:
         x, _ = blocks(x[:, : int(lengths.max())], preprocess.send(lengths, device))
         log_probs = head(x).float().log_softmax(2).transpose(0, 1)
         labels = torch.frombuffer(bytearray("".join(batch.texts), "ascii"), dtype=torch.uint8).long() % 31 + 1
-        n_labels = torch.tensor([len(text) for text in batch.texts])
-        return nn.functional.ctc_loss(log_probs, preprocess.send(labels, device), lengths, n_labels, zero_infinity=True)
+        n_frames: Any = lengths.tolist()
+        n_labels: Any = [len(text) for text in batch.texts]
+        return nn.functional.ctc_loss(
+            log_probs, preprocess.send(labels, device), n_frames, n_labels, zero_infinity=True
+        )
 
     for layer in blocks.conformer_layers:  # if it were compiled, each length would be compiled anew
         layer.conv_module.forward = torch.compiler.disable(layer.conv_module.forward)

@@ -64,9 +64,7 @@ def make_blob(tables: Path, work: Path, name: str) -> Path:
 
 def check_recipe(recipe: Path) -> None:
     for where, name, value in read_settings(recipe, lists=["lm_text"]):
-        is_from_outside = name in ("init", "resume", "noise", "rooms") and value not in NOT_A_PATH
-        learns_validation = name == "learn_validation" and float(value or 0) > 0
-        if is_from_outside or learns_validation:
+        if name in ("init", "resume", "noise", "rooms") and value not in NOT_A_PATH:
             raise InputError(f"{where}: an entry learns from the set's training clips alone; leave out {name}")
 
 

@@ -116,7 +116,10 @@ def _rules_in(spec: Any) -> dict[str, Any]:
 def write(path: Path, content: Checkpoint) -> None:
     spec = copy.deepcopy(content["spec"])
     _rules_in(spec).pop("drop", None)
-    storage.save_tensors(path, "checkpoint", VERSION, content | {"spec": spec})
+    weights = content["weights"]
+    if "state" not in content:  # nothing resumes from it, and it should fit in a mail
+        weights = {key: weight.half() if is_adapter(key) else weight for key, weight in weights.items()}
+    storage.save_tensors(path, "checkpoint", VERSION, content | {"spec": spec, "weights": weights})
 
 
 def write_data_record(folder: Path, model: Checkpoint, experience: Experience) -> None:
@@ -124,10 +127,19 @@ def write_data_record(folder: Path, model: Checkpoint, experience: Experience) -
     storage.save_tensors(folder / DATA_RECORD, "data record", 1, record)
 
 
+def is_adapter(key: str) -> bool:
+    return key.endswith((".lora_a", ".lora_b"))
+
+
+def plain_key(key: str) -> str:
+    """As a weight is named with no LoRA around its layer."""
+    return key.replace(".frozen.", ".")
+
+
 def frozen_weights(model: Any) -> dict[str, Tensor]:
     """Those of its encoder, by their keys in the model."""
     named = model.encoder.named_parameters("encoder")
-    return {key: weight.detach() for key, weight in named if not weight.requires_grad}
+    return {plain_key(key): w.detach() for key, w in named if not w.requires_grad and not is_adapter(key)}
 
 
 def digest(weights: dict[str, Tensor]) -> str:
@@ -169,6 +181,14 @@ def _with_frozen_weights(saved: Checkpoint, folder: Path) -> Checkpoint:
         saved["weights"] |= frozen
         saved["n_frozen"] = sum(weight.numel() for weight in frozen.values())
     return saved
+
+
+def _set_adapters_apart(saved: Checkpoint, merge: bool) -> None:
+    weights = saved["weights"]
+    adapters = saved["adapters"] = {key: weights.pop(key).float() for key in list(weights) if is_adapter(key)}
+    for layer in {key.rpartition(".")[0] for key in adapters} if merge else ():
+        a, b = adapters[f"{layer}.lora_a"], adapters[f"{layer}.lora_b"]
+        weights[f"{layer}.weight"] = torch.addmm(weights[f"{layer}.weight"], b, a)
 
 
 def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, is_cut: bool = False) -> None:
@@ -239,10 +259,13 @@ def inherited_experience(name: str | None) -> Experience:
         return Experience.of(saved)
 
 
-def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None) -> Checkpoint:
+def load_checkpoint(
+    name: str | Path, shorten: huggingface.Shorten | None = None, merge_lora: bool = True
+) -> Checkpoint:
     """Open a checkpoint file, a run folder's best, or a Hugging Face name or folder.
 
     `shorten` may cut layers off the encoder's description. Their weights are then not read.
+    Any LoRA matrices are moved to `adapters` and, with `merge_lora`, added to their layers' weights.
     """
     path = _own_file(name)
     if not path:
@@ -253,7 +276,10 @@ def load_checkpoint(name: str | Path, shorten: huggingface.Shorten | None = None
     wanted = shorten(whole) if shorten else whole
     if wanted != whole:  # its head no longer fits
         saved["spec"] = {"task": "ssl", "encoder": wanted}
-    return _with_frozen_weights(saved, path.parent)
+    saved = _with_frozen_weights(saved, path.parent)
+    with interpreting_spec(path):
+        _set_adapters_apart(saved, merge_lora)
+    return saved
 
 
 class uninitialised(torch.overrides.TorchFunctionMode):

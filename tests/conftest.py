@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "")  # bit-exact results need the CPU
@@ -14,6 +15,8 @@ from helpers import WORDS, beeps, train  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 from nanoaudio import models, preprocess  # noqa: E402
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -6,7 +6,7 @@ from functools import partialmethod
 import pytest
 import torch
 from foreign import theirs
-from helpers import ROOT, assert_same_run, beeps, lay_out, metrics, train, weights
+from helpers import ROOT, assert_same_run, beeps, lay_out, metrics, train
 
 from nanoaudio import cache_folder, export, infer, models, preprocess, train_ctc
 from nanoaudio.nn import hardware
@@ -181,7 +181,7 @@ def test_frozen_weights_are_restored(damage, release, computed, blobs, tmp_path)
     infer.load(train("train_ctc", blobs, run, f"--init {release} {QUICK} --steps 1"))
 
 
-@pytest.mark.parametrize("family, flags", [("Whisper", ""), ("Whisper", "--thaw 1"), ("Wav2Vec2", "--freeze-layers 1")])
+@pytest.mark.parametrize("family, flags", [("Whisper", ""), ("Wav2Vec2", "--freeze-layers 1")])
 def test_what_is_frozen_has_no_dropout(family, flags, blobs, tmp_path, monkeypatch):
     def loss(model, batch, *others, ours=train_ctc.ctc_loss):
         passes.extend(model.encoder.lower(batch.audio, batch.lengths)[0] for _ in range(2))
@@ -194,19 +194,6 @@ def test_what_is_frozen_has_no_dropout(family, flags, blobs, tmp_path, monkeypat
         "train_ctc", blobs, tmp_path / "run", f"--init {tmp_path}/release {QUICK} --steps 1 --noise generated {flags}"
     )
     assert torch.equal(*passes)
-
-
-def test_thawed_layers_learn_slowly_and_the_others_not_at_all(release, computed, blobs, tmp_path):
-    tuned = weights(
-        train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 3 --thaw 1 --lr 0.01")
-    )
-    before = models.pretrained_encoder(str(release), layers=None)[0].state_dict()
-    moves = {key: float((tuned[f"encoder.base.{key}"] - weight).abs().max()) for key, weight in before.items()}
-    assert {key[:8] for key, move in moves.items() if move} == {"blocks.2"} and max(moves.values()) < 1e-3
-    assert (
-        metrics(train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --thaw 1 --steps 4"))[-1]["step"]
-        == 4
-    )
 
 
 @pytest.mark.parametrize("script", ["train_diffusion", "train_caption"])

@@ -32,8 +32,9 @@ CHANGES = {
     "head": (
         "train_ctc",
         "--steps 2 --init {ctc} --layers 2 --nonspeech-seconds 0",
-        "--layers 1, --head conformer, --head-blocks 1, --thaw 1, --cache-precision bf16",
+        "--layers 1, --head conformer, --head-blocks 1, --lora 2, --cache-precision bf16",
     ),
+    "lora": ("train_ctc", "--steps 2 --init {ctc} --lora 2", "--lora 3, --lora-lr 0.1, --distort 0, --warp 0.3"),
     "bestrq": (
         "pretrain_ssl",
         f"{BASE} --objective bestrq",

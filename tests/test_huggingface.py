@@ -133,7 +133,7 @@ def test_layers_above_those_used_are_not_loaded_and_padding_changes_nothing(fami
     probe, clips = models.Probe.over(encoder, [2, 3], 1).eval(), [0.1 * torch.randn(n) for n in (9_000, 5_361, 1_600)]
     frames, lengths = probe(*preprocess.pad(clips))
     assert lengths.equal(probe.n_frames(torch.tensor([9_000, 5_361, 1_600])))
-    probe.thaw(2)  # which moves the border between `lower` and `upper`, and nothing else
+    probe.add_lora(2)  # which moves the border between `lower` and `upper`, and nothing else
     for clip, row, n in zip(clips, frames, lengths, strict=True):
         torch.testing.assert_close(probe(*preprocess.pad([clip]))[0][0], row[:n], atol=2e-4, rtol=0)
 

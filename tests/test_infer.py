@@ -93,10 +93,9 @@ def test_devices_may_have_a_number(ctc_run):
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-1e9", str(-(10**30))])
-def test_every_number_is_checked(value, capsys):
+def test_every_number_is_checked(value):
     numeric = [action for action in flags.build_parser("")._actions if action.type]
     assert len(numeric) > 15
     for action in numeric:
-        with pytest.raises(SystemExit):
+        with pytest.raises(SystemExit, match=f"error: {action.option_strings[0]}: "):
             infer.main(["model", "a.wav", f"{action.option_strings[0]}={value}"])
-        assert f"argument {action.option_strings[0]}" in capsys.readouterr().err

@@ -163,7 +163,8 @@ def test_a_bias_by_distance(n_frames, left):
         for key in range(n_frames):
             plain[..., query, key] = by_distance[..., query, min(9, max(0, key - query + left))]
     plain = plain.masked_fill(~valid[:, None, None], -torch.inf)
-    torch.testing.assert_close(kernels.spread_by_distance(by_distance, left, valid).softmax(3), plain.softmax(3))
+    for q in by_distance, by_distance.clone().requires_grad_():  # each has its own way
+        torch.testing.assert_close(kernels.relative_bias(q, torch.eye(10), left, valid).softmax(3), plain.softmax(3))
 
 
 def test_what_follows_from_frozen_weights_follows_their_change():

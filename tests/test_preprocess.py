@@ -104,7 +104,7 @@ def test_16_bit_files_are_stored_unchanged(tmp_path):
     "flag", ["--min-kept 50", "--min-kept nan", "--val-fraction nan", "--max-seconds nan", "--workers 0", "--drop ("]
 )
 def test_a_senseless_flag_is_refused_by_name(flag, corpus, tmp_path):
-    with pytest.raises(SystemExit, match=f"error: {flag.split()[0]}: "):
+    with pytest.raises(SystemExit, match=f"error: {flag.split()[0]}[: ]"):
         prepare(corpus / "0.wav", *flag.split(), out=tmp_path)
 
 

@@ -20,6 +20,7 @@ RESOLVED = {
     "--epochs 31": ["adamw", 3e-3, 12, 0.1, 0.7, 1, 0.15, 0, 0, 0],
     "--epochs 31 --optimizer muon --noise generated": ["muon", 6e-3, 12, 0.1, 0.7, 0, 0.15, 0, 0, 0],
     "--init {Wav2Vec2Bert}": ["muon", 1.5e-2, 30, 0.2, 0, 0, 0.25, 12, 240, 0],
+    "--init {Wav2Vec2Bert} --lora 16": ["muon", 3e-3, 14, 0.2, 0, 0.5, 0.12, 12, 60, 0],
     "--init {Wav2Vec2}": ["adamw", 1e-3, 12, 0.1, 0, 0, 0.15, 0, 0, 50],
 }
 
@@ -71,6 +72,8 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
     [
         ("train_ctc", "--disturb 0.9"),
         ("train_ctc", "--head conformer"),
+        ("train_ctc", "--lora 16"),
+        ("train_ctc", "--lora-lr 0.1"),
         ("train_ctc", "--head-blocks 2"),
         ("train_ctc", "--lm-text book.txt --language-model false"),
         ("pretrain_ssl", "--negatives 9 --objective bestrq"),

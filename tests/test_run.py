@@ -175,7 +175,7 @@ def test_the_users_own_files_outlive_a_run(name, resuming, finished, blobs, tmp_
 
 def test_a_run_that_lost_its_hidden_files_is_still_ours(run, blobs):
     (run / ".nanoaudio-outputs").unlink()
-    assert "steps: 13" in (train("train_ctc", blobs, run, "--steps 13") / "config.yaml").read_text()
+    assert metrics(train("train_ctc", blobs, run, "--steps 13"))[-1]["step"] == 13
 
 
 def test_a_first_save_that_was_cut_short_is_no_trained_model(blobs, tmp_path, monkeypatch):
@@ -408,7 +408,7 @@ def train_with_state_of_its_own(run, cfg):
     average = torch.optim.swa_utils.AveragedModel(model.head)
     norms, notes = torch.zeros(()), {"clips": 0}
     run.resume(optimizer, head_optimizer=head_optimizer, average=average, norms=norms, notes=notes)
-    for step in range(run.first_step, cfg.steps):
+    for step in run.steps():
         model.zero_grad()
         for batch in run.batches(step):
             labels = [model.vocab.encode(text) for text in batch.texts]
@@ -423,8 +423,6 @@ def train_with_state_of_its_own(run, cfg):
         run.end_step(grad_norm)
         if run.save_due:
             run.save()
-        if run.stop_due:
-            break
 
 
 def test_a_scripts_own_state_is_saved_and_resumed(blobs, tmp_path, monkeypatch):

@@ -69,7 +69,7 @@ def test_no_blob_trains_on_a_held_out_chapter(tables, tmp_path, name, n_train):
     assert {row["split"] for row in rows if "c06-" in row["audio"]} == {"val"}
 
 
-@pytest.mark.parametrize("line", ["init: runs/mine", "noise: my-noises", "learn_validation: 0.2"])
+@pytest.mark.parametrize("line", ["init: runs/mine", "noise: my-noises"])
 def test_a_recipe_that_learns_from_more_is_refused(tables, tmp_path, line):
     (tmp_path / "entry.yaml").write_text(line)
     with pytest.raises(SystemExit, match="entry.yaml:1: .*training clips alone"):

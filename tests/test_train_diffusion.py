@@ -202,7 +202,7 @@ def test_a_head_on_a_released_encoder_is_revised_from_the_features_of_its_own_ru
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])
 def run(request, blobs, ctc_run, tmp_path_factory):
     flags = f"--init {ctc_run} --noise {request.param} --steps 280 --val-every 280"
-    flags += " --layers 3-4 --variants 1 --cross-entropy 1" + " --sample-steps 1" * (request.param == "uniform")
+    flags += " --layers 3-4 --variants 1" + " --cross-entropy 1 --sample-steps 1" * (request.param == "uniform")
     return train("train_diffusion", blobs, tmp_path_factory.mktemp("diffusion"), flags)
 
 

@@ -4,13 +4,15 @@ The model is opened as a user would open it, so these are the figures that --sco
 """
 
 import shlex
-from collections.abc import Sequence
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints, storage
+from nanoaudio.alphabet import error_rates
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import loading
@@ -23,6 +25,7 @@ from nanoaudio.timing.edges import spread
 from nanoaudio.timing.words import timed_words
 
 _FEWEST_TUNING_CHARACTERS = 300
+_LORA_COST = 2.4  # of a second of audio in a run of --lora, beside that of transcribing it
 _EVERY_FOURTH = 4  # training passage shows where the transcriber cuts, ...
 _MOST_CUT_PASSAGES = 100  # ... up to so many
 
@@ -48,17 +51,16 @@ def _cut_weights(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_id
     return cuts.fit(gaps)
 
 
-def _errors(search: BeamSearch, weights: tuning.Weights, model: CtcModel, examples: list[tuning.Example]) -> str:
-    rates = tuning.rates_with(weights, search, model.network.vocab, examples)
+def _in_words(rates: dict[str, float]) -> str:
     return f"{rates['cer']:.1%} of characters and {rates['wer']:.1%} of words"
 
 
 def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example]) -> list[str]:
     if not examples:
         return ["there was no validation, so the errors are unknown"]
-    without = _errors(search, tuning.OFF, model, examples)
+    without = _in_words(tuning.rates_with(tuning.OFF, search, model.network.vocab, examples))
     how = f"with the language model, and {without} without" if model.language.model else "and no language model helps"
-    with_lm = _errors(search, model.language.weights, model, examples)
+    with_lm = _in_words(tuning.rates_with(model.language.weights, search, model.network.vocab, examples))
     caveat = "those clips chose the checkpoint and tuned the language model, so these figures are optimistic"
     n_known = len(examples) - len(tuning.new_to(search, model.network.vocab, examples))
     if n_known > len(examples) / 10:
@@ -70,8 +72,32 @@ def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example])
     ]
 
 
-def finish_run(folder: Path, data: Path, files: Sequence[Path], device: torch.device) -> None:
-    """`files` hold more text. A run that has its language model already is left as it is."""
+def _say_errors_before(cfg: Any, device: torch.device) -> None:
+    with suppress(InputError):  # it may be an encoder that writes no text
+        start = loading.load_as(CtcModel, cfg.init, str(device))
+        examples, _ = start.examples(cfg.data, Corpus())
+        texts = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
+        rates = error_rates([example.reference for example in examples], texts)
+        say(f"before, with {cfg.init}, {_in_words(rates)} were wrong")
+
+
+def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
+    """The time follows from that of transcribing a few clips."""
+    clips = [blob.audio(i).numpy()[: model.window_samples] for i in blob.split("train")[: torch.get_num_threads()]]
+    started = time.monotonic()
+    model.emissions(clips)
+    pace = (time.monotonic() - started) * SAMPLE_RATE / sum(map(len, clips))
+    words = ["--data", cfg.data, "--init", cfg.out, "--lora", "16", "--out", f"{Path(cfg.out)}-lora"]
+    words += [word for name in cfg.lm_text or [] for word in ("--lm-text", name)]
+    words += ["--subwords", str(cfg.subwords)] if cfg.subwords else []
+    minutes = max(1, _LORA_COST * pace * audio_seconds / 60)
+    say(f"for fewer errors, in about {minutes:.0f} minutes here: python train_ctc.py {shlex.join(words)}")
+
+
+def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> None:
+    """`lora_seconds` is the audio that a further run of --lora would hear. An up-to-date folder is left as it is."""
+    folder, data = Path(cfg.out), Path(cfg.data)
+    files = list(map(Path, cfg.lm_text or []))
     last = checkpoints.read(folder / "last.pt", "repeat the training command", verify=False)
     made_from = [last["state"]["step"], *(storage.content_id(path.expanduser()) for path in files)]
     with suppress(InputError):  # a damaged one is made again
@@ -99,6 +125,10 @@ def finish_run(folder: Path, data: Path, files: Sequence[Path], device: torch.de
     if files and model.language.model:
         shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
         say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
+    if cfg.lora and examples and checkpoints.folder_of(cfg.init):
+        _say_errors_before(cfg, device)
     for line in _report(model, search, examples):
         say(line)
     say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")
+    if lora_seconds and not cfg.lora:
+        _advise_lora(model, blob, cfg, lora_seconds)

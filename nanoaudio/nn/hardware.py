@@ -20,7 +20,7 @@ from nanoaudio.console import InputError, say
 from nanoaudio.nn import crowding
 
 _CGROUP = Path("/sys/fs/cgroup")
-_HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_WORKERS = 4  # each takes memory of its own
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_TOP_PAD = -2
@@ -176,7 +176,7 @@ def side_by_side(work: Callable[[Any], Any], items: Iterable[Any], device: torch
 
 
 def autocast(device: torch.device, precision: str) -> Any:
-    return torch.autocast(device.type, _HALVES.get(precision, torch.bfloat16), enabled=precision in _HALVES)
+    return torch.autocast(device.type, HALVES.get(precision, torch.bfloat16), enabled=precision in HALVES)
 
 
 def give_memory_back() -> None:

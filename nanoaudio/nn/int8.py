@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 from nanoaudio import cache_folder, checkpoints, storage
 from nanoaudio.console import InputError
 from nanoaudio.nn import hardware, int8_product
-from nanoaudio.nn.int8_product import Channels, Product, Quantised, is_available
+from nanoaudio.nn.int8_product import Channels, Product, ProductWithGradient, Quantised, is_available
 from nanoaudio.nn.layers import ToleratesBf16
 
 LAYER_TOLERANCE = 0.05  # errors are shares of the spread of what they spoil
@@ -86,7 +87,7 @@ def _prepare_once(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
     if sum(layer.weight.numel() for layer in layers.values()) < CACHED_FROM_WEIGHTS:
         return _prepare(encoder, layers)
     code = Path(__file__).read_bytes() + Path(int8_product.__file__).read_bytes()
-    weights = checkpoints.digest(encoder.state_dict())
+    weights = checkpoints.digest({key: w for key, w in encoder.state_dict().items() if not checkpoints.is_adapter(key)})
     name = hashlib.sha1(f"{weights} {int8_product.top_level()}".encode() + code).hexdigest()[:16]
     path = cache_folder.root() / "int8" / f"{name}.pt"
     with suppress(InputError, OSError):  # it is missing or damaged
@@ -103,8 +104,8 @@ def _prepare_once(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
 
 
 @torch.no_grad()
-def quantise(encoder: nn.Module) -> tuple[int, int]:
-    """Change an encoder in place, so that it can neither train nor be saved.
+def quantise(encoder: Any) -> tuple[int, int]:
+    """Change an encoder in place, so that those layers can neither learn nor be saved.
 
     Returns how many of its large layers changed, and how many there are.
     """
@@ -115,7 +116,13 @@ def quantise(encoder: nn.Module) -> tuple[int, int]:
     quantised = _prepare_once(encoder, layers) if layers else {}
     if quantised:
         hardware.give_memory_back()  # what the checks took
-    products = list(hardware.side_by_side(Product, quantised.values(), torch.device("cpu")))
+
+    def pack(name: str) -> nn.Module:
+        if encoder.has_lora:
+            return ProductWithGradient(quantised[name], layers[name].weight)
+        return Product(quantised[name])
+
+    products = list(hardware.side_by_side(pack, quantised, torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):
         encoder.set_submodule(name, product)
     for part in encoder.modules():

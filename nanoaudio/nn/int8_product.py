@@ -6,7 +6,7 @@ Each frame is then scaled by its own range.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +75,31 @@ class Product(nn.Module):
         torch.addcmul(layer.bias, y, step, out=y)
         y.addcmul_(low, layer.sums)
         return y.unflatten(0, x.shape[:-1])
+
+
+class ProductWithGradient(nn.Module):
+    """For a frozen layer that training passes through. Its input's gradient is a product in int8 too."""
+
+    def __init__(self, layer: Quantised, weight: Tensor) -> None:
+        super().__init__()
+        even = Channels(torch.zeros(len(weight)), torch.ones(len(weight)))
+        self.forwards = Product(layer)
+        self.backwards = Product(Quantised.of(weight.T.contiguous(), None, even, top_level()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _ThereAndBack.apply(x, self)
+
+
+class _ThereAndBack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: ProductWithGradient) -> Tensor:
+        ctx.backwards = layer.backwards
+        return layer.forwards(x)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        size = upstream.abs().mean() + 1e-30  # rounding takes a range below 1e-8 for none
+        return ctx.backwards(upstream / size).mul_(size), None
 
 
 @cache

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 _FUSED_HEAD_MULTIPLE = 8  # CUDA's fused attention takes no other head sizes
 _MOST_SCORES = 2**24  # of attention that are held at once; fused attention holds none
 _FAR_BELOW_ANY_SCORE = -1e30
-_FFT_FROM_KERNEL = 32  # narrower convolutions are faster done directly
+_FFT_FROM_KERNEL = {"cpu": 32, "cuda": 64}  # narrower convolutions are faster done directly
 _WIDEST_KERNEL = 128  # oneDNN writes code for every tap
 _PIECE_SIZE = 50_000  # output frames times channels of a stack of convolutions that fit a CPU's cache
 _SIZE_BITS = 4  # the significant bits of a size that is rounded up
@@ -121,11 +121,11 @@ def convolve(conv: Any, x: Tensor) -> Tensor:
     padding = conv.padding[0]
     is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1 and conv.stride[0] == 1
     if is_depthwise and on_plain_cpu(x):
-        y = _Depthwise.apply(x, conv.weight, padding)
+        y: Any = _Depthwise.apply(x, conv.weight, padding)
         return y if conv.bias is None else y + conv.bias.to(y.dtype)
     if padding:
         x = F.pad(x, (0, 0, padding, padding))
-    if is_depthwise and torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+    if is_depthwise and x.is_cpu and not torch.compiler.is_exporting():
         n_frames = x.shape[1] - conv.kernel_size[0] + 1  # a plain convolution would be compiled for each length anew
         y = sum(x[:, k : k + n_frames] * conv.weight[:, 0, k] for k in range(conv.kernel_size[0]))
         return y if conv.bias is None else y + conv.bias
@@ -136,13 +136,13 @@ def convolve(conv: Any, x: Tensor) -> Tensor:
 
 def convolve_wide(conv: Any, x: Tensor) -> Tensor:
     """The first T frames of `convolve`, for a stride of 1 and a kernel that may be wide."""
-    if on_plain_cpu(x) and conv.kernel_size[0] >= _FFT_FROM_KERNEL:
+    if conv.kernel_size[0] >= _FFT_FROM_KERNEL.get(x.device.type, math.inf) and not torch.compiler.is_compiling():
         return _convolve_by_fft(conv, x)[:, : x.shape[1]]
     return convolve(conv, x)[:, : x.shape[1]]
 
 
 def _convolve_by_fft(conv: Any, x: Tensor) -> Tensor:
-    """Overlap-save: three times as fast on a CPU. G is the groups, and F the frequencies of a block."""
+    """Overlap-save: three times as fast on a CPU, and far more on a GPU. G is the groups, and F the frequencies of a block."""
     n_clips, n_frames, dim = x.shape
     kernel = conv.kernel_size[0]
     hop = kernel // 2
@@ -244,19 +244,33 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
-def spread_by_distance(by_distance: Tensor, left: int, valid: Tensor) -> Tensor:
-    """An attention bias (B, H, T, T) from each query's values (B, H, T, distances), for keys from `left` before it.
+def add_product(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """y + F.linear(x, weight), with one pass over y."""
+    return torch.addmm(y.flatten(0, -2), x.flatten(0, -2), weight.T).view(y.shape)
 
-    Keys beyond either end get that end's value, and padding gets -inf. A row may be off by a constant.
+
+def relative_bias(q: Tensor, vectors: Tensor, left: int, valid: Tensor) -> Tensor:
+    """(B, H, T, T): each query times the vector for each key's distance, of which the first is `left` before it.
+
+    Keys beyond either end get that end's vector, and padding gets -inf. A row may be off by a constant.
     """
-    n_frames, n_distances = by_distance.shape[2:]
-    positions = torch.arange(n_frames, device=valid.device)
-    columns = positions - positions[:, None] + left  # (T, T)
-    padding = torch.where(valid, 0, -math.inf).to(by_distance.dtype)[:, None, None]
-    if not on_plain_cpu(valid) or by_distance.requires_grad or n_frames <= n_distances:
-        return by_distance.gather(3, columns.clamp(0, n_distances - 1).expand(*by_distance.shape[:3], -1)) + padding
+    n_frames, n_distances = q.shape[2], len(vectors)
+    padding = torch.where(valid, 0, -math.inf).to(autocast(q[:0]).dtype)[:, None, None]
+    if on_plain_cpu(q) and not q.requires_grad and n_frames > n_distances:
+        return _spread_by_distance(q @ vectors.T, left, padding)
+    # Skewing: row i of the product with all 2 T distances, from its column T - 1 - i on.
+    # Huang et al. 2018, section 3.4: https://arxiv.org/abs/1809.04281
+    distances = torch.arange(1 - n_frames, n_frames + 1, device=q.device)
+    by_distance = q @ vectors[(distances + left).clamp(0, n_distances - 1)].T  # (B, H, T, 2 T)
+    skewed = by_distance.flatten(2)[..., n_frames - 1 : -1].unflatten(2, (n_frames, 2 * n_frames - 1))
+    return skewed[..., :n_frames] + padding
 
-    # Gathering is slow. With the right end's value taken off, each row is one value, then a short band, then zeros.
+
+def _spread_by_distance(by_distance: Tensor, left: int, padding: Tensor) -> Tensor:
+    n_frames, n_distances = by_distance.shape[2:]
+    positions = torch.arange(n_frames)
+    columns = positions - positions[:, None] + left  # (T, T)
+    # With the right end's value taken off, each row is one value, then a short band, then zeros.
     by_distance = by_distance - by_distance[..., -1:]
     n_scores = by_distance[..., 0].numel() * n_frames
     room = by_distance.new_empty(n_scores + 2 * n_distances)  # the band's corners stick out

@@ -85,13 +85,13 @@ class Dropout(nn.Module):
 class Block(nn.Module):
     """A repeated layer: the unit that --compile compiles and --recompute leaves out of memory."""
 
-    recompute = False
+    recompute_from = math.inf  # so many frames in a batch
 
     def apply_to(self, x: Tensor, *context: Any, drop: float = 0) -> Tensor:
         """With the chance `drop`, the result is `x`. LayerDrop, Fan et al. 2019: https://arxiv.org/abs/1909.11556"""
         if drop and torch.rand(()) < drop:
             return x
-        if self.recompute and self.training:
+        if x.shape[0] * x.shape[1] >= self.recompute_from and torch.is_grad_enabled():
             return checkpoint(self, x, *context, use_reentrant=False)
         return self(x, *context)
 
@@ -137,8 +137,7 @@ class RelativeKeyAttention(SelfAttention):
 
     def bias(self, q: Tensor, mask: Tensor) -> Tensor:
         """Here the mask is `valid`, (B, T)."""
-        by_distance = q @ (self.distances.weight.T * q.shape[3] ** -0.5)  # (B, H, T, distances)
-        return kernels.spread_by_distance(by_distance, self.left, mask)  # (B, H, T, T)
+        return kernels.relative_bias(q, self.distances.weight * q.shape[3] ** -0.5, self.left, mask)  # (B, H, T, T)
 
 
 def pool_frames(x: Tensor, lengths: Tensor, size: int) -> Frames:

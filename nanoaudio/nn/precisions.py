@@ -12,6 +12,7 @@ from nanoaudio.nn import hardware, int8, int8_product, kernels
 # In narrower networks, converting the numbers costs about what the faster products save.
 _BF16_FROM_WIDTH = 132  # conformer-tiny gains nothing, and conformer-small 40%
 _INT8_FROM_WIDTH = 512
+_HALF_ON_A_GPU_FROM_WIDTH = 200
 PRECISIONS = ["auto", "fp32", "bf16", "fp16", "int8"]
 
 
@@ -36,7 +37,7 @@ def for_training(device: torch.device, width: float) -> str:
 
 def for_applying(device: torch.device, width: float) -> str:
     """Small networks stay exact: they are fast anyway."""
-    if width < _INT8_FROM_WIDTH:
+    if width < (_HALF_ON_A_GPU_FROM_WIDTH if device.type == "cuda" else _INT8_FROM_WIDTH):
         return "fp32"
     if device.type == "cpu" and hardware.cpu_has("avx2") and int8_product.is_available():
         return "int8"
@@ -45,6 +46,9 @@ def for_applying(device: torch.device, width: float) -> str:
 
 def apply(network: Any, device: torch.device, precision: str) -> str:
     """Convert a network in place for a precision. Returns that, and the way to it, in words."""
+    for name, layer in network.named_modules():
+        if name.endswith(".frozen") and precision in hardware.HALVES:  # under LoRA: once, and not in every step
+            layer.to(hardware.HALVES[precision])
     if device.type != "cpu":
         return f"{precision} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device.type}"
     n_threads = torch.get_num_threads()

@@ -17,16 +17,17 @@ def in_few_shapes(upper: Any) -> Any:
 
     @wraps(upper)
     def padded(encoder: Any, x: Tensor, lengths: Tensor, masked: Tensor | None = None) -> Any:
-        if x.is_cpu and not (encoder.training and torch.is_grad_enabled()):
+        if x.is_cpu and (encoder.has_lora or not (encoder.training and torch.is_grad_enabled())):
             return upper(encoder, x, lengths, masked)
         n_clips, n_frames, _ = x.shape
-        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * max(1, encoder.hop // encoder.lower_hop)
+        stride = max(1, encoder.hop // encoder.lower_hop)
+        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * stride
         more_frames = round_up(n_frames, multiple) - n_frames
         more_clips = round_up(n_clips) - n_clips if len(encoder.blocks) else 0  # a batch norm would count them
         x = F.pad(x, (0, 0, 0, more_frames, 0, more_clips))
         if masked is not None:
             masked = F.pad(masked, (0, more_frames, 0, more_clips))
-        states, lengths = upper(encoder, x, F.pad(lengths, (0, more_clips), value=1), masked)
+        states, lengths = upper(encoder, x, F.pad(lengths, (0, more_clips), value=stride), masked)
         lengths = lengths[:n_clips]
         longest = int(lengths.max())
         return [state[:n_clips, :longest] for state in states], lengths

@@ -25,7 +25,7 @@ from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
-from nanoaudio.nn import hardware, precisions
+from nanoaudio.nn import graphs, hardware, precisions
 from nanoaudio.nn.layers import Block, Dropout
 from nanoaudio.nn.randomness import evaluating, seed_from
 from nanoaudio.training import optimisers, pacing, ranks, runfolder
@@ -36,6 +36,7 @@ from nanoaudio.training.trackers import Trackers
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
+_MOST_LAPTOP_FRAMES = 900  # whose activations in w2v-BERT fit in memory beside it; longer batches are recomputed
 
 
 def _running_statistics(model: nn.Module) -> list[Tensor]:
@@ -157,8 +158,9 @@ class Run:
 
     def place(self, model: Any) -> None:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
-        cfg = self.cfg
-        self._frozen = checkpoints.frozen_weights(model) if model.encoder.stays_mapped else {}
+        cfg, encoder = self.cfg, model.encoder
+        n_weights = sum(weight.numel() for weight in model.parameters())
+        self._frozen = checkpoints.frozen_weights(model) if encoder.stays_mapped or encoder.has_lora else {}
         self._model: Any = model.to(self.device).train()
         how = self._choose_precision()
         self._gradients = Gradients(model, self.device, cfg)
@@ -167,12 +169,15 @@ class Run:
             if isinstance(module, Dropout):
                 module.p = cfg.dropout or 0.0
         for block in blocks:
-            block.recompute = cfg.recompute
+            if cfg.recompute or (encoder.has_lora and self.device.type == "cpu"):
+                block.recompute_from = 0 if cfg.recompute else _MOST_LAPTOP_FRAMES
             if cfg.compile:
                 block.compile(dynamic=True)
+        if self.device.type == "cuda" and self.world == 1 and not cfg.recompute:
+            for each in encoder, encoder.heavy_part():
+                each.replay = graphs.Replayer()
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
-        n_weights = sum(weight.numel() for weight in model.parameters())
         processes = f", in {self.world} processes" if self.world > 1 else ""
         self.say(f"training {self.n_learning / 1e6:.2f}M of {n_weights / 1e6:.2f}M parameters in {how}{processes}")
 
@@ -187,13 +192,14 @@ class Run:
             cfg.precision = precisions.for_training(self.device, precisions.width_of(learning))
         if cfg.cache_precision == "auto":
             heavy = list(encoder.heavy_part().parameters())
-            if any(weight.requires_grad for weight in heavy):  # int8 pays only where the whole encoder is frozen
-                cfg.cache_precision = cfg.precision
-            else:
-                cfg.cache_precision = precisions.for_applying(self.device, precisions.width_of(heavy))
+            fastest = precisions.for_applying(self.device, precisions.width_of(heavy))
+            is_frozen = not any(weight.requires_grad for weight in heavy)
+            cfg.cache_precision = fastest if is_frozen or (encoder.has_lora and fastest == "int8") else cfg.precision
+        if encoder.has_lora and cfg.cache_precision not in ("int8", cfg.precision):
+            raise InputError(f"under --lora, --cache-precision {cfg.cache_precision} needs the same --precision")
         if cfg.cache_precision == "int8" and self.device.type != "cpu":
             raise InputError("--cache-precision int8 is for a CPU; leave it out")
-        return precisions.apply(self._model, self.device, cfg.precision)
+        return precisions.apply(self._model, self.device, cfg.cache_precision if encoder.has_lora else cfg.precision)
 
     def resume(self, optimizer: Optimizer, **own: Any) -> None:
         """Claim --out, and go on from its checkpoint if it has one.
@@ -373,6 +379,13 @@ class Run:
         """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
         self._step.scores = {f"val_{name}": value for name, value in scores.items()}
         self._step.is_best = self.history.add_validation(score, scores["loss"], self.cfg.plateau_patience)
+
+    def report_start(self, scores: dict[str, Any], score: float) -> None:
+        """Before step 0, as `report`: the model that the run starts from is best.pt until it is beaten."""
+        self.say("before training: " + "  ".join(f"val_{name} {value:.4g}" for name, value in scores.items() if value))
+        self._step = _Step(self._model)
+        self.report(scores, score)
+        self.save()
 
     # ---- After a step
 

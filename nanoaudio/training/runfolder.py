@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from nanoaudio import checkpoints, storage
-from nanoaudio.checkpoints import Checkpoint
+from nanoaudio.checkpoints import Checkpoint, plain_key
 from nanoaudio.console import InputError, say
 from nanoaudio.experience import Experience
 from nanoaudio.training import ranks, trackers
@@ -118,7 +118,7 @@ class RunFolder:
             if not cfg.overwrite:
                 self._guard_models()
                 self._guard_logs()
-            self._check_room()
+            self._find_room_for_frozen_weights()
         self._replaces_a_run = _starts_anew(cfg) or not self._goes_on_here()
         self._best_on_disk = [math.inf, math.inf]  # its score and its loss
         self._has_frozen_weights = self._has_data_record = False
@@ -150,9 +150,12 @@ class RunFolder:
         if not has_our_config and not has_our_metrics:
             storage.guard_outputs([metrics, curves] if goes_on else [config, metrics, curves])
 
-    def _check_room(self) -> None:
+    def _find_room_for_frozen_weights(self) -> None:
         if not self.frozen_name or (self.path / self.frozen_name).exists():
             return
+        if self.cfg.init and (first_run := checkpoints.folder_of(self.cfg.init)):
+            with suppress(OSError):  # a second name for its file takes no room, and either folder can be deleted
+                return os.link(first_run / self.frozen_name, self.path / self.frozen_name)
         needed = sum(weight.nbytes for weight in self.frozen.values())
         free = shutil.disk_usage(self.path).free
         if needed > free:
@@ -209,7 +212,7 @@ class RunFolder:
             self._has_data_record = True
         if not self.frozen_name:
             return model
-        learnt = {key: weight for key, weight in model["weights"].items() if key not in self.frozen}
+        learnt = {key: weight for key, weight in model["weights"].items() if plain_key(key) not in self.frozen}
         return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
 
     def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> None:
