@@ -685,10 +685,8 @@ def train(run: models.Run, cfg: Config) -> None:
             run.backward(loss, n_characters)
         run.average_gradients()
         grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
-        if run.is_finite(grad_norm):
+        if run.may_step(grad_norm):
             optimizer.step()
-        else:
-            run.skip_step()
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, SILENCE
-from nanoaudio.blobs import Batch, pad, send
+from nanoaudio.blobs import Batch, nonspeech, pad, send
 from nanoaudio.console import InputError, progress, say_or_count
+from nanoaudio.nn.kernels import round_up
+from nanoaudio.nn.layers import valid_mask
 
 GENERATED = "generated"
 SNR_DB = (0, 25)  # the speech is this much louder than the noise
@@ -18,8 +20,8 @@ ECHO_DB = (-12, 0)  # a room's echo is turned down by this much, as if the micro
 MAX_ROOM_SECONDS = 2
 MAX_NOISE_SECONDS = 1200  # of all files together: 77 MB
 MAX_FILES = 400  # of a larger folder, evenly spread ones are read
-_N_GENERATED = 128
-_GENERATED_NOISE_SECONDS = 4
+_N_GENERATED_ROOMS = 128
+_GENERATED_NOISE_SECONDS = 240
 _DIRECT_SAMPLES = SAMPLE_RATE // 400  # the direct sound is a response's first 2.5 ms
 _ONSET = 0.3  # of its peak: the direct sound is the first to arrive, and not always the loudest
 _TINY = 1e-12
@@ -28,50 +30,16 @@ _TINY = 1e-12
 # ---- The sounds. Generated ones are the same in every run, and leave torch's generator alone.
 
 
-def _colour(sound: np.ndarray, rng: np.random.Generator, spread_db: float) -> np.ndarray:
-    """Filter by a random, smooth curve: a gain for each octave."""
-    octaves_hz = 62.5 * 2 ** np.arange(8)
-    gains_db = np.cumsum(rng.normal(0, spread_db, len(octaves_hz)))
-    hz = np.fft.rfftfreq(len(sound), 1 / SAMPLE_RATE)
-    gains = 10 ** (np.interp(hz, octaves_hz, gains_db) / 20)
-    return np.fft.irfft(np.fft.rfft(sound) * gains, len(sound))
-
-
-def _generate_noise(rng: np.random.Generator) -> np.ndarray:
-    """Hiss, or the buzz of an engine or an animal; of any colour; steady, or in swells and bursts."""
-    seconds = np.arange(_GENERATED_NOISE_SECONDS * SAMPLE_RATE) / SAMPLE_RATE
-
-    def wander(knots_per_second: float) -> np.ndarray:
-        knots = np.arange(0, _GENERATED_NOISE_SECONDS + 1, 1 / knots_per_second)
-        return np.interp(seconds, knots, rng.normal(size=len(knots)))
-
-    sound = rng.normal(size=len(seconds))
-    if rng.random() < 1 / 3:
-        pitch_hz = 50 * 2 ** (rng.uniform(0, 5) + rng.uniform(0, 0.3) * wander(3))
-        sawtooth = np.cumsum(pitch_hz / SAMPLE_RATE) % 1 - 0.5
-        sound = sawtooth + 0.02 * sound
-    sound = _colour(sound, rng, spread_db=6)
-    if rng.random() < 2 / 3:
-        level_db = rng.uniform(2, 12) * wander(rng.uniform(1, 20))
-        sound *= 10 ** (level_db / 20)
-    return sound
-
-
 def _generate_room(rng: np.random.Generator) -> np.ndarray:
     """A click, and then noise that dies away exponentially."""
     rt60 = 0.2 * 10 ** rng.random()  # seconds to fall by 60 dB: from a bedroom's 0.2 to a church's 2
     seconds = np.arange(int(rt60 * SAMPLE_RATE)) / SAMPLE_RATE
-    response = _colour(rng.normal(size=len(seconds)), rng, spread_db=3) * 10 ** (-3 * seconds / rt60)
+    response = nonspeech.coloured(rng, rng.normal(size=len(seconds))) * 10 ** (-3 * seconds / rt60)
     response[:_DIRECT_SAMPLES] = 0
     echo_db = rng.uniform(0, 12)  # over the direct sound
     response *= 10 ** (echo_db / 20) / np.linalg.norm(response)
     response[0] = 1
     return response
-
-
-def _generate(make: Callable[[np.random.Generator], np.ndarray]) -> list[np.ndarray]:
-    rng = np.random.default_rng(0)
-    return [make(rng) for _ in range(_N_GENERATED)]
 
 
 def _read_folder(source: str, shorten: Callable[[np.ndarray, int], np.ndarray]) -> list[np.ndarray]:
@@ -115,40 +83,31 @@ def _shorten_room(audio: np.ndarray, n_files: int) -> np.ndarray:
 
 def load_noises(source: str) -> list[Tensor]:
     """Sounds of unit power."""
-    sounds = _generate(_generate_noise) if source == GENERATED else _read_folder(source, _shorten_noise)
-    return [torch.from_numpy(sound / np.sqrt(np.mean(sound**2))).float() for sound in sounds]
+    sounds = nonspeech.sounds(_GENERATED_NOISE_SECONDS) if source == GENERATED else _read_folder(source, _shorten_noise)
+    return [torch.from_numpy(sound / np.sqrt(np.mean(sound**2.0))).float() for sound in sounds]
 
 
 def load_rooms(source: str) -> list[Tensor]:
     """Impulse responses, with the direct sound at sample 0."""
-    responses = _generate(_generate_room) if source == GENERATED else _read_folder(source, _shorten_room)
+    generated = map(_generate_room, map(np.random.default_rng, range(_N_GENERATED_ROOMS)))
+    responses = generated if source == GENERATED else _read_folder(source, _shorten_room)
     return [torch.from_numpy(response).float() for response in responses]
 
 
 # ---- The arithmetic, on audio of shape (B, samples) that is zero beyond its lengths
 
 
-def _valid(audio: Tensor, lengths: Tensor) -> Tensor:
-    return torch.arange(audio.shape[1], device=audio.device) < send(lengths, audio.device)[:, None]
-
-
 def _within_full_scale(audio: Tensor) -> Tensor:
     return audio / audio.abs().amax(1, keepdim=True).clamp(min=1)
-
-
-def _fft_size(n_samples: int) -> int:
-    """A size with small factors. There are only four to an octave, since libraries keep a plan for each."""
-    step = 1 << max(0, n_samples.bit_length() - 3)
-    return (n_samples // step + 1) * step
 
 
 def reverberate(audio: Tensor, lengths: Tensor, responses: Sequence[Tensor]) -> Tensor:
     """Convolve each clip with its response. It keeps its length and its power."""
     n_samples = audio.shape[1]
     taps, _ = pad([response[:n_samples] for response in responses], audio.device)
-    size = _fft_size(n_samples + taps.shape[1])
+    size = round_up(n_samples + taps.shape[1])  # libraries keep a plan for each size
     spectrum = torch.fft.rfft(audio, size) * torch.fft.rfft(taps, size)
-    wet = torch.fft.irfft(spectrum, size)[:, :n_samples] * _valid(audio, lengths)
+    wet = torch.fft.irfft(spectrum, size)[:, :n_samples] * valid_mask(audio, lengths)
     gain = audio.norm(dim=1, keepdim=True) / wet.norm(dim=1, keepdim=True).clamp(min=_TINY)
     return _within_full_scale(wet * gain)
 
@@ -162,7 +121,7 @@ def add_noise(audio: Tensor, lengths: Tensor, noises: Sequence[Tensor], snr_db: 
         if start + n_samples > len(noise):
             noise = noise.repeat((start + n_samples) // len(noise) + 1)
         loops.append(noise[start : start + n_samples])
-    noise = send(torch.stack(loops), audio.device) * _valid(audio, lengths)
+    noise = send(torch.stack(loops), audio.device) * valid_mask(audio, lengths)
     level = audio.norm(dim=1) / send(lengths.sqrt(), audio.device)  # root mean square
     gain = level * send(10 ** (-snr_db / 20), audio.device)
     return _within_full_scale(audio + gain[:, None] * noise)

@@ -9,7 +9,6 @@ The frozen weights of a large encoder lie in a file of their own, beside it, whi
 import copy
 import hashlib
 import math
-import re
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -203,42 +202,24 @@ def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, i
         raise InputError(f"this code would not use the model's weights {some(unused)}; use the code that wrote it")
 
 
-def _best_in(folder: Path) -> Path:
-    best, last = folder / "best.pt", folder / "last.pt"
-    if last.exists() and not best.exists():
-        say(f"{folder} has no best.pt; using last.pt")
-        return last
-    return best
-
-
-def _is_release(name: str | Path) -> bool:
+def folder_of(name: str | Path) -> Path | None:
+    """Where a checkpoint of ours lies. None for a Hugging Face name or folder."""
     path = Path(name).expanduser()
     is_run_folder = (path / "best.pt").exists() or (path / "last.pt").exists()
-    return not is_run_folder and huggingface.is_release(str(name))
-
-
-def _own_file(name: str | Path) -> Path | None:
-    """The checkpoint that a name means. None for a Hugging Face name or folder."""
-    path = Path(name).expanduser()
-    if _is_release(name):
-        return None
-    return _best_in(path) if path.is_dir() else path
-
-
-def folder_of(name: str | Path) -> Path | None:
-    """Where a checkpoint of ours lies."""
-    path = Path(name).expanduser()
-    if _is_release(name):
+    if not is_run_folder and huggingface.is_release(str(name)):
         return None
     return path if path.is_dir() else path.parent
 
 
-def sibling(name: str | Path, file_name: str) -> Path | None:
-    """Another checkpoint of the run that a model is from, if it has that one."""
-    path, folder = Path(name).expanduser(), folder_of(name)
-    if not folder or not (path.is_dir() or re.fullmatch(r"best|last|step-\d+", path.stem)):
+def _own_file(name: str | Path) -> Path | None:
+    """The checkpoint that a name means, if it is one of ours."""
+    path = Path(name).expanduser()
+    if not folder_of(name):
         return None
-    return folder / file_name if (folder / file_name).exists() else None
+    if (path / "last.pt").exists() and not (path / "best.pt").exists():
+        say(f"{path} has no best.pt; using last.pt")
+        return path / "last.pt"
+    return path / "best.pt" if path.is_dir() else path
 
 
 def release_under(name: str | None) -> str | None:

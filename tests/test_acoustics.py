@@ -18,7 +18,8 @@ def batch_of(*clips):
 
 @pytest.fixture(autouse=True)
 def few_generated(monkeypatch):
-    monkeypatch.setattr(acoustics, "_N_GENERATED", 6)
+    monkeypatch.setattr(acoustics, "_N_GENERATED_ROOMS", 6)
+    monkeypatch.setattr(acoustics, "_GENERATED_NOISE_SECONDS", 20)
 
 
 def test_a_share_of_the_clips_changes_by_the_seed_alone_and_padding_stays_zero():

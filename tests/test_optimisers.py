@@ -78,6 +78,6 @@ def test_a_new_best_restores_the_patience():
 
 
 def test_a_skipped_step_leaves_the_batch_norms_as_they_were(blobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(models.Run, "is_finite", lambda *_: False)
+    monkeypatch.setattr(models.Run, "may_step", lambda *_: False)
     saved = weights(train("train_caption", blobs, tmp_path, "--steps 1"))
     assert not any(value.any() for key, value in saved.items() if key.endswith("running_mean"))

@@ -16,7 +16,7 @@ def _between(rng: Random, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def _coloured(rng: Random, sound: np.ndarray) -> np.ndarray:
+def coloured(rng: Random, sound: np.ndarray) -> np.ndarray:
     """Through a random smooth filter, with a few resonances."""
     spectrum = np.fft.rfft(sound)
     octaves = np.log2(np.linspace(30, SAMPLE_RATE / 2, len(spectrum)))
@@ -55,7 +55,7 @@ def _events(rng: Random, n_samples: int) -> np.ndarray:
             event = _note(rng, t, pitch, harmonics, rng.uniform(0, 0.6) * (kind == "calls")) + event * 0.02
         sound[start : start + len(t)] += rng.uniform(0.3, 1) * envelope * event
         start += int(seconds * SAMPLE_RATE)
-    sound = _coloured(rng, sound)
+    sound = coloured(rng, sound)
     return sound / (np.abs(sound).max() + 1e-9)
 
 
@@ -66,7 +66,7 @@ def _scene(rng: Random) -> np.ndarray:
     if rng.random() < 0.5:
         echoes = rng.normal(0, 0.05, n_samples) * np.exp(-np.arange(n_samples) / SAMPLE_RATE / _between(rng, 0.03, 0.3))
         sound = sound + np.fft.irfft(np.fft.rfft(sound) * np.fft.rfft(echoes), n_samples)
-    floor = _coloured(rng, rng.normal(0, 1, n_samples))
+    floor = coloured(rng, rng.normal(0, 1, n_samples))
     scene = sound + floor / floor.std() * _between(rng, 1e-4, 0.5)
     return to_int16(scene / np.abs(scene).max() * _between(rng, 0.05, 0.9))
 

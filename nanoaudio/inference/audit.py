@@ -16,7 +16,7 @@ from nanoaudio.alphabet import Vocab
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Author, Clip, Corpus
-from nanoaudio.inference import scoring, sources
+from nanoaudio.inference import loading, scoring, sources
 from nanoaudio.inference.ctc import IMPOSSIBLE, CtcModel
 from nanoaudio.inference.model import Model, Result
 from nanoaudio.inference.scoring import Evaluation
@@ -118,6 +118,15 @@ def _row(clip: Clip, heard: str, is_trained_on: bool | None, score: float) -> Re
     return row | {"text": clip.texts[0], "heard": heard, "score": round(score, 3)}
 
 
+def _early_models(model: CtcModel) -> list[CtcModel]:
+    """The one that its own run kept, if that lies beside it."""
+    folder = checkpoints.folder_of(model.name)
+    if not folder or not (path := folder / checkpoints.EARLY).exists():
+        return []
+    early = loading.load_as(CtcModel, path, str(model.device), precision=model.precision)
+    return [early] if early.saved.get("run") == model.saved.get("run") else []
+
+
 def audit(
     model: CtcModel, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence[Model] = ()
 ) -> tuple[list[Result], Evaluation]:
@@ -125,9 +134,7 @@ def audit(
     vocab = model.network.vocab
     labelled = sources.labelled(source, split or "all", corpus, or_all=False)
     labelled.read = partial(_short_enough, labelled.read)
-    judges = [model]
-    if early := model.sibling(checkpoints.EARLY):
-        judges.append(early)
+    judges = [model, *_early_models(model)]
     works: list[scoring.Work] = [judge.emissions_in_context for judge in judges]
     works += [rival.texts_in_context for rival in rivals]
     evaluation = scoring.evaluate([*judges, *rivals], works, labelled, trained_too=True)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +43,4 @@ def load_as(
     del saved["weights"]  # so that converting the network frees them
     precision = precisions.prepare(network, place, precision)
     with checkpoints.interpreting_spec(model):
-        loaded = kind(str(model), network, saved, place, precision, batch_seconds)
-    loaded.open_another = partial(load_as, kind, device=device, batch_seconds=batch_seconds, precision=precision)
-    return loaded
+        return kind(str(model), network, saved, place, precision, batch_seconds)

@@ -11,7 +11,7 @@ import soxr
 import torch
 from torch import Tensor
 
-from nanoaudio import SAMPLE_RATE, blobs, checkpoints
+from nanoaudio import SAMPLE_RATE, blobs
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, read_audio
 from nanoaudio.audiofiles.silence import is_silent
 from nanoaudio.blobs.identity import Sound, hash_samples
@@ -90,7 +90,6 @@ class Model:
         """`saved` is the rest of the checkpoint that `network` came from."""
         self.name = name
         self.saved = saved
-        self.open_another: Callable[[Path], Any] | None = None  # a checkpoint, on the same device
         self.experience = Experience.of(saved)
         self.features: feature_cache.FeatureCache | None = None
         self.is_caching = False
@@ -164,12 +163,6 @@ class Model:
         models = [self, *rivals]
         works: list[scoring.Work] = [model.texts_in_context for model in models]
         return scoring.evaluate(models, works, labelled, trained_too=split == "train")
-
-    def sibling(self, file_name: str) -> Any:
-        """Another checkpoint of the same run, if there is one."""
-        path = checkpoints.sibling(self.name, file_name)
-        other = self.open_another(path) if path and self.open_another else None
-        return other if other and other.network.spec == self.network.spec else None
 
     @property
     def decoder(self) -> str:

@@ -142,7 +142,7 @@ def convolve_wide(conv: Any, x: Tensor) -> Tensor:
 
 
 def _convolve_by_fft(conv: Any, x: Tensor) -> Tensor:
-    """Overlap-save: three times as fast on a CPU, and far more on a GPU. G is the groups, and F the frequencies of a block."""
+    """Overlap-save: several times as fast. G is the groups, and F the frequencies of a block."""
     n_clips, n_frames, dim = x.shape
     kernel = conv.kernel_size[0]
     hop = kernel // 2

@@ -319,12 +319,10 @@ class Run:
         """Make the gradients those of the mean loss over all ranks and pieces."""
         self._gradients.average()
 
-    def is_finite(self, grad_norm: Tensor) -> bool:
-        """Whether the loss and the gradient are fit to step on. All ranks see the same numbers."""
-        return bool((grad_norm + self._gradients.totals["loss"]).isfinite())
-
-    def skip_step(self) -> None:
-        """Count a step that was not taken, and undo what it did to the batch norms."""
+    def may_step(self, grad_norm: Tensor) -> bool:
+        """Not if the loss or the gradient is not finite. That is counted, and the batch norms are put back."""
+        if (grad_norm + self._gradients.totals["loss"]).isfinite():  # all ranks see the same numbers
+            return True
         self._step.is_skipped = True
         self.history.skipped += 1
         self.history.streak += 1
@@ -332,6 +330,7 @@ class Run:
             buffer.copy_(before)
         if self.history.streak >= MAX_STREAK:
             raise self._diverged()
+        return False
 
     def _diverged(self) -> InputError:
         return InputError(
