@@ -1019,17 +1019,19 @@ class ConvHead(Head):
 
     @torch.no_grad()
     def calibrate(self, features: Iterable[Frames]) -> None:
-        """Find the components, and rotate them so that each channel has some of all, and can be dropped."""
-        if not self.is_new:
-            return
-        frames = self.sample_frames(features).float().cpu()
+        if self.is_new:
+            self.components.copy_(self.principal_components(self.sample_frames(features).float().cpu()))
+
+    @torch.autocast("cpu", enabled=False)
+    def principal_components(self, frames: Tensor) -> Tensor:
+        """Rotated, so that each channel has some of all, and can be dropped."""
         deviation = frames.std(0, correction=0) + 1e-4
         frames /= deviation
         n_kept = self.components.shape[1]
         _, axes = torch.linalg.eigh(frames.T @ frames / len(frames))
         rotation, _ = torch.linalg.qr(torch.randn(n_kept, n_kept, generator=torch.Generator().manual_seed(0)))
         components = axes[:, -n_kept:] @ rotation  # not whitened: the strong ones generalise best
-        self.components.copy_(components / deviation[:, None] / ((frames @ components).std() + 1e-4))
+        return components / deviation[:, None] / ((frames @ components).std() + 1e-4)
 
     def stem(self, x: Tensor, lengths: Tensor, masked: Tensor | None) -> Frames:
         x, lengths = self.mix(x, lengths, masked)

@@ -257,6 +257,13 @@ def from_pretrained(
 ) -> tuple[models.CTC, list[str]]:
     layers = "last" if cfg.head_blocks == 0 else cfg.layers
     base, saved = models.pretrained_encoder(cfg.init, cfg.model, layers, merge_lora=not cfg.lora)
+    if cfg.lora and saved["spec"].get("vocab", {}).get("sentencepiece"):  # other pieces would spoil what it has learnt
+        letters, vocab = (
+            set("".join(vocab.symbols)),
+            preprocess.Vocab(**saved["spec"]["vocab"] | {"rules": vocab.rules}),
+        )
+        if new_letters := " ".join(sorted(letters - set("".join(vocab.symbols)))):
+            raise preprocess.InputError(f"{cfg.init}: its subwords lack {new_letters}; first train a new head")
     needs_a_head = cfg.head_blocks != 0 and saved["taps"]
     cfg.only_with("a new head", needs_a_head, "layers", "head", "head_blocks")
     if needs_a_head:
@@ -385,7 +392,8 @@ def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: l
     if run.first_step == 0:
         speech = [i for i in train_ids if run.data.text(i)]
         sample = speech[:: math.ceil(len(speech) / CALIBRATION_CLIPS)]
-        encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
+        with run.autocast():
+            encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
     return lower
 
 
@@ -443,7 +451,7 @@ def train(run: models.Run, cfg: Config) -> None:
     lower = feature_reader(run, model, cfg, train_ids, val_ids)
     schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
-    if cfg.lora and run.is_validating and run.first_step == 0:
+    if cfg.lora and run.is_validating and math.isinf(run.history.best[0]):
         scores = validate(run, model, val_ids, lower)
         run.report_start(scores, scores["cer"])
 

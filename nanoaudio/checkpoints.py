@@ -222,12 +222,14 @@ def _own_file(name: str | Path) -> Path | None:
     return path / "best.pt" if path.is_dir() else path
 
 
-def release_under(name: str | None) -> str | None:
-    """The hub's model that one is, or was started from, as OWNER/NAME@COMMIT."""
-    if not name:
+def release_under(name: str | None, frozen_name: str | None) -> str | None:
+    """The hub's model that has the frozen weights of a run with this --init, as OWNER/NAME@COMMIT."""
+    if not name or not frozen_name:
         return None
-    path = _own_file(name)
-    return read(path, _NO_MODEL, verify=False).get("release") if path else huggingface.pinned(name)
+    if not (path := _own_file(name)):
+        return huggingface.pinned(name)
+    saved = read(path, _NO_MODEL, verify=False)
+    return saved.get("release") if saved.get("frozen") == frozen_name else None
 
 
 def inherited_experience(name: str | None) -> Experience:

@@ -152,6 +152,8 @@ def test_a_book_loses_the_held_out_sentences_and_nothing_else_however_its_lines_
     assert model.words == sorted(set(words) & set(BOOK_WORDS))
 
 
-def test_a_sentence_that_the_book_has_with_another_ending_or_a_hyphen_is_left_out():
-    lines = ["aaa c d cc cd ccc ccd aab", "aac da db d-", "c dd aad"]
-    assert texts.from_lines(lines, VOCAB, 3, "book.txt", HELD_OUT).words.words == ["aaa", "aab", "aac", "aad"]
+@pytest.mark.parametrize("vocab", [VOCAB, Vocab(["", *" abcd-"], {"version": 2, "keep": "-"})])
+@pytest.mark.parametrize("broken", ["d-\nc", "d- \n  c", "d\xad\nc"])
+def test_a_sentence_that_the_book_has_with_another_ending_or_a_hyphen_is_left_out(vocab, broken):
+    lines = f"aaa c d cc cd ccc ccd aab\naac da db {broken} dd aad".split("\n")
+    assert texts.from_lines(lines, vocab, 3, "book.txt", HELD_OUT).words.words == ["aaa", "aab", "aac", "aad"]

@@ -80,6 +80,20 @@ def test_it_is_never_worse_even_with_new_letters(adapted, blobs, tmp_path, capsy
         train("train_ctc", blobs, tmp_path / "other", f"--init {adapted} --lora 8")
 
 
+def test_it_keeps_the_subwords_of_its_start(head, blobs, tmp_path):
+    first = train("train_ctc", blobs, tmp_path / "a", f"--init {head} {QUICK} --subwords 12 --steps 1")
+    second = train("train_ctc", blobs, tmp_path / "b", f"--init {first} {QUICK} --lora 4 --steps 1")
+    assert infer.load(second).network.vocab == infer.load(first).network.vocab
+
+
+def test_only_the_same_frozen_weights_pass_their_release_on(adapted, blobs, tmp_path):
+    first = shutil.copytree(adapted, tmp_path / "first")
+    torch.save(torch.load(first / "best.pt") | {"release": "a/b@c"}, first / "best.pt")
+    for rank, release in (4, "a/b@c"), (0, None):  # with no --lora, the adapters are merged into what is frozen
+        run = train("train_ctc", blobs, tmp_path / str(rank), f"--init {first} {QUICK} --lora {rank} --steps 1")
+        assert torch.load(run / "best.pt")["release"] == release
+
+
 def test_it_resumes_exactly(head, blobs, tmp_path, monkeypatch):
     flags = f"--init {head} {QUICK} --lora 4 --steps 6"
     whole = train("train_ctc", blobs, tmp_path / "whole", flags)
@@ -100,7 +114,7 @@ def test_it_exports_audits_and_compares(head, adapted, blobs, tmp_path, capsys):
 @pytest.mark.parametrize("family", ["Wav2Vec2Bert", "Whisper", "Wav2Vec2", "Hubert", "WavLM"])
 def test_it_starts_straight_from_any_release(family, blobs, tmp_path):
     theirs(family, "Model", tmp_path / "release")
-    flags = f"--init {tmp_path}/release {QUICK} --lora 2 --steps 3 --freeze-steps 0"
+    flags = f"--init {tmp_path}/release {QUICK} --lora 2 --steps 3 --freeze-steps 0 --precision bf16"
     run = train("train_ctc", blobs, tmp_path / "run", flags)
     stored = torch.load(run / "last.pt")["weights"]
     assert all(weight.any() for key, weight in stored.items() if key.endswith("lora_b"))

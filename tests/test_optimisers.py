@@ -78,6 +78,7 @@ def test_a_new_best_restores_the_patience():
 
 
 def test_a_skipped_step_leaves_the_batch_norms_as_they_were(blobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(models.Run, "may_step", lambda *_: False)
+    may_step = models.Run.may_step
+    monkeypatch.setattr(models.Run, "may_step", lambda run, grad_norm: may_step(run, grad_norm * torch.nan))
     saved = weights(train("train_caption", blobs, tmp_path, "--steps 1"))
     assert not any(value.any() for key, value in saved.items() if key.endswith("running_mean"))

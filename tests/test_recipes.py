@@ -97,7 +97,7 @@ def test_training_refuses_a_flag_that_it_would_ignore(script, flags, blobs, tmp_
         "a.wav --hotword-bonus 2",
         "a.wav --max-seconds 5",
     ]
-    + ["--score=a --format srt", "--audit=a --beam 4"],
+    + ["--score=a --format srt", "--audit=a --beam 4", "--audit=a --tune b"],
 )
 def test_infer_refuses_a_flag_that_it_would_ignore(line):
     with pytest.raises(SystemExit, match=f"{line.split()[1]} has no effect without"):
@@ -108,6 +108,12 @@ def test_infer_refuses_a_flag_that_it_would_ignore(line):
 def test_a_flag_that_is_given_twice_is_refused(command, flag):
     with pytest.raises(SystemExit, match=f"{flag} is given twice"):
         command.main([flag, "a", flag, "b", *["source"] * (command is not train_ctc)])
+
+
+def test_a_branch_from_a_finished_run_says_that_it_has_finished(blobs, tmp_path, capsys):
+    train("train_ctc", blobs, tmp_path / "a", f"{TINY} --steps 1")
+    train("train_ctc", blobs, tmp_path / "b", f"{TINY} --steps 1 --resume {tmp_path}/a")
+    assert "has finished" in capsys.readouterr().err
 
 
 def test_commands_to_paste_are_quoted(blobs, tmp_path, monkeypatch, capsys):
@@ -145,7 +151,7 @@ def test_ctrl_c_keeps_the_lines_that_are_done_and_an_earlier_whole_file(ctc_run,
             infer.main([str(ctc_run), *(f"{corpus}/{i}.wav" for i in range(3)), "--out", str(tmp_path / "a.jsonl")])
 
     def n_lines():
-        return {file.name: len(list(map(json.loads, file.open()))) for file in tmp_path.glob("a.*")}
+        return {file.name.partition("-")[0]: len(list(map(json.loads, file.open()))) for file in tmp_path.glob("a.*")}
 
     with pytest.raises(SystemExit, match="130"):
         transcribe(2)
@@ -153,4 +159,6 @@ def test_ctrl_c_keeps_the_lines_that_are_done_and_an_earlier_whole_file(ctc_run,
     transcribe()
     with pytest.raises(SystemExit, match="130"):
         transcribe(1)
+    assert n_lines() == {"a.jsonl": 3, "a.jsonl.unfinished": 1}
+    transcribe()
     assert n_lines() == {"a.jsonl": 3, "a.jsonl.unfinished": 1}

@@ -100,6 +100,12 @@ def test_a_run_with_a_language_model_and_a_held_out_model_opens_whole(folder, mo
         train_ctc.main(write_run.COMMAND.replace("--steps 10", "--steps 12").split())
     assert contents(folder / "head") == before
 
+    weights = infer.load("head").language.weights
+    (folder / "book.txt").write_text("bab abba")
+    train_ctc.main([*write_run.COMMAND.split(), "--lm-text", "book.txt"])
+    language = infer.load("head").language
+    assert (language.weights, language.is_tuned, len(language.model.texts)) == (weights, True, 2)
+
     (clip,) = Corpus().add("drafts")
     assert (clip.texts, clip.author) == (["four stop nine"], Author.CORRECTED)
 

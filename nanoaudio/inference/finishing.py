@@ -89,7 +89,6 @@ def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: flo
     pace = (time.monotonic() - started) * SAMPLE_RATE / sum(map(len, clips))
     words = ["--data", cfg.data, "--init", cfg.out, "--lora", "16", "--out", f"{Path(cfg.out)}-lora"]
     words += [word for name in cfg.lm_text or [] for word in ("--lm-text", name)]
-    words += ["--subwords", str(cfg.subwords)] if cfg.subwords else []
     minutes = max(1, _LORA_COST * pace * audio_seconds / 60)
     say(f"for fewer errors, in about {minutes:.0f} minutes here: python train_ctc.py {shlex.join(words)}")
 
@@ -98,15 +97,18 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> None:
     """`lora_seconds` is the audio that a further run of --lora would hear. An up-to-date folder is left as it is."""
     folder, data = Path(cfg.out), Path(cfg.data)
     files = list(map(Path, cfg.lm_text or []))
+    if not (folder / "last.pt").exists():  # --resume has named a finished run in another folder
+        return
     last = checkpoints.read(folder / "last.pt", "repeat the training command", verify=False)
     made_from = [last["state"]["step"], *(storage.content_id(path.expanduser()) for path in files)]
+    earlier: dict[str, Any] = {"made_from": [], "weights": [], "is_tuned": False}
     with suppress(InputError):  # a damaged one is made again
-        earlier = stored.read_content(folder)
-        before = earlier["made_from"] if earlier and earlier["run"] == last.get("run") else []
-        if made_from == (before if files else before[:1]):
-            return
-        if len(before) > 1 and not files:
-            say(f"warning: {stored.FILE} loses its further text; to keep that, run this again with --lm-text")
+        if (found := stored.read_content(folder)) and found["run"] == last.get("run"):
+            earlier = found
+    if made_from == earlier["made_from"][: None if files else 1]:
+        return
+    if len(earlier["made_from"]) > 1 and not files:
+        say(f"warning: {stored.FILE} loses its further text; to keep that, run this again with --lm-text")
 
     model = loading.load_as(CtcModel, folder, str(device))
     vocab, blob = model.network.vocab, blobs.open_blob(data.expanduser())
@@ -117,18 +119,23 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> None:
 
     search = BeamSearch(vocab.symbols, lm)
     examples, _ = model.examples(data, Corpus()) if val_ids else ([], [])
-    weights = tuning.tune(search, vocab, examples, _FEWEST_TUNING_CHARACTERS) if examples else tuning.Weights()
-    model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, bool(examples), blob.tier)
+    weights = (
+        tuning.tune(search, vocab, examples, _FEWEST_TUNING_CHARACTERS)
+        if examples
+        else tuning.Weights(*earlier["weights"])
+    )
+    is_tuned = bool(examples) or earlier["is_tuned"]
+    model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, is_tuned, blob.tier)
     model.language.cut_weights = _cut_weights(model, blob, train_ids, val_ids)
     stored.write(folder, model.language, run=last.get("run"), made_from=made_from)
 
     if files and model.language.model:
         shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
         say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
-    if cfg.lora and examples and checkpoints.folder_of(cfg.init):
+    if cfg.lora and examples:
         _say_errors_before(cfg, device)
     for line in _report(model, search, examples):
         say(line)
     say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")
-    if lora_seconds and not cfg.lora:
+    if lora_seconds and examples and not cfg.lora:
         _advise_lora(model, blob, cfg, lora_seconds)

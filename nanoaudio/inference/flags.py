@@ -116,19 +116,21 @@ def check_together(args: argparse.Namespace) -> None:
     jobs = [job for job in (args.audio, args.score, args.audit, args.fill) if job]
     if len(jobs) > 1 or not (jobs or args.save_lm or args.tune):
         raise InputError("give either audio files, --fill SOURCE, --score SOURCE or --audit SOURCE")
-    searches = (args.audio and not args.align) or args.fill or args.score or args.tune or args.save_lm
     needs = {
         "--score or --audit": (args.score or args.audit, "report compare split details"),
         "--format clips or --align": ("clips" in args.format or args.align, "min_score"),
         "--format clips, eaf or textgrid": (
-            {"clips", "eaf", "textgrid"} & {*args.format} and args.audio,
+            args.align or (args.audio and {"clips", "eaf", "textgrid"} & {*args.format}),
             "max_seconds",
         ),
         "--hotwords": (args.hotwords, "hotword_bonus"),
         "--lm": (args.lm, "lm_order"),
         "audio files": (args.audio, "align attention"),
         "raw samples on standard input (-)": ("-" in args.audio, "sample_rate"),
-        "text to search for, as --align and --audit have none": (searches, "beam hotwords lm_weight word_bonus"),
+        "a search, which --align and --audit lack": (
+            not (args.align or args.audit),
+            "beam hotwords lm lm_weight word_bonus tune",
+        ),
     }
     for need, (is_met, names) in needs.items():
         for name in names.split():

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import shutil
 import sys
 from collections import Counter, defaultdict
@@ -53,10 +54,10 @@ def printing_into(args: argparse.Namespace) -> Iterator[None]:
     if not args.out_file:
         yield
         return
-    path, unfinished = Path(args.out_file), Path(f"{args.out_file}.unfinished")
+    path, unfinished = Path(args.out_file), Path(f"{args.out_file}.unfinished-{secrets.token_hex(2)}")
     is_done = False
     try:
-        with open(unfinished, "w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+        with open(unfinished, "x", encoding="utf-8", newline="") as file, redirect_stdout(file):
             yield
         is_done = True
     finally:

@@ -20,6 +20,7 @@ ORDER = 3
 _MOST_FOREIGN = 0.5  # a text with a larger share of words that the model cannot write is refused
 _MOST_FOREIGN_UNSPACED = 0.95  # there, a small model knows few of the characters
 _TAG = re.compile(r"[][<>{}]")  # a tag may have spaces in it
+_BROKEN_WORD = re.compile(r"( [^\s-]++)-[ \t]*\n\s*|\xad\s*")  # by a printer, at the end of a line of prose
 _SAMPLED_LINES = 1000
 _LIST_WORDS_A_LINE = 1.2  # a text with fewer is a list of words
 _USUAL_SENTENCE = 10  # words
@@ -49,10 +50,15 @@ def is_held(text: str, known: Iterable[TextModel], vocab: Vocab) -> bool:
 
 def _without(held_out: Sequence[Sentence], lines: Iterable[Sentence], span: int, path: Path) -> Iterator[Sentence]:
     """The lines, less each held-out sentence of several words and any `span` words of one, across line breaks too."""
+
+    def unhyphenated(words: Iterable[str]) -> Iterator[str]:
+        return (word.replace("-", "") for word in words)
+
+    held_out = [list(unhyphenated(words)) for words in held_out]
     banned = {tuple(words[i : i + span]) for words in held_out for i in range(max(1, len(words) - span + 1))}
     openings = {phrase[:2] for phrase in banned}
     lines, ahead = tee(lines)
-    copies = tee(chain(chain.from_iterable(ahead), [""] * span), span)
+    copies = tee(chain(unhyphenated(chain.from_iterable(ahead)), [""] * span), span)
     windows = zip(*(islice(words, i, None) for i, words in enumerate(copies)), strict=False)  # each word, and the next
     n_to_hide = n_hidden = 0
     for line in lines:
@@ -85,8 +91,8 @@ def _check_alphabet(model: NGram, vocab: Vocab, path: Path) -> None:
 
 def from_lines(lines: list[str], vocab: Vocab, order: int, path: Path, held_out: Sequence[Sentence] = ()) -> TextModel:
     """A list of words says nothing of what follows what, and so gets unigrams."""
-    if "-" not in vocab.ids:  # then a hyphen at the end of a line is the printer's
-        lines = re.sub(r"(?<=\w)-\n(?=\w)", "", "\n".join(lines)).split("\n")
+    kept_hyphen = "-" if "-" in vocab.ids else ""
+    lines = _BROKEN_WORD.sub(rf"\1{kept_hyphen}", "\n".join(lines)).split("\n")
     sentences = sentences_of(lines, vocab)
     sample = list(islice(sentences, _SAMPLED_LINES))
     if not sample:

@@ -214,7 +214,7 @@ class Run:
             self.say(f"writing to {cfg.out}; to resume, run the same command with --out {cfg.out}")
         cfg.out = os.path.expanduser(cfg.out)
         self._folder = runfolder.RunFolder(cfg, model.spec, self.data.fingerprint, self._frozen, self._cleanup)
-        self.notes["release"] = checkpoints.release_under(cfg.init) if self._frozen else None
+        self.notes["release"] = checkpoints.release_under(cfg.init, self._folder.frozen_name)
         if saved := self._folder.latest():
             self._restore(saved)
         had_finished = self.is_finished()
