@@ -96,6 +96,15 @@ def test_tuning_beats_the_defaults_and_no_model(said, p_rare, helps):
     assert search.weight > BeamSearch.weight if helps else chosen == tuning.OFF
 
 
+def test_a_little_text_moves_the_weights_a_little():
+    def tuned(n_copies):
+        search = BeamSearch(VOCAB.symbols, model_of("bad\n" * 20 + "bcd"))
+        examples = [tuning.Example(doubtful(VOCAB, "bad", "bcd", 0.95), "bad")] * n_copies
+        return tuning.tune(search, VOCAB, examples, prior_characters=30).weight
+
+    assert tuned(1) <= BeamSearch.weight < tuned(500)
+
+
 def test_tuning_an_unsure_model_tries_its_weights_on_fewer_clips(monkeypatch):
     vocab = Vocab(["", *" abcd"])
     search = BeamSearch(vocab.symbols, model_of("bad"))

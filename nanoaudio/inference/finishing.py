@@ -24,7 +24,7 @@ from nanoaudio.timing import cuts
 from nanoaudio.timing.edges import spread
 from nanoaudio.timing.words import timed_words
 
-_FEWEST_TUNING_CHARACTERS = 300
+_PRIOR_CHARACTERS = 2000  # about three minutes of speech
 _LORA_COST = 2.4  # of a second of audio in a run of --lora, beside that of transcribing it
 _EVERY_FOURTH = 4  # training passage shows where the transcriber cuts, ...
 _MOST_CUT_PASSAGES = 100  # ... up to so many
@@ -120,9 +120,7 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> None:
     search = BeamSearch(vocab.symbols, lm)
     examples, _ = model.examples(data, Corpus()) if val_ids else ([], [])
     weights = (
-        tuning.tune(search, vocab, examples, _FEWEST_TUNING_CHARACTERS)
-        if examples
-        else tuning.Weights(*earlier["weights"])
+        tuning.tune(search, vocab, examples, _PRIOR_CHARACTERS) if examples else tuning.Weights(*earlier["weights"])
     )
     is_tuned = bool(examples) or earlier["is_tuned"]
     model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, is_tuned, blob.tier)

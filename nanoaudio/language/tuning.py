@@ -4,6 +4,8 @@ import math
 from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from nanoaudio.alphabet import Vocab, error_rates, is_unspaced
 from nanoaudio.language import texts
 from nanoaudio.search.beam import BeamSearch, Emissions
@@ -56,30 +58,31 @@ def new_to(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> list[Ex
     return [example for example in examples if not texts.is_held(example.reference, known, vocab)]
 
 
-def tune(search: BeamSearch, vocab: Vocab, examples: list[Example], fewest_characters: int = 1) -> Weights:
-    """Set the texts' shares, and set and return the best weights. With too little new text: the usual ones, or none."""
+def tune(search: BeamSearch, vocab: Vocab, examples: list[Example], prior_characters: int = 0) -> Weights:
+    """Set the texts' shares, and set and return the weights. Neither the usual ones nor none do better on the examples.
+
+    The best weights for a little text are partly chance, so they are averaged with the usual ones, which count for
+    `prior_characters` of text.
+    """
     assert search.lm
+    choices = [OFF]
     new = new_to(search, vocab, examples)
-    if rates_with(OFF, search, vocab, examples)["cer"] > _HOPELESS_CER:
-        best = OFF
-    elif sum(len(example.reference) for example in new) < fewest_characters:
-        best = min([OFF, Weights()], key=partial(cost, search=search, vocab=vocab, examples=examples))
-    else:
-        search.lm = search.lm.fitted(texts.sentences_of([example.reference for example in new], vocab))
-        best = _best_weights(search, vocab, new)
-    search.weight, search.word_bonus = best
-    return best
+    if rates_with(OFF, search, vocab, examples)["cer"] <= _HOPELESS_CER:
+        choices.append(Weights())
+        if n_characters := sum(len(example.reference) for example in new):
+            search.lm = search.lm.fitted(texts.sentences_of([example.reference for example in new], vocab))
+            best = _best_weights(search, vocab, _sample(search, new))
+            blend = np.average([best, Weights()], 0, [n_characters, prior_characters])
+            choices.append(Weights(*blend.round(2).tolist()))
+    chosen = min(choices, key=partial(cost, search=search, vocab=vocab, examples=new or examples))
+    search.weight, search.word_bonus = chosen
+    return chosen
 
 
 def _best_weights(search: BeamSearch, vocab: Vocab, examples: list[Example]) -> Weights:
-    """On these examples, neither the usual weights nor none beat them."""
-    sample = _sample(search, examples)
-    on_sample = on_all = cache(partial(cost, search=search, vocab=vocab, examples=sample))
-    if len(sample) < len(examples):
-        on_all = cache(partial(cost, search=search, vocab=vocab, examples=examples))
-
+    cost_of = cache(partial(cost, search=search, vocab=vocab, examples=examples))
     best = Weights()  # one setting at a time; of equals, the earlier stays
     for _ in range(_ROUNDS):
-        best = min([best, *(Weights(weight, best.word_bonus) for weight in _WEIGHTS)], key=on_sample)
-        best = min([best, *(Weights(best.weight, bonus) for bonus in _WORD_BONUSES)], key=on_sample)
-    return min([OFF, Weights(), best], key=on_all)
+        best = min([best, *(Weights(weight, best.word_bonus) for weight in _WEIGHTS)], key=cost_of)
+        best = min([best, *(Weights(best.weight, bonus) for bonus in _WORD_BONUSES)], key=cost_of)
+    return best

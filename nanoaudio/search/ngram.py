@@ -65,9 +65,9 @@ class NGram:
         return log_p, tuple(places[: self.order - 1])
 
     def holds(self, sentence: Sequence[str]) -> bool:
-        """Whether its text had this sentence, as far as n-grams can tell. Anyone may say a word or two."""
+        """Whether its text had this sentence, as far as n-grams can tell. One word is no sentence."""
         tokens = list(map(self.id_of, sentence))
-        if len(tokens) <= 2 or self.order == 1 or UNKNOWN_ID in tokens:
+        if len(tokens) < 2 or self.order == 1 or UNKNOWN_ID in tokens:
             return False
         if len(tokens) < QUOTATION:
             tokens = [START_ID, *tokens, END_ID]
