@@ -1,6 +1,7 @@
 """Each fast kernel against plain float64 torch, forward and backward, on every shape that a preset uses."""
 
 import copy
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -156,15 +157,21 @@ def test_bf16_attention_is_not_harmed_by_what_all_keys_share():
 @pytest.mark.parametrize("n_frames", [1, 9, 10, 11, 40])
 @pytest.mark.parametrize("left", [0, 6, 9])
 def test_a_bias_by_distance(n_frames, left):
-    by_distance = torch.randn(2, 3, n_frames, 10, generator=torch.Generator().manual_seed(0))
+    by_distance = torch.randn(2, 3, n_frames, 10, generator=torch.Generator().manual_seed(0), requires_grad=True)
     valid = torch.arange(n_frames) < torch.tensor([[n_frames], [1 + n_frames // 2]])
     plain = torch.empty(2, 3, n_frames, n_frames)
     for query in range(n_frames):
         for key in range(n_frames):
             plain[..., query, key] = by_distance[..., query, min(9, max(0, key - query + left))]
     plain = plain.masked_fill(~valid[:, None, None], -torch.inf)
-    for q in by_distance, by_distance.clone().requires_grad_():  # each has its own way
-        torch.testing.assert_close(kernels.relative_bias(q, torch.eye(10), left, valid).softmax(3), plain.softmax(3))
+    for on_a_cpu in True, False:  # each has its own way
+        with patch.object(kernels, "on_plain_cpu", return_value=on_a_cpu):
+            weights = [
+                bias.softmax(3) for bias in (kernels.relative_bias(by_distance, torch.eye(10), left, valid), plain)
+            ]
+        torch.testing.assert_close(*weights)
+        gradients = [torch.autograd.grad(each.square().sum(), by_distance, retain_graph=True) for each in weights]
+        torch.testing.assert_close(*gradients)
 
 
 def test_what_follows_from_frozen_weights_follows_their_change():

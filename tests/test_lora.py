@@ -70,9 +70,9 @@ def test_it_is_never_worse_even_with_new_letters(adapted, blobs, tmp_path, capsy
     prepare(tmp_path / "grown.jsonl", out=tmp_path / "speech")
     flags = f"--init {adapted} {QUICK} --lora 4 --steps 5 --lr 3 --lora-lr 3"
     run = train("train_ctc", tmp_path, tmp_path / "run", flags)
-    before, after = re.findall(
-        r"([\d.]+% of characters and [\d.]+% of words) (?:were|are) wrong", capsys.readouterr().err
-    )
+    messages = capsys.readouterr().err
+    assert "keep using that one" in messages
+    before, after = re.findall(r"([\d.]+% of characters and [\d.]+% of words) (?:were|are) wrong", messages)
     assert before == after
     assert "e" in infer.load(run).network.vocab.symbols
     assert metrics(run)[-1]["val_cer"] > 0.5 > infer.load(run).score(tmp_path / "speech")["cer"]

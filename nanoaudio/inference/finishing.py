@@ -72,13 +72,18 @@ def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example])
     ]
 
 
-def _say_errors_before(cfg: Any, device: torch.device) -> None:
+def _say_what_changed(model: CtcModel, examples: list[tuning.Example], cfg: Any) -> None:
+    """Training compared them with no language model, which may order them otherwise."""
+
+    def rates_of(each: CtcModel, heard: list[tuning.Example]) -> dict[str, float]:
+        texts = [each.network.vocab.normalise(each.text_of(example.emissions)) for example in heard]
+        return error_rates([example.reference for example in heard], texts)
+
     with suppress(InputError):  # it may be an encoder that writes no text
-        start = loading.load_as(CtcModel, cfg.init, str(device))
-        examples, _ = start.examples(cfg.data, Corpus())
-        texts = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
-        rates = error_rates([example.reference for example in examples], texts)
-        say(f"before, with {cfg.init}, {_in_words(rates)} were wrong")
+        start = loading.load_as(CtcModel, cfg.init, str(model.device))
+        before = rates_of(start, start.examples(cfg.data, Corpus())[0])
+        verdict = "" if rates_of(model, examples)["cer"] < before["cer"] else ", so keep using that one"
+        say(f"before, with {cfg.init}, {_in_words(before)} were wrong{verdict}")
 
 
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
@@ -131,7 +136,7 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> None:
         shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
         say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
     if cfg.lora and examples:
-        _say_errors_before(cfg, device)
+        _say_what_changed(model, examples, cfg)
     for line in _report(model, search, examples):
         say(line)
     say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")

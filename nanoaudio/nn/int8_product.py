@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
 _LEAST_SPREAD = 0.1  # of the median channel's. One that is quiet in a sample need not be in other speech
+_GRADIENT_SPREAD = 2.0**-40  # so gradients are scaled up: rounding takes a range below 1e-8 for none
 
 
 class Channels(NamedTuple):
@@ -82,7 +83,7 @@ class ProductWithGradient(nn.Module):
 
     def __init__(self, layer: Quantised, weight: Tensor) -> None:
         super().__init__()
-        even = Channels(torch.zeros(len(weight)), torch.ones(len(weight)))
+        even = Channels(torch.zeros(len(weight)), torch.full([len(weight)], _GRADIENT_SPREAD))
         self.forwards = Product(layer)
         self.backwards = Product(Quantised.of(weight.T.contiguous(), None, even, top_level()))
 
@@ -98,8 +99,7 @@ class _ThereAndBack(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        size = upstream.abs().mean() + 1e-30  # rounding takes a range below 1e-8 for none
-        return ctx.backwards(upstream / size).mul_(size), None
+        return ctx.backwards(upstream), None
 
 
 @cache

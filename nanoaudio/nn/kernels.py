@@ -239,8 +239,8 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
         q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
         return F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
     n_scores = q[..., 0].numel() * k.shape[2]
-    if on_plain_cpu(q) and _cpu_computes_in_bf16() and n_scores <= _MOST_SCORES:
-        return _attention_in_bf16(q, k, v, mask)
+    if on_plain_cpu(q) and (mask.requires_grad or (_cpu_computes_in_bf16() and n_scores <= _MOST_SCORES)):
+        return _attention_by_products(q, k, v, mask)
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
@@ -256,8 +256,8 @@ def relative_bias(q: Tensor, vectors: Tensor, left: int, valid: Tensor) -> Tenso
     """
     n_frames, n_distances = q.shape[2], len(vectors)
     padding = torch.where(valid, 0, -math.inf).to(autocast(q[:0]).dtype)[:, None, None]
-    if on_plain_cpu(q) and not q.requires_grad and n_frames > n_distances:
-        return _spread_by_distance(q @ vectors.T, left, padding)
+    if on_plain_cpu(q) and n_frames > n_distances:
+        return _SpreadByDistance.apply(q @ vectors.T, left, padding)
     # Skewing: row i of the product with all 2 T distances, from its column T - 1 - i on.
     # Huang et al. 2018, section 3.4: https://arxiv.org/abs/1809.04281
     distances = torch.arange(1 - n_frames, n_frames + 1, device=q.device)
@@ -266,32 +266,46 @@ def relative_bias(q: Tensor, vectors: Tensor, left: int, valid: Tensor) -> Tenso
     return skewed[..., :n_frames] + padding
 
 
-def _spread_by_distance(by_distance: Tensor, left: int, padding: Tensor) -> Tensor:
-    n_frames, n_distances = by_distance.shape[2:]
-    positions = torch.arange(n_frames)
-    columns = positions - positions[:, None] + left  # (T, T)
-    # With the right end's value taken off, each row is one value, then a short band, then zeros.
-    by_distance = by_distance - by_distance[..., -1:]
-    n_scores = by_distance[..., 0].numel() * n_frames
-    room = by_distance.new_empty(n_scores + 2 * n_distances)  # the band's corners stick out
-    bias = room[left : left + n_scores].view(*by_distance.shape[:3], n_frames)
-    torch.addcmul(padding, by_distance[..., :1], (columns < 0).to(bias.dtype), out=bias)
-    keys = positions[:, None] + torch.arange(n_distances) - left
-    by_distance *= (keys >= 0) & (keys < n_frames)
-    band = room.as_strided(by_distance.shape, (*bias.stride()[:2], n_frames + 1, 1))
-    for half in slice(None, left), slice(left, None):  # a head's last row and the next one's first would overlap
-        band[..., half] += by_distance[..., half]
-    return bias
+class _SpreadByDistance(torch.autograd.Function):
+    """A CPU's way. Less the right end's value, a row is one value, then a short band, then zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, by_distance: Tensor, left: int, padding: Tensor) -> Tensor:
+        n_frames, n_distances = by_distance.shape[2:]
+        positions = torch.arange(n_frames)
+        keys = positions[:, None] + torch.arange(n_distances) - left  # (T, distances)
+        ctx.keys = keys.clamp(0, n_frames - 1)
+        ctx.is_inside = keys == ctx.keys
+        ctx.is_far_left = (positions < keys[:, :1]).to(by_distance.dtype)  # (T, T)
+
+        by_distance = by_distance - by_distance[..., -1:]
+        n_scores = by_distance[..., 0].numel() * n_frames
+        room = by_distance.new_empty(n_scores + 2 * n_distances)  # the band's corners stick out
+        bias = room[left : left + n_scores].view(*by_distance.shape[:3], n_frames)
+        torch.addcmul(padding, by_distance[..., :1], ctx.is_far_left, out=bias)
+        by_distance *= ctx.is_inside
+        band = room.as_strided(by_distance.shape, (*bias.stride()[:2], n_frames + 1, 1))
+        for half in slice(None, left), slice(left, None):  # a head's last row and the next one's first would overlap
+            band[..., half] += by_distance[..., half]
+        return bias
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        band = upstream.gather(3, ctx.keys.expand(*upstream.shape[:2], -1, -1)) * ctx.is_inside
+        band[..., 0] += torch.linalg.vecdot(upstream, ctx.is_far_left)
+        band[..., -1] -= band.sum(3)
+        return band, None, None
 
 
 def _cpu_computes_in_bf16() -> bool:
     return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
-def _attention_in_bf16(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-    """As plain products. On a CPU the fused kernel, above all its gradient, takes two to five times as long."""
+def _attention_by_products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """A CPU's fused kernel takes two to five times as long in bf16, and gives a bias no gradient."""
     k = k - k.detach().mean(2, keepdim=True)  # softmax ignores what all keys share, and that would take up the bits
-    q, k, v = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (q, k, v))
+    dtype = autocast(q[:0]).dtype
+    q, k, v = (part.to(dtype, memory_format=torch.contiguous_format) for part in (q, k, v))
     scores = (q * q.shape[3] ** -0.5) @ k.mT  # (B, H, T, keys)
     if mask.is_floating_point():
         scores += mask

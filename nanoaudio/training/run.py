@@ -36,7 +36,7 @@ from nanoaudio.training.trackers import Trackers
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
-_MOST_LAPTOP_FRAMES = 900  # whose activations in w2v-BERT fit in memory beside it; longer batches are recomputed
+_MOST_LAPTOP_FRAMES = 800  # whose activations in w2v-BERT fit in memory beside it; longer batches are recomputed
 
 
 def _running_statistics(model: nn.Module) -> list[Tensor]:
