@@ -123,14 +123,14 @@ def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs,
     assert_same_run(train("train_ctc", blobs, tmp_path / "deleted", flags), whole)
 
 
-@pytest.mark.parametrize("from_frame", [0, 550])
+@pytest.mark.parametrize("from_frame", [0, 275])
 def test_an_edit_of_the_code_is_noticed(from_frame, release, computed, blobs, tmp_path, monkeypatch):
     train("train_ctc", blobs, tmp_path / "before", f"--init {release} {QUICK} --steps 1")
     tapped = models.Head.tapped
 
     def edited(*args):
-        x = tapped(*args)
-        return torch.cat([x[:, :from_frame], x[:, from_frame:].relu()], 1)
+        x, lengths = tapped(*args)
+        return torch.cat([x[:, :from_frame], x[:, from_frame:].relu()], 1), lengths
 
     monkeypatch.setattr(models.Head, "tapped", edited)
     train("train_ctc", blobs, tmp_path / "after", f"--init {release} {QUICK} --steps 1")

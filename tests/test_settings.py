@@ -34,7 +34,9 @@ def test_each_recipe_builds_its_model_with_its_own_values(recipe, blobs, monkeyp
     cfg = parse(script.Config, "", flags + ["--init", str(ROOT / "tests/released/v2/ctc.pt")] * needs_a_run)
     if cfg.init:  # nothing is downloaded
         encoder = models.build_encoder("wav2vec2-tiny", layers=12)
-        monkeypatch.setattr(models, "pretrained_encoder", lambda *_: (encoder, {"spec": {"task": "ssl"}, "taps": []}))
+        monkeypatch.setattr(
+            models, "pretrained_encoder", lambda *_, **__: (encoder, {"spec": {"task": "ssl"}, "taps": []})
+        )
     run = models.Run(cfg, torch.device("cpu"), ExitStack())
     ids = [] if name == "pretrain_ssl" else [run.data.split("train")]
     assert script.build(run, cfg, *ids).spec["encoder"]
