@@ -145,7 +145,6 @@ class Encoder(nn.Module):
         self.has_frozen_bottom = False  # whether `lower` never changes
         self.has_lora = False
         self.layer_drop = 0.0
-        self.replay: Any = None  # on a GPU, a run sets it to train the blocks from CUDA graphs
 
     # -- What each encoder supplies
 
@@ -199,8 +198,6 @@ class Encoder(nn.Module):
     def through(self, blocks: Any, x: Tensor, lengths: Tensor, layer_drop: float = 0) -> list[Tensor]:
         """`x`, and the output of each block."""
         context = self.context(x, lengths)
-        if self.replay is not None and not layer_drop and (outputs := self.replay(blocks, x, *context)):
-            return [x, *outputs]
         states = [x]
         for block in blocks:
             x = block.apply_to(x, *context, drop=layer_drop)

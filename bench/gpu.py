@@ -20,7 +20,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -35,7 +35,7 @@ from torch import Tensor
 from bench import peers
 from bench.meter import Finished, Meter, counting_flops, peak_flops
 from nanoaudio import infer, models, preprocess
-from nanoaudio.nn import graphs, hardware
+from nanoaudio.nn import hardware
 
 SAMPLE_RATE = preprocess.SAMPLE_RATE
 DEMO_SPEECH = Path(preprocess.__file__).parent / "data/embedded/speech/train.opus"
@@ -82,7 +82,7 @@ WORKS = {
 @dataclass
 class Row:
     work: Work
-    side: str  # plain, eager (with no CUDA graphs), compiled, peer or peer-compiled
+    side: str  # plain, compiled, peer or peer-compiled
     data: Path
     device: str
     figures: dict[str, Any] = field(default_factory=dict)
@@ -101,9 +101,9 @@ class Row:
 
 
 def sides_of(work: Work) -> list[str]:
-    if work.script == "train_caption":  # it has no blocks to compile or to replay
+    if work.script == "train_caption":  # it has no blocks to compile
         return ["plain"]
-    ours = ["plain", "compiled"] if work.script == "infer" else ["plain", "eager", "compiled"]
+    ours = ["plain", "compiled"]
     return ours + ["peer", "peer-compiled"] if work.peer else ours
 
 
@@ -148,10 +148,7 @@ def our_training(row: Row, meter: Any) -> None:
     flags += "--dropout 0.1 --steps 100000"
     if row.work.script == "train_ctc":  # so many steps would turn on what neither the peer nor a large corpus has
         flags += " --distort 0 --shuffle 0"
-    with patch.object(models.Run, "batches", batches), ExitStack() as stack:
-        out = stack.enter_context(tempfile.TemporaryDirectory())
-        if row.side == "eager" or isinstance(meter, FlopMeter):  # a graph's operations cannot be counted
-            stack.enter_context(patch.object(graphs, "Replayer", lambda: None))
+    with patch.object(models.Run, "batches", batches), tempfile.TemporaryDirectory() as out:
         import_module(f"nanoaudio.{row.work.script}").main([*flags.split(), "--out", out])
 
 

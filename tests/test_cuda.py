@@ -1,6 +1,5 @@
 """These need a GPU, which the other tests hide: CUDA_VISIBLE_DEVICES=0 pytest tests/test_cuda.py"""
 
-import copy
 import math
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from helpers import SCRIPTS, beeps, metrics, train
 
 from nanoaudio import infer, models, preprocess
-from nanoaudio.nn import graphs, spectra
+from nanoaudio.nn import spectra
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -56,21 +55,10 @@ def test_fine_tuning_through_the_cache(blobs, tmp_path):
     assert metrics(train("train_ctc", blobs, tmp_path / "b", flags))[-1]["val_wer"] == 0
 
 
-@pytest.mark.parametrize("preset, lora", [("conformer-tiny", 0), ("wav2vec2-tiny", 0), ("conformer-tiny", 4)])
-def test_graphs_give_the_gradients_of_plain_blocks(preset, lora):
-    plain = models.build_encoder(preset)
-    if lora:
-        plain.add_lora(lora)
-    replayed = copy.deepcopy(plain.cuda())
-    replayed.replay = graphs.Replayer()
-    for sizes in [30_000, 9_000], [8_000] * 3, [29_900, 20_000], [60_000], [8_000] * 3:
-        batch = preprocess.pad([torch.randn(size) for size in sizes], "cuda")
-        for encoder in plain, replayed:  # gradients add up over the batches, and two passes are under way at once
-            (encoder(*batch)[0][:, :9].sin().sum() + encoder(*batch)[0][:, 3].cos().sum()).backward()
-    assert [len(stack.recordings) for stack in replayed.replay.values()] == [3]
-    for ours, exact in zip(replayed.parameters(), plain.parameters(), strict=True):
-        if exact.requires_grad:
-            assert (ours.grad - exact.grad).norm() <= 1e-2 * exact.grad.norm() + 1e-3
+def test_lora_overfits(blobs, tmp_path):
+    train("train_ctc", blobs, tmp_path / "a", "--device cuda --steps 100")
+    flags = f"--device cuda --init {tmp_path}/a --lora 8 --lora-lr 0.01 --overfit --steps 250"
+    assert metrics(train("train_ctc", blobs, tmp_path / "b", flags))[-1]["val_wer"] == 0
 
 
 def test_the_filterbank_of_narrow_band_audio_agrees_with_the_cpu():

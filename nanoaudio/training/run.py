@@ -25,7 +25,7 @@ from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
-from nanoaudio.nn import graphs, hardware, precisions
+from nanoaudio.nn import hardware, precisions
 from nanoaudio.nn.layers import Block, Dropout
 from nanoaudio.nn.randomness import evaluating, seed_from
 from nanoaudio.training import optimisers, pacing, ranks, runfolder
@@ -173,9 +173,6 @@ class Run:
                 block.recompute_from = 0 if cfg.recompute else _MOST_LAPTOP_FRAMES
             if cfg.compile:
                 block.compile(dynamic=True)
-        if self.device.type == "cuda" and self.world == 1 and not cfg.recompute:
-            for each in encoder, encoder.heavy_part():
-                each.replay = graphs.Replayer()
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
         processes = f", in {self.world} processes" if self.world > 1 else ""
