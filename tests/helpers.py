@@ -31,7 +31,7 @@ def beeps(text, seed=0):
 
 
 def arguments(script, blobs, out, flags=""):
-    """A flag takes the place of an earlier one, which the scripts themselves would refuse."""
+    """A flag takes the place of an earlier one, with no warning of that."""
     given = {
         "--data": [str(blobs / SCRIPTS[script])],
         "--out": [str(out)],

@@ -9,7 +9,7 @@ import yaml
 from foreign import theirs
 from helpers import arguments, stop_at, train
 
-from nanoaudio import infer, preprocess, train_ctc
+from nanoaudio import infer, train_ctc
 from nanoaudio.inference import outputs
 from nanoaudio.training import ranks
 
@@ -104,10 +104,16 @@ def test_infer_refuses_a_flag_that_it_would_ignore(line):
         infer.main(["model", *line.split()])
 
 
-@pytest.mark.parametrize("command, flag", [(train_ctc, "--data"), (infer, "--score"), (preprocess, "--out")])
-def test_a_flag_that_is_given_twice_is_refused(command, flag):
+@pytest.mark.parametrize("command, flag", [(train_ctc, "--data"), (infer, "--score")])
+def test_an_input_that_is_given_twice_is_refused(command, flag):
     with pytest.raises(SystemExit, match=f"{flag} is given twice"):
         command.main([flag, "a", flag, "b", *["source"] * (command is not train_ctc)])
+
+
+def test_a_setting_that_is_given_twice_takes_the_last_value_and_says_so(blobs, tmp_path, capsys):
+    train_ctc.main([*arguments("train_ctc", blobs, tmp_path, f"{TINY} --steps 9"), "--steps", "1"])
+    messages = capsys.readouterr().err
+    assert "--steps is given twice" in messages and "training for 1 step" in messages
 
 
 def test_a_branch_from_a_finished_run_says_that_it_has_finished(blobs, tmp_path, capsys):
