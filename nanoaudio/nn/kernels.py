@@ -239,8 +239,8 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
         q, k, v = (F.pad(part, (0, -size % _FUSED_HEAD_MULTIPLE)) for part in (q, k, v))
         return F.scaled_dot_product_attention(q, k, v, mask, scale=size**-0.5)[..., :size]
     n_scores = q[..., 0].numel() * k.shape[2]
-    if on_plain_cpu(q) and (mask.requires_grad or (_cpu_computes_in_bf16() and n_scores <= _MOST_SCORES)):
-        return _attention_by_products(q, k, v, mask)
+    if on_plain_cpu(q) and _cpu_computes_in_bf16() and n_scores <= _MOST_SCORES:
+        return _attention_in_bf16(q, k, v, mask)
     return F.scaled_dot_product_attention(q, k, v, mask)
 
 
@@ -301,11 +301,10 @@ def _cpu_computes_in_bf16() -> bool:
     return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
-def _attention_by_products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-    """A CPU's fused kernel takes two to five times as long in bf16, and gives a bias no gradient."""
+def _attention_in_bf16(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """As plain products. On a CPU the fused kernel, above all its gradient, takes two to five times as long."""
     k = k - k.detach().mean(2, keepdim=True)  # softmax ignores what all keys share, and that would take up the bits
-    dtype = autocast(q[:0]).dtype
-    q, k, v = (part.to(dtype, memory_format=torch.contiguous_format) for part in (q, k, v))
+    q, k, v = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (q, k, v))
     scores = (q * q.shape[3] ** -0.5) @ k.mT  # (B, H, T, keys)
     if mask.is_floating_point():
         scores += mask
