@@ -258,10 +258,8 @@ def from_pretrained(
     layers = "last" if cfg.head_blocks == 0 else cfg.layers
     base, saved = models.pretrained_encoder(cfg.init, cfg.model, layers, merge_lora=not cfg.lora)
     if cfg.lora and saved["spec"].get("vocab", {}).get("sentencepiece"):  # other pieces would spoil what it has learnt
-        letters, vocab = (
-            set("".join(vocab.symbols)),
-            preprocess.Vocab(**saved["spec"]["vocab"] | {"rules": vocab.rules}),
-        )
+        letters = set("".join(vocab.symbols))
+        vocab = preprocess.Vocab(**saved["spec"]["vocab"] | {"rules": vocab.rules})
         if new_letters := " ".join(sorted(letters - set("".join(vocab.symbols)))):
             raise preprocess.InputError(f"{cfg.init}: its subwords lack {new_letters}; first train a new head")
     needs_a_head = cfg.head_blocks != 0 and saved["taps"]
@@ -398,7 +396,7 @@ def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: l
 
 
 def space_times(log_probs: Tensor, text: str, vocab: preprocess.Vocab) -> list[float]:
-    """By forced alignment: when each space of the text falls, as a share of the clip. None, unless all are found."""
+    """By forced alignment: when each space of the text falls, as a share of the clip. Empty, unless all are found."""
     labels = vocab.encode(text)
     if " " not in text or len(log_probs) < models.frames_needed(labels):
         return []

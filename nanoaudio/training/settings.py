@@ -104,9 +104,10 @@ class RunConfig:
 
     def recipe(self) -> str:
         """The settings that decide what is learnt, a line for each reason."""
+        left_out = self.named("free", "machine")
         lines = defaultdict(list)
         for name, reason in self.reasons.items():
-            if name not in self.named("free", "machine") and getattr(self, name) is not None:
+            if name not in left_out and getattr(self, name) is not None:
                 lines[reason].append(f"{_flag(name)} {getattr(self, name)}")
         return "\n  ".join(["the recipe:", *(f"{reason}: {' '.join(flags)}" for reason, flags in lines.items())])
 
