@@ -370,6 +370,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     has_group_norm = encoder.config.get("conv_norm", "group") == "group"
     models.fill_defaults(cfg, DEFAULTS, encoder, {"contrastive": is_contrastive, "group-norm": has_group_norm})
     cfg.only_with("--objective wav2vec2", is_contrastive, *CONTRASTIVE_SETTINGS)
+    cfg.only_with("a frozen encoder, which pretraining never has", False, "cache_gb", "cache_precision")
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:
@@ -400,7 +401,7 @@ def train(run: models.Run, cfg: Config) -> None:
                 sums = objective(batch, cfg, tau)
             run.backward(sums["loss"], sums["count"], accuracy=sums["accuracy"])
         run.average_gradients()
-        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
             optimizer.step()
 

@@ -44,6 +44,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 @dataclass
 class Config(models.RunConfig):
     data: str = option("data/demo-music", "a folder of captions written by preprocess.py", on_resume="free")
+    best_by: str = option("rouge_l", "the validation figure that chooses best.pt", "rouge_l", "loss", on_resume="fixed")
     decoder: str = option("transformer", "early and late are the LSTM's fusions", *DECODERS)
     width: int = option(128, "of the decoder; MusCaps has 256", low=4)
     tagging: float = option(1.0, "the weight of a second loss, on naming a caption's words in any order")
@@ -492,6 +493,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
     models.fill_defaults(cfg, DEFAULTS, encoder, {"frozen": cfg.freeze_encoder, "learning": not cfg.freeze_encoder})
     cfg.only_with("--layers", cfg.layers, "frame_seconds")
     cfg.only_with("--freeze-encoder false", not cfg.freeze_encoder, "shift", "channel_mask")
+    cfg.only_with("--freeze-encoder", cfg.freeze_encoder, "cache_gb", "cache_precision")
     return model
 
 
@@ -541,13 +543,14 @@ def train(run: models.Run, cfg: Config) -> None:
                 loss, n_words = objective(batch)
             run.backward(loss, n_words)
         run.average_gradients()
-        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
             optimizer.step()
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg.beam)
-            run.report(scores, -scores["rouge_l"])  # CIDEr rewards rare wording, and can peak before the truth does
+            # Not CIDEr, which rewards rare wording, and can peak before the truth does.
+            run.report(scores, scores["loss"] if cfg.best_by == "loss" else -scores["rouge_l"])
         run.end_step(grad_norm)
         schedule.step()
         if run.save_due:

@@ -30,6 +30,7 @@ HEADS: dict[str, tuple[type[models.Head], int]] = {"conv": (models.ConvHead, 3),
 
 @dataclass
 class Config(models.RunConfig):
+    best_by: str = option("cer", "the validation figure that chooses best.pt", "cer", "wer", "loss", on_resume="fixed")
     subwords: int = option(0, "how many sentencepiece units to emit; 0 emits characters")
     speed: float = option(None, "the largest change of a clip's tempo", high=0.5)
     warp: float = option(None, "the largest stretch of the mel axis, which imitates other voices", high=0.5)
@@ -38,6 +39,9 @@ class Config(models.RunConfig):
     join: float = option(None, "the share of batches whose short clips are joined in pairs", high=1)
     shuffle: float = option(None, "the share of batches whose words are shuffled", high=1, on_resume="kept")
     distort: float = option(None, "the strength of babble, echo and bends, on log-mels", high=2, on_resume="kept")
+    ramp: float = option(
+        None, "the share of the steps over which masks, joins and distortion rise from nothing", high=1
+    )
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
     consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
     noise: str = option(None, "add noise: generated, or a folder of recordings")
@@ -68,10 +72,11 @@ DEFAULTS: dict[str, models.Defaults] = {
     | AUGMENTATION
     | PLAIN_CLIPS,
     "mels": dict(warp=0.1, channel_mask=0.15),
+    "new": dict(ramp=1 / 3),  # alignment is found sooner on easy clips
     "new over-3M": dict(lr=3e-4),
     "new conformer": dict(lr=3e-3, muon_lr=6e-3, intermediate=0.3),
     "new conformer over-3M": dict(lr=1.5e-3, muon_lr=3e-3),
-    "pretrained": dict(dropout=0.1),
+    "pretrained": dict(dropout=0.1, ramp=0.0),
     "pretrained over-50M": dict(lr=1e-4),
     "pretrained wav2vec2": dict(freeze_convs=True),
     "pretrained new-alphabet": dict(freeze_steps=50),  # a random output layer would send noise into the encoder
@@ -321,6 +326,9 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     models.fill_defaults(cfg, DEFAULTS, encoder, traits | {"lora": cfg.lora, "bands": hears_bands(encoder, cfg)})
     if cfg.freeze_convs or cfg.freeze_layers:
         encoder.freeze(cfg.freeze_layers)
+    is_cached = encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms)
+    cfg.only_with("a frozen encoder whose audio is not augmented", is_cached, "cache_gb")
+    cfg.only_with("--lora, or a frozen encoder whose audio is not augmented", is_cached or cfg.lora, "cache_precision")
     return model
 
 
@@ -451,12 +459,12 @@ def train(run: models.Run, cfg: Config) -> None:
     objective = run.across_ranks(ctc_loss)
     if cfg.lora and run.is_validating and math.isinf(run.history.best[0]):
         scores = validate(run, model, val_ids, lower)
-        run.report_start(scores, scores["cer"])
+        run.report_start(scores, scores[cfg.best_by])
 
     for step in run.steps():
         if cfg.shuffle:
             update_spaces(spaces, step, run, model, train_ids, lower)
-        ramp = 1 if cfg.init else min(1, 3 * step / cfg.steps)  # alignment is found sooner on easy clips
+        ramp = min(1, step / (cfg.ramp * cfg.steps)) if cfg.ramp else 1
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
@@ -465,13 +473,13 @@ def train(run: models.Run, cfg: Config) -> None:
         if step < cfg.freeze_steps:
             model.encoder.zero_grad()
         run.average_gradients()
-        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
             optimizer.step()
 
         if run.is_validating and run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, lower)
-            run.report(scores, scores["cer"])  # WER says nothing while it is near 100%
+            run.report(scores, scores[cfg.best_by])
         run.end_step(grad_norm)
         schedule.step()
         if is_early(run, step):

@@ -51,6 +51,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 
 @dataclass
 class Config(models.RunConfig):
+    best_by: str = option("cer", "the validation figure that chooses best.pt", "cer", "wer", "loss", on_resume="fixed")
     denoiser: str = option("tiny", "its size", *DENOISERS)
     noise: str = option("absorbing", "mask symbols, or TransFusion's multinomial noise", "absorbing", "uniform")
     layers: str = option(None, "the encoder layers to average, such as 16-24 or 3,6 (the last, or a release's best)")
@@ -629,6 +630,8 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     models.fill_defaults(cfg, DEFAULTS, encoder, traits)
     cfg.only_with("--noise uniform", cfg.noise == "uniform", "cross_entropy")
     cfg.only_with("an --init that has no head", cfg.init and not encoder.has_frozen_bottom, "variants")
+    is_cached = encoder.has_frozen_bottom or (cfg.init and cfg.variants)
+    cfg.only_with("--init, and --variants above 0", is_cached, "cache_gb", "cache_precision")
     return model
 
 
@@ -684,13 +687,13 @@ def train(run: models.Run, cfg: Config) -> None:
                 loss, n_characters = objective(batch, encode, cfg)
             run.backward(loss, n_characters)
         run.average_gradients()
-        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip)
+        grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
             optimizer.step()
 
         if run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, encode, cfg)
-            run.report(scores, scores["cer"])
+            run.report(scores, scores[cfg.best_by])
         run.end_step(grad_norm)
         schedule.step()
         if run.save_due:

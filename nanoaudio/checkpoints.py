@@ -2,7 +2,7 @@
 
 A checkpoint is a dictionary of tensors and plain data. `spec` describes the network, `weights` is its state, and
 `clip_seconds` the length of the clips that it was trained on. runfolder.py adds what resuming needs.
-What is private lies beside it, in the data record: which clips it has heard, and the patterns of --drop.
+What is private lies beside it, in the data record: which clips it has heard, and the user's own words in its text rules.
 The frozen weights of a large encoder lie in a file of their own, beside it, which `frozen` names.
 """
 
@@ -114,7 +114,8 @@ def _rules_in(spec: Any) -> dict[str, Any]:
 
 def write(path: Path, content: Checkpoint) -> None:
     spec = copy.deepcopy(content["spec"])
-    _rules_in(spec).pop("drop", None)
+    for private in "drop", "replace", "tier":
+        _rules_in(spec).pop(private, None)
     weights = content["weights"]
     if "state" not in content:  # nothing resumes from it, and it should fit in a mail
         weights = {key: weight.half() if is_adapter(key) else weight for key, weight in weights.items()}

@@ -21,7 +21,6 @@ _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory",
 _SHOWN_OF_A_KIND = 5
 _SHOWN_KINDS = 20
 _OTHER_KINDS = "other advice"
-_INPUTS = "data config init noise rooms score audit compare tune fill align".split()  # two of these could mean both
 # Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
@@ -163,10 +162,7 @@ class _Once(argparse.Action):
 
     def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
         if flag and self.given not in (None, value):
-            fault = f"{flag} is given twice, as {self.given} and as {value}"
-            if self.dest in _INPUTS:
-                raise InputError(f"{fault}; keep one")
-            say(f"warning: {fault}; the last counts")
+            raise InputError(f"{flag} is given twice, as {self.given} and as {value}; keep one")
         self.given = value
         setattr(args, self.dest, value)
 

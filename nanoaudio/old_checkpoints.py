@@ -8,6 +8,7 @@ from nanoaudio.alphabet import Vocab
 
 # Version 0.2 and before named only the task, and the objective.
 _NETWORKS = dict(ctc="CTC", diffusion="Diffusion", caption="Captioner", wav2vec2="Contrastive", bestrq="BestRq")
+_BEST_BY = dict(ctc="cer", diffusion="cer", caption="rouge_l")  # before there was a choice
 # Format 1 numbered a block's norms.
 _CONFORMER_NORMS = ["before", "convolution", "depthwise", "attention", "after", "final"]
 _DENOISER_NORMS = ["attention", "mlp"]
@@ -46,5 +47,7 @@ def upgrade(saved: dict[str, Any]) -> None:
         saved["settings"] |= dict(passage_seconds=0.0, nonspeech_seconds=0.0, shuffle=0.0, distort=0.0)
         if spec["encoder"]["kind"] == "probe":
             saved["settings"] |= {"head": "conformer", "layers": ",".join(map(str, spec["encoder"]["taps"]))}
+    if "settings" in saved:
+        saved["settings"].setdefault("best_by", _BEST_BY.get(spec["task"]))
     if saved["version"] == 1:
         _from_format_1(saved)

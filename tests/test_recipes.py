@@ -7,7 +7,7 @@ import time
 import pytest
 import yaml
 from foreign import theirs
-from helpers import arguments, stop_at, train
+from helpers import SCRIPTS, arguments, assert_same_run, stop_at, train
 
 from nanoaudio import infer, train_ctc
 from nanoaudio.inference import outputs
@@ -76,6 +76,14 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
         ("train_ctc", "--lora-lr 0.1"),
         ("train_ctc", "--head-blocks 2"),
         ("train_ctc", "--lm-text book.txt --language-model false"),
+        ("train_ctc", "--lr-decay 0.5"),
+        ("train_ctc", "--plateau-patience 2 --schedule exponential"),
+        ("train_ctc", "--cycle-momentum --schedule linear"),
+        ("train_ctc", "--momentum 0.8 --cycle-momentum"),
+        ("train_ctc", "--momentum 0.8 --optimizer adadelta"),
+        ("train_ctc", "--beta2 0.999 --optimizer sgd"),
+        ("train_ctc", "--cache-gb 1 --freeze-layers 1 --noise generated"),
+        *((script, flags) for script in SCRIPTS for flags in ["--cache-gb 1", "--cache-precision fp32"]),
         ("pretrain_ssl", "--negatives 9 --objective bestrq"),
         ("train_diffusion", "--cross-entropy 1"),
         ("train_diffusion", "--variants 3"),
@@ -104,16 +112,28 @@ def test_infer_refuses_a_flag_that_it_would_ignore(line):
         infer.main(["model", *line.split()])
 
 
-@pytest.mark.parametrize("command, flag", [(train_ctc, "--data"), (infer, "--score")])
-def test_an_input_that_is_given_twice_is_refused(command, flag):
-    with pytest.raises(SystemExit, match=f"{flag} is given twice"):
-        command.main([flag, "a", flag, "b", *["source"] * (command is not train_ctc)])
+@pytest.mark.parametrize(
+    "command, line",
+    [
+        (train_ctc, "--steps 1 --steps 2"),
+        (train_ctc, "--lr-decay 1 --lr_decay=0"),
+        (infer, "--score a --score b model"),
+    ],
+)
+def test_a_flag_with_two_values_is_refused(command, line):
+    with pytest.raises(SystemExit, match=f"{line.split()[0]} is given twice"):
+        command.main(line.split())
 
 
-def test_a_setting_that_is_given_twice_takes_the_last_value_and_says_so(blobs, tmp_path, capsys):
-    train_ctc.main([*arguments("train_ctc", blobs, tmp_path, f"{TINY} --steps 9"), "--steps", "1"])
-    messages = capsys.readouterr().err
-    assert "--steps is given twice" in messages and "training for 1 step" in messages
+def test_a_flag_that_only_this_machine_leaves_idle_says_so(blobs, tmp_path, capsys):
+    train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1 --shard-optimizer")
+    assert "--shard-optimizer has no effect here" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_runs_own_settings_serve_as_a_recipe(script, blobs, tmp_path):
+    first = train(script, blobs, tmp_path / "a", "--steps 2 --val-epochs 1")
+    assert_same_run(train(script, blobs, tmp_path / "b", f"--config {first}/config.yaml"), first)
 
 
 def test_a_branch_from_a_finished_run_says_that_it_has_finished(blobs, tmp_path, capsys):

@@ -129,6 +129,10 @@ class Run:
         self._experience |= Experience(heard, validated=validated) if with_text else Experience(pretrained=heard)
 
         per_epoch = len(self._plan)
+        if cfg.val_epochs:
+            reason = f"for --val-epochs {cfg.val_epochs:g}"
+            cfg.use_defaults({"val_every": math.ceil(cfg.val_epochs * per_epoch)}, reason)
+            cfg.val_epochs = None
         if cfg.minutes:
             cfg.use_defaults({"steps": pacing.UNDECIDED})
             cfg.reasons.pop("steps", None)
@@ -146,10 +150,18 @@ class Run:
             self._fix_length(cfg.steps)
 
     def _fix_length(self, n_steps: int) -> None:
-        self.cfg.steps = n_steps
+        cfg = self.cfg
+        cfg.steps = n_steps
         log_every = min(100, max(10, n_steps // 100))
-        self.cfg.use_defaults({"val_every": pacing.usual_val_every(n_steps), "log_every": log_every})
+        cfg.use_defaults({"val_every": pacing.usual_val_every(n_steps), "log_every": log_every})
         self.say(f"training for {counted(n_steps, 'step')}")
+        longest_wait = max(cfg.patience, cfg.plateau_patience if cfg.schedule == "plateau" else 0)
+        n_validations = math.ceil(n_steps / cfg.val_every)
+        if longest_wait and longest_wait + 1 >= n_validations:
+            self.say(
+                f"warning: with {counted(n_validations, 'validation')} in all, a patience of {longest_wait} can never "
+                "act; lower it, or validate more often with --val-epochs or --val-every"
+            )
 
     @property
     def epochs(self) -> float:
@@ -175,6 +187,8 @@ class Run:
                 block.compile(dynamic=True)
         if (cfg.recompute or cfg.compile) and not blocks:
             self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
+        if cfg.shard_optimizer and self.world == 1:
+            self.say("--shard-optimizer has no effect here, with one process")
         processes = f", in {self.world} processes" if self.world > 1 else ""
         self.say(f"training {self.n_learning / 1e6:.2f}M of {n_weights / 1e6:.2f}M parameters in {how}{processes}")
 

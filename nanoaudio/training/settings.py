@@ -4,13 +4,14 @@ import argparse
 import json
 import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from nanoaudio.console import InputError, new_parser, say, suggest
+from nanoaudio.console import InputError, new_parser, suggest
 
 Names = list[str]  # a setting of this type may be repeated, and is a list in YAML
 Defaults = dict[str, Any]  # values by the names of settings
@@ -18,7 +19,7 @@ _Given = Iterable[tuple[str, str, str | None]]  # where each setting stands, its
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0")
 _COMMON = "data out model init minutes steps epochs".split()  # --help lists these first
-_LENGTHS = ["steps", "epochs", "minutes"]  # ways to say how long a run is
+_ALTERNATIVES = [["steps", "epochs", "minutes"], ["val_every", "val_epochs"]]  # ways to say one thing
 _GIVEN = "given"
 
 
@@ -50,17 +51,22 @@ class RunConfig:
     optimizer: str = option(
         None, "muon for a head on a frozen encoder, else adamw", "adamw", "adam", "muon", "sgd", "adadelta"
     )
+    momentum: float = option(0.9, "Adam's first beta, or SGD's momentum", high=0.9999)
+    beta2: float = option(0.98, "Adam's second beta", high=0.99999)
+    eps: float = option(1e-6, "Adam's epsilon", low=1e-30)
     lr: float = option(None, "the peak learning rate", low=1e-12)
     schedule: str = option("onecycle", "of the learning rate", "onecycle", "linear", "exponential", "plateau")
     warmup: float = option(0.15, "the share of the steps in which the rate rises", high=1)
+    cycle_momentum: bool = option(False, "onecycle: the momentum goes from 0.95 to 0.85 and back, against the rate")
     lr_decay: float = option(0.1, "the rate's factor over the run (exponential) or at each plateau", high=1)
     plateau_patience: int = option(3, "validations with no new best that make a plateau", low=1)
     patience: int = option(0, "stop after this many validations with no new best; 0 never does", on_resume="free")
     weight_decay: float = option(None, "on matrices, not on biases or norms (0.05)")
-    clip: float = option(5.0, "the largest gradient norm", low=1e-9)
+    clip: float = option(5.0, "the largest gradient norm; 0 does not clip")
     dropout: float = option(None, "the share of activations dropped", high=0.99)
     overfit: bool = option(False, "train and validate on one plain batch, to check the set-up", on_resume="fixed")
     val_every: int = option(None, "steps between validations", low=1)
+    val_epochs: float | None = option(None, "epochs between validations, in place of --val-every", low=1e-9)
     log_every: int = option(None, "steps between rows of metrics.jsonl", low=1, on_resume="free")
     save_minutes: float = option(10.0, "save this often, as well as at every validation", on_resume="free")
     overwrite: bool = option(False, "start a new run although --out holds a model or your files", on_resume="free")
@@ -80,6 +86,12 @@ class RunConfig:
     def __post_init__(self) -> None:
         self.usual = {setting.name: setting.default for setting in fields(self)}  # what each would be, if not given
         self.reasons = {name: "default" for name, value in self.usual.items() if value}  # why each is as it is
+        self.flags: dict[str, Any] = {}  # what the command line gave
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those of --data."""
+        return [Path(self.data).expanduser()]
 
     def named(self, *on_resume: str) -> list[str]:
         """The settings that have any of these words."""
@@ -93,14 +105,11 @@ class RunConfig:
                 setattr(self, name, value)
                 self.reasons[name] = reason
 
-    def only_with(self, need: str, is_met: Any, *names: str, is_fatal: bool = True) -> None:
-        """Refuse these settings, or warn of them, if they ask for something and would be ignored."""
+    def only_with(self, need: str, is_met: Any, *names: str) -> None:
+        """Refuse these settings if they ask for something and would be ignored."""
         for name in () if is_met else names:
             if self.reasons.pop(name, "") == _GIVEN and getattr(self, name) not in (0, self.usual[name]):
-                fault = f"{_flag(name)} has no effect without {need}; leave it out"
-                if is_fatal:
-                    raise InputError(fault)
-                say(f"warning: {fault}")
+                raise InputError(f"{_flag(name)} has no effect without {need}; leave it out")
 
     def recipe(self) -> str:
         """The settings that decide what is learnt, a line for each reason."""
@@ -221,24 +230,40 @@ def _parser(settings: dict[str, Field[Any]], description: str | None) -> argpars
 
 def _values(given: _Given, settings: dict[str, Field[Any]]) -> dict[str, Any]:
     """Read one source of settings: the YAML file, or the flags."""
-    values = {}
+    values: dict[str, Any] = {}
     for where, name, text in given:
         if name not in settings:
             raise InputError(f"{where}: {name} is not a setting of this script; {suggest(name, list(settings))}")
-        if text is not None:
-            values[name] = _convert(settings[name], text, where)
-        lengths = [name for name in _LENGTHS if name in values]
-        if len(lengths) > 1:
-            raise InputError(f"{where}: both {' and '.join(lengths)} are set; keep one")
-    if values.keys() & _LENGTHS:  # any of them overrides them all
-        return dict.fromkeys(_LENGTHS) | values
+        if text is None:
+            continue
+        for other in next((names for names in _ALTERNATIVES if name in names), []):
+            if values.get(other):
+                raise InputError(f"{where}: both {other} and {name} are set; keep one")
+            values[other] = None  # a flag overrides whichever of them the file has
+        values[name] = _convert(settings[name], text, where)
     return values
+
+
+def _with_hyphens(word: str) -> str:
+    """wandb agent writes --weight_decay=0.1."""
+    return re.sub(r"^--\w+", lambda flag: flag[0].replace("_", "-"), word)
+
+
+def _refuse_idle_settings(cfg: RunConfig) -> None:
+    """Those that the optimiser and the schedule would ignore."""
+    cfg.only_with("--schedule exponential or plateau", cfg.schedule in ("exponential", "plateau"), "lr_decay")
+    cfg.only_with("--schedule plateau", cfg.schedule == "plateau", "plateau_patience")
+    cfg.only_with("--schedule onecycle", cfg.schedule == "onecycle", "cycle_momentum")
+    cfg.only_with("--cycle-momentum false", not cfg.cycle_momentum, "momentum")
+    cfg.only_with("an optimiser that has momentum", cfg.optimizer != "adadelta", "momentum", "cycle_momentum")
+    cfg.only_with("--optimizer adamw, adam or muon", cfg.optimizer not in ("sgd", "adadelta"), "beta2", "eps")
 
 
 def parse(config: type[RunConfig], description: str | None, argv: list[str] | None) -> RunConfig:
     """Defaults, then the YAML file, then flags, wherever they stand on the line."""
     settings = {setting.name: setting for setting in fields(config)}
-    args, unknown = _parser(settings, description).parse_known_args(argv)
+    words = map(_with_hyphens, sys.argv[1:] if argv is None else argv)
+    args, unknown = _parser(settings, description).parse_known_args(list(words))
     if unknown:
         flag = unknown[0].partition("=")[0]
         raise InputError(f"{unknown[0]} is not a flag of this script; {suggest(flag, list(map(_flag, settings)))}")
@@ -251,10 +276,10 @@ def parse(config: type[RunConfig], description: str | None, argv: list[str] | No
     in_flags = [(_flag(name), name, given[name]) for name in settings]
     values = _values(in_file, settings) | _values(in_flags, settings)
     cfg = config(**values)
-    cfg.reasons |= {name: _GIVEN for name, value in values.items() if value is not None}
-    decays = cfg.schedule in ("exponential", "plateau")
-    cfg.only_with("--schedule exponential or plateau", decays, "lr_decay", is_fatal=False)
-    cfg.only_with("--schedule plateau", cfg.schedule == "plateau", "plateau_patience", is_fatal=False)
+    cfg.flags = {name: value for name, value in vars(args).items() if value is not None}
+    inherited = set(cfg.named("machine")) - cfg.flags.keys()  # a run's config.yaml holds what its machine chose
+    cfg.reasons |= {name: _GIVEN for name, value in values.items() if value is not None and name not in inherited}
+    _refuse_idle_settings(cfg)
     if cfg.sizes and cfg.init:
         raise InputError(f"--init {cfg.init} brings its own encoder; leave out --sizes")
     return cfg

@@ -89,7 +89,7 @@ run(
 )
 assert preprocess.load("blob").text(0) == "Ab!"
 
-SHARED = """--config c.yaml --seed 2 --batch-seconds 1 --accumulate 2 --optimizer adam --lr 1e-3 --schedule linear
+SHARED = """--config c.yaml --seed 2 --batch-seconds 1 --accumulate 2 --optimizer adam --lr 1e-3 --schedule plateau
     --warmup 0.1 --lr-decay 0.5 --plateau-patience 2 --patience 9 --weight-decay 0 --clip 1 --dropout 0.1
     --overfit false --val-every 50 --log-every 1 --save-minutes 5 --keep 1 --tensorboard false --nprocs 1 --device cpu
     --precision fp32 --compile false --recompute --shard-optimizer"""
