@@ -33,11 +33,12 @@ from nanoaudio.checkpoints import (
     uninitialised,
 )
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.nn import kernels, shapes, spectra
+from nanoaudio.nn import convolutions, kernels, shapes, spectra
 from nanoaudio.nn.layers import (
     Block,
     Dropout,
     Frames,
+    LayerNorm,
     MaskedBatchNorm,
     PositionalConv,
     RelativeBias,
@@ -65,7 +66,7 @@ from nanoaudio.training.settings import Defaults, RunConfig, chosen_layers, chos
 
 # Passed on, so that a training script needs only this file and preprocess.py: layers, and what starts a run.
 __all__ = ["Block", "Dropout", "Frames", "PositionalConv", "RelativeBias", "SelfAttention", "attend", "feed_forward"]
-__all__ += ["masked_mean", "split_heads", "valid_mask"]
+__all__ += ["LayerNorm", "masked_mean", "split_heads", "valid_mask"]
 __all__ += ["Defaults", "Run", "RunConfig", "Spec", "chosen_layers", "frozen_features", "option"]
 
 _STABLE = dict(conv_norm="layer", pre_norm=True, conv_bias=True)  # the variant of wav2vec 2.0 large, XLS-R and MMS
@@ -282,12 +283,12 @@ class ConformerBlock(Block):
 
     def __init__(self, dim: int, heads: int, hidden: int, kernel: int) -> None:
         super().__init__()
-        self.before_norm = nn.LayerNorm(dim)
-        self.convolution_norm = nn.LayerNorm(dim)
-        self.depthwise_norm = nn.LayerNorm(dim)
-        self.attention_norm = nn.LayerNorm(dim)
-        self.after_norm = nn.LayerNorm(dim)
-        self.final_norm = nn.LayerNorm(dim)
+        self.before_norm = LayerNorm(dim)
+        self.convolution_norm = LayerNorm(dim)
+        self.depthwise_norm = LayerNorm(dim)
+        self.attention_norm = LayerNorm(dim)
+        self.after_norm = LayerNorm(dim)
+        self.final_norm = LayerNorm(dim)
         self.before = feed_forward(dim, hidden, nn.SiLU())
         self.after = feed_forward(dim, hidden, nn.SiLU())
         self.expand = nn.Linear(dim, 2 * dim)
@@ -368,14 +369,13 @@ class Conformer(Encoder):
         shown = valid_mask(x, lengths)
         if masked is not None:
             shown = shown & ~masked
-        x = x * shown[..., None]
-        x = x[..., None].permute(0, 3, 1, 2)  # (B, planes, T, mels), stored channels last
+        x = (x * shown[..., None])[..., None]  # (B, T, mels, planes)
         for conv in self.convs:
-            x = conv(x)
+            x = convolutions.convolve_2d(conv, x)
             lengths = conv_lengths([conv], lengths)
-            valid = valid_mask(x[:, 0], lengths).to(x.dtype)
-            x = x.mul_(valid[:, None, :, None]).relu_()  # large, so in place
-        x = x.permute(0, 2, 3, 1).flatten(2)  # (B, T / stride, mels / 4 * planes)
+            valid = valid_mask(x, lengths).to(x.dtype)
+            x = (x * valid[..., None, None]).relu_()
+        x = x.flatten(2)  # (B, T / stride, mels / 4 * planes)
         return F.layer_norm(self.project(x), [self.dim]), lengths
 
     def n_frames(self, n_samples: Tensor) -> Tensor:
@@ -478,7 +478,7 @@ class Wav2Letter(Encoder):
         self.convs.append(nn.Conv1d(width, dim, last, padding=last // 2))
         self.convs.append(nn.Conv1d(dim, dim, 1))
         widths = [width] * (1 + len(self.MIDDLE)) + [dim, dim]
-        self.norms = nn.ModuleList(nn.LayerNorm(size) for size in widths if residual)
+        self.norms = nn.ModuleList(LayerNorm(size) for size in widths if residual)
         for conv in self.modules():
             if isinstance(conv, nn.Conv1d):  # with no norms or shortcuts, the default lets the signal die out
                 nn.init.kaiming_normal_(conv.weight)
@@ -536,15 +536,15 @@ class TransformerBlock(Block):
         self.pre_norm = pre_norm
         self.dropout = Dropout()
         self.attention = SelfAttention(dim, heads)
-        self.attention_norm = nn.LayerNorm(dim, eps)
+        self.attention_norm = LayerNorm(dim, eps)
         self.mlp = feed_forward(dim, hidden, nn.GELU())
-        self.mlp_norm = nn.LayerNorm(dim, eps)
+        self.mlp_norm = LayerNorm(dim, eps)
         if gated:
             self.gate = nn.Linear(dim // heads, 8)
             self.gate_scale = nn.Parameter(torch.ones(1, heads, 1, 1))
         self.adapter = None
         if adapter_dim:  # one for each language. MMS, section 5.2: https://arxiv.org/abs/2305.13516
-            self.adapter_norm = nn.LayerNorm(dim)
+            self.adapter_norm = LayerNorm(dim)
             self.adapter = feed_forward(dim, adapter_dim, nn.ReLU())
 
     def gated(self, x: Tensor, bias: Tensor) -> Tensor:
@@ -583,11 +583,11 @@ class WaveformConvs(ToleratesBf16):
         self.field = 1  # the samples that one frame sees
         self.convs: Any = nn.ModuleList()
         for dim_in, dim_out, size, stride in zip([1, *dims[:-1]], dims, sizes, strides, strict=True):
-            self.convs.append(kernels.StridedConv(dim_in, dim_out, size, stride, bias=bias))
+            self.convs.append(convolutions.StridedConv(dim_in, dim_out, size, stride, bias=bias))
             self.field += (size - 1) * self.hop
             self.hop *= stride
         normed_dims = dims if norm == "layer" else dims[:1]
-        self.norms = nn.ModuleList(nn.LayerNorm(dim) for dim in normed_dims)
+        self.norms = nn.ModuleList(LayerNorm(dim) for dim in normed_dims)
 
     def with_layer_norms(self, x: Tensor) -> Tensor:
         for conv, norm in zip(self.convs, self.norms, strict=True):
@@ -606,10 +606,10 @@ class WaveformConvs(ToleratesBf16):
         stack: Any = self.with_layer_norms
         if self.norm == "group":
             valid = valid_mask(first.windows(audio), conv_lengths([first], lengths))
-            shift, scale = kernels.channel_norm_terms(first, self.norms[0], audio, valid)
+            shift, scale = convolutions.channel_norm_terms(first, self.norms[0], audio, valid)
             stack = partial(self.with_group_norm, shift=shift, scale=scale)
         with self.precision():
-            return kernels.in_pieces(stack, audio, self.hop, self.field, first.out_channels).to(audio.dtype)
+            return convolutions.in_pieces(stack, audio, self.hop, self.field, first.out_channels).to(audio.dtype)
 
 
 class Wav2Vec2(Encoder):
@@ -649,13 +649,13 @@ class Wav2Vec2(Encoder):
         self.family = family  # its model_type at Hugging Face
         self.front = WaveformConvs(conv_dims, conv_kernels, conv_strides, conv_bias, conv_norm)
         self.hop = self.feature_hop = self.front.hop
-        self.feature_norm = nn.LayerNorm(conv_dims[-1], eps) if feature_norm else nn.Identity()
+        self.feature_norm = LayerNorm(conv_dims[-1], eps) if feature_norm else nn.Identity()
         self.project = nn.Linear(conv_dims[-1], dim)
         self.dropout = Dropout()
         self.mask_vector = nn.Parameter(torch.rand(dim))
         self.positions = PositionalConv(dim, position_kernel, position_groups)
-        self.first_norm = nn.Identity() if pre_norm else nn.LayerNorm(dim, eps)
-        self.final_norm = nn.LayerNorm(dim, eps) if pre_norm and whole else nn.Identity()
+        self.first_norm = nn.Identity() if pre_norm else LayerNorm(dim, eps)
+        self.final_norm = LayerNorm(dim, eps) if pre_norm and whole else nn.Identity()
         self.bias = RelativeBias(buckets, max_distance, heads) if buckets else None
         for _ in range(layers):
             self.blocks.append(TransformerBlock(dim, heads, hidden, pre_norm, buckets > 0, eps, adapter_dim))
@@ -709,18 +709,18 @@ class W2vBertBlock(Block):
 
     def __init__(self, dim: int, heads: int, hidden: int, kernel: int, left: int, right: int) -> None:
         super().__init__()
-        self.before_norm = nn.LayerNorm(dim)
+        self.before_norm = LayerNorm(dim)
         self.before = feed_forward(dim, hidden, nn.SiLU(inplace=True))
-        self.attention_norm = nn.LayerNorm(dim)
+        self.attention_norm = LayerNorm(dim)
         self.attention = RelativeKeyAttention(dim, heads, left, right)
-        self.convolution_norm = nn.LayerNorm(dim)
+        self.convolution_norm = LayerNorm(dim)
         self.expand = nn.Linear(dim, 2 * dim, bias=False)
         self.depthwise = nn.Conv1d(dim, dim, kernel, groups=dim, bias=False)
-        self.depthwise_norm = nn.LayerNorm(dim)
+        self.depthwise_norm = LayerNorm(dim)
         self.project = nn.Linear(dim, dim, bias=False)
-        self.after_norm = nn.LayerNorm(dim)
+        self.after_norm = LayerNorm(dim)
         self.after = feed_forward(dim, hidden, nn.SiLU(inplace=True))
-        self.final_norm = nn.LayerNorm(dim)
+        self.final_norm = LayerNorm(dim)
 
     def convolution(self, x: Tensor) -> Tensor:
         x = F.glu(self.expand(x))
@@ -741,12 +741,12 @@ class LengthAdapter(nn.Module):
 
     def __init__(self, dim: int, heads: int, hidden: int) -> None:
         super().__init__()
-        self.shortcut_norm = nn.LayerNorm(dim)
+        self.shortcut_norm = LayerNorm(dim)
         self.shortcut_conv = nn.Conv1d(dim, 2 * dim, 3, stride=2, padding=1)
-        self.attention_norm = nn.LayerNorm(dim)
+        self.attention_norm = LayerNorm(dim)
         self.attention_conv = nn.Conv1d(dim, 2 * dim, 3, stride=2, padding=1)
         self.attention = SelfAttention(dim, heads)
-        self.mlp_norm = nn.LayerNorm(dim)
+        self.mlp_norm = LayerNorm(dim)
         self.mlp = feed_forward(dim, hidden, nn.ReLU())
 
     def forward(self, x: Tensor, lengths: Tensor) -> Frames:
@@ -783,7 +783,7 @@ class W2vBert(Encoder):
         super().__init__()
         self.dim = dim
         self.log_mel = spectra.KaldiLogMel(self.N_MELS)
-        self.feature_norm = nn.LayerNorm(2 * self.N_MELS)
+        self.feature_norm = LayerNorm(2 * self.N_MELS)
         self.project = nn.Linear(2 * self.N_MELS, dim)
         self.blocks.extend(W2vBertBlock(dim, heads, hidden, kernel, left, right) for _ in range(layers))
         self.adapters = nn.ModuleList(LengthAdapter(dim, heads, hidden) for _ in range(adapters if whole else 0))
@@ -842,7 +842,7 @@ class Whisper(Encoder):
         self.convs = nn.ModuleList([first, second])
         self.positions = nn.Embedding(n_positions, dim)
         self.blocks.extend(TransformerBlock(dim, heads, hidden, pre_norm=True) for _ in range(layers))
-        self.final_norm = nn.LayerNorm(dim) if whole else nn.Identity()
+        self.final_norm = LayerNorm(dim) if whole else nn.Identity()
 
     def features(self, audio: Tensor, lengths: Tensor) -> Frames:
         return self.log_mel(audio, lengths)
@@ -980,7 +980,7 @@ class GatedBlock(Block):
 
     def __init__(self, dim: int, hidden: int, kernel: int) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         self.depthwise = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=dim)
         self.expand = nn.Linear(dim, 2 * hidden)
         self.project = nn.Linear(hidden, dim)
@@ -1012,7 +1012,7 @@ class ConvHead(Head):
         self.project = nn.Linear(self.components.shape[1], dim)
         self.dropout = Dropout()
         self.blocks.extend(GatedBlock(dim, **block) for _ in range(layers))
-        self.final_norm = nn.LayerNorm(dim)
+        self.final_norm = LayerNorm(dim)
 
     @torch.no_grad()
     def calibrate(self, features: Iterable[Frames]) -> None:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from nanoaudio import checkpoints, models, preprocess, train_diffusion
-from nanoaudio.nn import kernels
+from nanoaudio.nn import convolutions, kernels
 
 with checkpoints.uninitialised():
     NETWORKS = [models.build_encoder(name) for name in models.PRESETS]
@@ -24,7 +24,7 @@ def convolutions_of_every_preset():
     shapes = {"plain": set(), "strided": set(), "positional": set()}
     for conv in (module for network in NETWORKS for module in network.modules() if isinstance(module, nn.Conv1d)):
         kind = "plain"
-        if isinstance(conv, kernels.StridedConv):
+        if isinstance(conv, convolutions.StridedConv):
             kind = "strided"
         elif nn.utils.parametrize.is_parametrized(conv):
             kind = "positional"
@@ -69,18 +69,30 @@ def input_for(conv, n_clips, n_outputs):
 def test_convolve(shape):
     conv = nn.Conv1d(*shape)
     for n_clips, n_outputs in (1, 6), (3, 29):
-        assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
+        assert_agrees(convolutions.convolve, plain_convolution, conv, input_for(conv, n_clips, n_outputs))
 
 
+@pytest.mark.parametrize("has_onednn", [True, False])
 @pytest.mark.parametrize("n_outputs", [1, 128, 129, 300])
-def test_depthwise_gradients_over_several_stretches(n_outputs):
+def test_depthwise_gradients_over_several_stretches(n_outputs, has_onednn, monkeypatch):
     conv = nn.Conv1d(20, 20, 15, padding=7, groups=20)
-    assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, 5, n_outputs))
+    if not has_onednn:  # torch would run a convolution for each channel
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+        monkeypatch.delattr(F, "conv2d")
+    assert_agrees(convolutions.convolve, plain_convolution, conv, input_for(conv, 5, n_outputs))
+
+
+def test_casting_together_passes_gradients_to_what_learns():
+    used, unused, frozen = torch.randn(3, requires_grad=True), torch.randn(2, requires_grad=True), torch.randn(3)
+    halves = kernels.cast_together([used, unused, frozen], torch.bfloat16)
+    assert halves[0].equal(used.bfloat16()) and not halves[2].requires_grad
+    (halves[0] * halves[2]).sum().backward()
+    assert used.grad.equal(frozen.bfloat16().float()) and unused.grad is None
 
 
 @pytest.mark.parametrize("shape", SHAPES["strided"], ids=str)
 def test_strided_convolution(shape):
-    conv = kernels.StridedConv(*shape)
+    conv = convolutions.StridedConv(*shape)
     assert_agrees(lambda conv, x: conv(x), plain_convolution, conv, input_for(conv, 2, 17))
 
 
@@ -88,14 +100,14 @@ def test_strided_convolution(shape):
 def test_convolving_by_fft(shape):
     conv = nn.Conv1d(*shape)
     x = input_for(conv, 1, conv.kernel_size[0] // 2 + 3)
-    assert_agrees(kernels.convolve_wide, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
+    assert_agrees(convolutions.convolve_wide, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
 
 
 @pytest.mark.parametrize("preset", [name for name in models.PRESETS if name.startswith("wav2vec2")])
 def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatch):
     torch.manual_seed(0)
     front = models.build_encoder(preset, layers=0, position_kernel=2).front
-    monkeypatch.setattr(kernels, "_PIECE_SIZE", 1)
+    monkeypatch.setattr(convolutions, "_PIECE_SIZE", 1)
 
     def plain(front, x):
         for i, conv in enumerate(front.convs):
@@ -124,7 +136,7 @@ def test_multiplying_through_onednn(shape):
 def test_depthwise_convolutions_stay_in_fp32_on_a_cpu():
     conv = nn.Conv1d(144, 144, 31, padding=15, groups=144)
     with torch.autocast("cpu", torch.bfloat16):
-        assert_agrees(kernels.convolve, plain_convolution, conv, input_for(conv, 2, 40))
+        assert_agrees(convolutions.convolve, plain_convolution, conv, input_for(conv, 2, 40))
 
 
 @pytest.mark.parametrize("mask_kind", ["none hidden", "padding", "bias"])
@@ -175,7 +187,7 @@ def test_a_bias_by_distance(n_frames, left):
 
 
 def test_what_follows_from_frozen_weights_follows_their_change():
-    conv = kernels.StridedConv(4, 4, 3, 2, bias=False).requires_grad_(False)
+    conv = convolutions.StridedConv(4, 4, 3, 2, bias=False).requires_grad_(False)
     x = torch.randn(1, 9, 4)
     before = conv(x)
     conv.weight *= 2
@@ -208,9 +220,11 @@ def test_padding_to_few_shapes_changes_nothing(preset):
 def test_a_compiled_block_serves_every_length():
     graphs = []
     block = models.ConformerBlock(16, 2, 24, 5)
-    compiled = torch.compile(block, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    block.compile(dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
     for n_clips, n_frames in (3, 20), (17, 31):
         x, valid = torch.randn(n_clips, n_frames, 16), torch.ones(n_clips, n_frames, dtype=torch.bool)
         inputs = x, valid, models.distance_bias(valid, 2)
-        torch.testing.assert_close(compiled(*inputs), block(*inputs))
+        with torch.no_grad():  # validating must not use up torch's few versions
+            plain = block.apply_to(*inputs)
+        torch.testing.assert_close(block.apply_to(*inputs), plain)
     assert len(graphs) == 1

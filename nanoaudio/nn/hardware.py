@@ -80,6 +80,13 @@ def cpu_has_bf16() -> bool:
     return cpu_has("avx512_bf16", "amx_bf16")
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether it computes in bf16, and does not merely emulate that, as a T4 does."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_has_bf16()
+
+
 def gpu_bytes(device: torch.device) -> int:
     return int(torch.cuda.get_device_properties(device).total_memory)
 
@@ -199,6 +206,8 @@ def tune_process(from_scratch: bool = False) -> None:
         crowding.watch()
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")  # a first step may be skipped
     if torch.cuda.is_available():
+        if platform.system() == "Linux":  # or batches of many sizes would each keep memory of their own
+            os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
         torch.set_float32_matmul_precision("high")
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every length
     if platform.libc_ver()[0] == "glibc":  # keep freed blocks, or every step faults the same pages in again

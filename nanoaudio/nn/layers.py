@@ -7,6 +7,7 @@ the CPU. In a `valid` mask, (B, T), True marks a real frame.
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from nanoaudio.blobs.batches import send
-from nanoaudio.nn import kernels
+from nanoaudio.nn import convolutions, kernels
 
 Frames = tuple[Tensor, Tensor]  # (B, T, D) and the B lengths
 
@@ -42,7 +43,7 @@ def convolve(conv: Any, x: Tensor, valid: Tensor | None = None) -> Tensor:
     """Apply a Conv1d to (B, T, D), zeroing the padding first."""
     if valid is not None:
         x = x * valid[..., None]
-    return kernels.convolve(conv, x)
+    return convolutions.convolve(conv, x)
 
 
 def conv_lengths(convs: Iterable[Any], lengths: Tensor) -> Tensor:
@@ -82,18 +83,48 @@ class Dropout(nn.Module):
         return x
 
 
+class LayerNorm(nn.LayerNorm):
+    """It computes in the precision of its weights. On a GPU, autocast would take it to fp32 and back."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.weight.itemsize > 2:
+            return super().forward(x)
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.to(self.weight.dtype))
+
+
 class Block(nn.Module):
     """A repeated layer: the unit that --compile compiles and --recompute leaves out of memory."""
 
     recompute_from = math.inf  # so many frames in a batch
+    compiled: Any = None
+
+    def compile(self, *_: Any, **options: Any) -> None:
+        """For training only. torch keeps few versions of a function, and validating would use them up."""
+        self.compiled = torch.compile(type(self).forward, **options)
 
     def apply_to(self, x: Tensor, *context: Any, drop: float = 0) -> Tensor:
         """With the chance `drop`, the result is `x`. LayerDrop, Fan et al. 2019: https://arxiv.org/abs/1909.11556"""
         if drop and torch.rand(()) < drop:
             return x
+        forward: Any = self
+        if self.compiled and torch.is_grad_enabled():
+            forward = partial(self.compiled, self)
+        elif x.is_cuda and torch.is_autocast_enabled("cuda"):
+            forward = self._in_half_precision
         if x.shape[0] * x.shape[1] >= self.recompute_from and torch.is_grad_enabled():
-            return checkpoint(self, x, *context, use_reentrant=False)
-        return self(x, *context)
+            return checkpoint(forward, x, *context, use_reentrant=False)
+        return forward(x, *context)
+
+    def _in_half_precision(self, *inputs: Any) -> Tensor:
+        """Autocast would convert each weight with a kernel of its own, and launching kernels sets a GPU's pace."""
+        weights: dict[str, Tensor] = {}
+        for name, layer in self.named_modules():
+            if isinstance(layer, (nn.Linear, nn.Conv1d, LayerNorm)):
+                own = layer.named_parameters(name, recurse=False)
+                weights |= {key: weight for key, weight in own if weight.dtype == torch.float32}
+        halves = kernels.cast_together(list(weights.values()), torch.get_autocast_dtype("cuda"))
+        return torch.func.functional_call(self, dict(zip(weights, halves, strict=True)), inputs, tie_weights=False)
 
 
 class ToleratesBf16(nn.Module):
@@ -166,7 +197,7 @@ class PositionalConv(nn.Module):
         self.conv = nn.utils.parametrizations.weight_norm(conv, dim=2)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        return x + F.gelu(kernels.convolve_wide(self.conv, x * valid[..., None]))
+        return x + F.gelu(convolutions.convolve_wide(self.conv, x * valid[..., None]))
 
 
 class RelativeBias(nn.Embedding):

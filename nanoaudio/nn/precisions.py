@@ -23,14 +23,10 @@ def width_of(weights: Iterable[Tensor]) -> float:
     return sum(min(matrix.shape) * matrix.numel() for matrix in matrices) / max(1, total)
 
 
-def _half_on_gpu() -> str:
-    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-
-
 def for_training(device: torch.device, width: float) -> str:
     if device.type == "cuda":
-        return _half_on_gpu()
-    if device.type == "cpu" and hardware.cpu_has_bf16() and width >= _BF16_FROM_WIDTH:
+        return "bf16" if hardware.has_bf16(device) else "fp16"
+    if hardware.has_bf16(device) and width >= _BF16_FROM_WIDTH:
         return "bf16"
     return "fp32"
 

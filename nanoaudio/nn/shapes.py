@@ -7,9 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nanoaudio.nn.kernels import round_up
-
-_FRAME_MULTIPLE = 8  # fused attention wants rows of this many
+from nanoaudio.nn.kernels import ALIGNED, round_up
 
 
 def in_few_shapes(upper: Any) -> Any:
@@ -21,7 +19,7 @@ def in_few_shapes(upper: Any) -> Any:
             return upper(encoder, x, lengths, masked)
         n_clips, n_frames, _ = x.shape
         stride = max(1, encoder.hop // encoder.lower_hop)
-        multiple = (2 if x.is_cpu else _FRAME_MULTIPLE) * stride
+        multiple = (2 if x.is_cpu else ALIGNED) * stride
         more_frames = round_up(n_frames, multiple) - n_frames
         more_clips = round_up(n_clips) - n_clips if len(encoder.blocks) else 0  # a batch norm would count them
         x = F.pad(x, (0, 0, 0, more_frames, 0, more_clips))

@@ -22,7 +22,7 @@ def orthogonalise(x: Tensor) -> Tensor:
     if x.shape[1] > x.shape[2]:  # a wide matrix has the smaller Gram matrix
         return orthogonalise(x.mT).mT
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    if x.is_cuda or (x.is_cpu and hardware.cpu_has_bf16()):
+    if hardware.has_bf16(x.device):
         x = x.to(torch.bfloat16, memory_format=torch.contiguous_format)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
