@@ -1,6 +1,6 @@
 """Write a model in another tool's format.
 
-python export.py MODEL --to onnx --out model.onnx           # any CTC model: waveform in, log-probabilities out
+python export.py MODEL --to onnx --out model.onnx           # any CTC model or pretrained encoder, with its features
 python export.py MODEL --to hf --out folder [--push REPO]   # wav2vec 2.0, HuBERT and WavLM, for transformers
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from nanoaudio import checkpoints, huggingface, storage
+from nanoaudio import checkpoints, huggingface, models, storage
 from nanoaudio.console import InputError, as_a_command, new_parser, say
 from nanoaudio.inference import loading, onnx_file
 from nanoaudio.inference.model import window_samples
@@ -41,19 +41,19 @@ def _staged(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 def _to_onnx(saved: dict[str, Any], model: str | Path, out: Path, overwrite: bool) -> Path:
     task = saved["spec"]["task"]
-    if task != "ctc":
-        raise InputError(f"{model}: --to onnx takes a CTC model, and this is a {task} one; try --to hf")
+    if task not in ("ctc", "ssl"):
+        raise InputError(f"{model}: a {task} model has no export; apply it with infer.py, or from Python")
     if out.is_dir():
         out /= "model.onnx"
     storage.guard_named_output(out, onnx_file.FIRST_BYTES, overwrite)  # before the slow part too
     storage.guard_outputs([out.with_suffix(".vocab.json")], overwrite)
     with checkpoints.interpreting_spec(model):
-        network = loading.restore_model(saved)
+        network = loading.restore_model(saved) if task == "ctc" else models.pretrained_encoder(str(model))[0]
     if hasattr(network, "transcribe"):
         raise InputError(f"{model}: it decodes in its own way, which ONNX would leave out; export a plain CTC model")
     del saved["weights"]
     with _staged(out.parent, overwrite) as scratch:
-        onnx_file.write(network, window_samples(saved["clip_seconds"]), scratch / out.name)
+        onnx_file.write(network.eval().requires_grad_(False), window_samples(saved["clip_seconds"]), scratch / out.name)
     return out
 
 
@@ -67,7 +67,7 @@ def _to_hf(saved: dict[str, Any], model: str | Path, out: Path, overwrite: bool)
     if kind != "wav2vec2" or not is_theirs_too or has_subwords:
         raise InputError(
             f"{model}: --to hf takes a wav2vec 2.0-family encoder or character CTC model, and this is a {kind} {task} "
-            "one; any CTC model exports with --to onnx"
+            "one; any CTC model or pretrained encoder exports with --to onnx"
         )
     if (out / "best.pt").exists() or (out / "last.pt").exists():
         raise InputError(f"{out} is a run folder, where an export would be mistaken for the model; try {out / 'hf'}")

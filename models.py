@@ -1272,8 +1272,11 @@ def frames_needed(labels: Sequence[int]) -> int:
     return len(labels) + n_repeats
 
 
-def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]]) -> Tensor:
-    """The loss, summed over clips. One too short for its labels adds nothing: count those with frames_needed."""
+def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]], per_label: bool = False) -> Tensor:
+    """The loss, summed over clips; with `per_label`, each clip's is first divided by the number of its labels.
+
+    A clip that is too short for its labels adds nothing: count those with frames_needed.
+    """
     device = log_probs.device
     if device.type == "mps":  # before torch 2.14, it has no CTC loss
         log_probs = log_probs.cpu()
@@ -1281,20 +1284,13 @@ def summed_ctc(log_probs: Tensor, lengths: Tensor, labels: list[list[int]]) -> T
     targets = preprocess.send(targets, log_probs.device)
     n_frames: Any = lengths.tolist()
     n_labels: Any = list(map(len, labels))
-    loss = F.ctc_loss(log_probs.transpose(0, 1), targets, n_frames, n_labels, reduction="sum", zero_infinity=True)
-    return loss.to(device)
+    reduction = "mean" if per_label else "sum"
+    loss = F.ctc_loss(log_probs.transpose(0, 1), targets, n_frames, n_labels, reduction=reduction, zero_infinity=True)
+    return loss.to(device) * len(labels) if per_label else loss.to(device)
 
 
 # ---- The optimiser and the schedule: fused AdamW and OneCycle, unless a flag says otherwise
 
-_ADAM = {"betas": (0.9, 0.98), "eps": 1e-6}
-OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
-    "adamw": (torch.optim.AdamW, _ADAM | {"fused": True}),
-    "adam": (torch.optim.Adam, _ADAM | {"fused": True}),
-    "muon": (Muon, _ADAM | {"fused": True}),
-    "sgd": (torch.optim.SGD, {"momentum": 0.9}),  # the fused one cannot start a momentum late
-    "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
-}
 _ADADELTA_LR = 0.6  # Wav2Letter's
 _SGD_OVER_ADAM = 20  # their usual rates
 _NARROWEST_FOR_MUON = 32
@@ -1331,10 +1327,18 @@ def _groups(model: nn.Module, cfg: RunConfig, lora_lr: float) -> list[dict[str, 
 
 def build_optimizer(model: nn.Module, cfg: RunConfig, lora_lr: float = 0) -> Optimizer:
     """For a model that is on its device already."""
-    kind, options = OPTIMIZERS[cfg.optimizer]
+    adam = {"betas": (cfg.momentum, cfg.beta2), "eps": cfg.eps}
+    kinds: dict[str, tuple[Any, dict[str, Any]]] = {
+        "adamw": (torch.optim.AdamW, adam | {"fused": True}),
+        "adam": (torch.optim.Adam, adam | {"fused": True}),
+        "muon": (Muon, adam | {"fused": True}),
+        "sgd": (torch.optim.SGD, {"momentum": cfg.momentum}),  # the fused one cannot start a momentum late
+        "adadelta": (torch.optim.Adadelta, {"rho": 0.95, "eps": 1e-8}),
+    }
+    kind, options = kinds[cfg.optimizer]
     device = next(model.parameters()).device
-    if cfg.optimizer == "adamw" and (fused_adam := optimisers.apex_fused_adam(device)):
-        kind, options = fused_adam, _ADAM
+    if cfg.optimizer in ("adamw", "adam") and (fused_adam := optimisers.apex_fused_adam(device)):
+        kind, options = fused_adam, adam | {"adam_w_mode": cfg.optimizer == "adamw"}
     if cfg.shard_optimizer and torch.distributed.is_initialized():
         from torch.distributed.optim import ZeroRedundancyOptimizer
 
@@ -1366,7 +1370,7 @@ class Schedule:
                 total_steps + 1,
                 pct_start=warmup_steps / (total_steps + 1),
                 anneal_strategy="linear",
-                cycle_momentum=False,
+                cycle_momentum=cfg.cycle_momentum,
                 last_epoch=last_step,
             )
 
@@ -1376,7 +1380,8 @@ class Schedule:
                 "exponential": cfg.lr_decay ** (step / total_steps),
                 "plateau": cfg.lr_decay**self.history.plateaus,
             }
-            return min(1, (step + 1) / warmup_steps) * decays[cfg.schedule]
+            rise = min(1, (step + 1) / warmup_steps) if cfg.warmup else 1
+            return rise * decays[cfg.schedule]
 
         return LambdaLR(self.optimizer, factor, last_step)
 
@@ -1430,7 +1435,8 @@ def launch(train: launching.Train, config: type[RunConfig], description: str | N
     """Read the settings, and train: under torchrun, right here, or in a process for each GPU."""
     with as_a_command():
         cfg = parse(config, description, argv)
-        preprocess.load(cfg.data)  # make the demo once, and fail before any process starts
+        for folder in cfg.folders:
+            preprocess.load(folder)  # make the demo once, and fail before any process starts
         if launching.is_under_torchrun():
             return launching.join_torchrun(train, cfg)
         n_ranks = cfg.nprocs or launching.default_ranks(cfg.device)

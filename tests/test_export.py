@@ -11,7 +11,7 @@ import soxr
 import torch
 from helpers import ROOT, WORDS, beeps, train
 
-from nanoaudio import checkpoints, export
+from nanoaudio import checkpoints, export, models
 from nanoaudio.console import InputError
 from nanoaudio.inference import loading, onnx_file
 
@@ -86,3 +86,14 @@ def test_a_full_disk_leaves_nothing_half_written(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="could not be written"):
         export.export(ROOT / "tests/released/v1/ctc-wav2vec2.pt", "hf", tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_default_pretrained_encoder_exports(blobs, tmp_path):
+    import onnxruntime
+
+    run = train("pretrain_ssl", blobs, tmp_path / "run", "--steps 1 --sizes layers=1")
+    session = onnxruntime.InferenceSession(export.export(run, "onnx", tmp_path / "encoder.onnx"))
+    audio = torch.tensor(beeps("ab cd"))[None]
+    (features,) = session.run(["features"], {"audio": audio.numpy()})
+    ours, _ = models.pretrained_encoder(str(run))[0].eval()(audio, torch.tensor([audio.shape[1]]))
+    torch.testing.assert_close(torch.tensor(features), ours.detach(), atol=1e-3, rtol=0)

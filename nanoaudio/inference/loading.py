@@ -1,11 +1,11 @@
-"""Build any network again from its checkpoint."""
+"""Build any network again from its checkpoint. The training scripts are imported for the networks that they define."""
 
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nanoaudio import checkpoints, models, pretrain_ssl, train_caption, train_diffusion  # noqa: F401  (they define networks)
+from nanoaudio import checkpoints, models, pretrain_ssl, train_caption, train_ctc, train_diffusion  # noqa: F401
 from nanoaudio.checkpoints import load_weights, uninitialised
 from nanoaudio.console import InputError
 from nanoaudio.nn import precisions

@@ -1,4 +1,4 @@
-"""Write a CTC model as ONNX, features included, and check it in onnxruntime first."""
+"""Write a CTC model or an encoder as ONNX, features included, and check it in onnxruntime first."""
 
 import gc
 import json
@@ -17,7 +17,7 @@ from nanoaudio.nn.layers import valid_mask
 FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)
 _CHECKED_BATCHES = ([7_001], [40_000, 33_333, 5_000])  # each clip's samples; unlike the traced shape
-_TOLERANCE = 0.01  # in probability
+_TOLERANCE = 0.01  # in probability, or in an encoder's features
 _WHOLE_ROW = 2**31  # a length that any clip is shorter than
 _ONE_FILE_BYTES = 1_900_000_000  # ONNX allows 2 GB with the graph; larger weights go in a file of their own
 _ERRORS_ONLY = 3  # a level of onnxruntime's log
@@ -47,7 +47,7 @@ def _trace(network: nn.Module) -> Any:
             _Deployed(network).eval(),
             example,
             input_names=["audio", "lengths"],
-            output_names=["log_probs", "frames"],
+            output_names=["log_probs" if hasattr(network, "vocab") else "features", "frames"],
             dynamic_shapes=({0: free, 1: free}, {0: free}),
             dynamo=True,
             verbose=False,
@@ -80,7 +80,8 @@ def _agrees(network: nn.Module, path: Path) -> bool:
         ours, our_frames = network(audio, lengths)
         if theirs.shape != ours.shape or their_frames.tolist() != our_frames.tolist():
             return False
-        difference = (ours.exp() - torch.tensor(theirs).exp()).abs()
+        theirs = torch.tensor(theirs)
+        difference = (ours.exp() - theirs.exp() if hasattr(network, "vocab") else ours - theirs).abs()
         if not difference[valid_mask(ours, our_frames)].max() < _TOLERANCE:
             return False
     return True
@@ -99,11 +100,7 @@ def write(network: Any, window_samples: int, path: Path) -> None:
     say("checking it in onnxruntime")
     if not _agrees(network, path):
         raise InputError(f"{path.name}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
-    about = {
-        "symbols": network.vocab.symbols,
-        "blank": 0,
-        "sample_rate": SAMPLE_RATE,
-        "hop": network.encoder.hop,
-        "window": window_samples,
-    }
+    about = {"sample_rate": SAMPLE_RATE, "hop": getattr(network, "encoder", network).hop, "window": window_samples}
+    if hasattr(network, "vocab"):
+        about |= {"symbols": network.vocab.symbols, "blank": 0}
     path.with_suffix(".vocab.json").write_text(json.dumps(about, ensure_ascii=False), "utf-8")
