@@ -19,9 +19,9 @@ from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, blobs
 from nanoaudio.acoustics import Acoustics
-from nanoaudio.alphabet import Vocab, choose_rules, error_rates, space_out
+from nanoaudio.alphabet import RULES, Vocab, error_rates, space_out
 from nanoaudio.blobs import Batch, Blob, Plan, group, pad, send
-from nanoaudio.console import InputError, as_a_command, between, new_parser, say
+from nanoaudio.console import InputError, as_a_command, between, new_parser
 from nanoaudio.nn import hardware
 from nanoaudio.nn.layers import masked_mean, valid_mask
 
@@ -49,10 +49,11 @@ def read_audio(path: str | Path) -> np.ndarray:
 
 def read_sources(args: argparse.Namespace) -> Any:
     """A Corpus, which lists the clips: where the audio of each lies, and what it says. Nothing is decoded yet."""
-    from nanoaudio.blobs.labels import merge_captions
+    from nanoaudio.blobs import choices, labels
     from nanoaudio.corpora import open_corpus
 
     corpus = open_corpus(args)
+    corpus.rules = choices.choose_rules(args)
     for source in args.sources:
         corpus.add(source)
     for clip in corpus.clips:
@@ -61,48 +62,41 @@ def read_sources(args: argparse.Namespace) -> Any:
     for source in args.val:
         for clip in corpus.add(source):
             clip.split = "val"
-    if args.val_fraction and any(clip.split == "val" for clip in corpus.clips):
-        say("warning: --val-fraction has no effect, since the sources say which clips validate")
+    choices.refuse_idle_flags(args, corpus)
+    labels.without_drafts(corpus)
     corpus.merge_speakers()
     if args.kind:
         corpus.captions = args.kind == "captions"
     if corpus.captions:
-        corpus.clips = merge_captions(corpus.clips)
+        corpus.clips = labels.merge_captions(corpus.clips)
     return corpus
 
 
 def prepare(args: argparse.Namespace, only_if_missing: bool = False) -> None:
     """The whole way from sources to a blob. Each step is a file in nanoaudio/blobs/."""
-    from nanoaudio.blobs import decoding, labels, plausibility, report, splits, writing
-    from nanoaudio.blobs.notes import Notes
+    from nanoaudio.blobs import decoding, labels, report, splits, writing
 
     out = Path(args.out).expanduser()
     corpus = read_sources(args)
-    notes = Notes()
-
-    texts = [text for clip in corpus.clips for text in clip.texts]
-    rules = choose_rules(texts, args.keep_case, args.keep_punctuation, "".join(args.keep), args.drop)
     if args.kind == "audio":
         for clip in corpus.clips:
             clip.texts = []
     else:
-        labels.normalise_labels(corpus, rules, "".join(args.remove), notes)
+        labels.make_labels(corpus)
 
     max_seconds = args.max_seconds or (MAX_CAPTIONED_SECONDS if corpus.captions else MAX_SPEECH_SECONDS)
     with writing.writing(out, corpus.tables, args.overwrite, wait=only_if_missing) as shards:
         if only_if_missing and (out / blobs.INDEX).exists():
             return  # another job made it while we waited
-        stored = decoding.store_audio(corpus, shards, max_seconds, args.workers, notes)
+        stored = decoding.store_audio(corpus, shards, max_seconds, args.workers)
         report.check_losses(corpus, len(stored), args.min_kept, args.sources)
         if not corpus.captions:
-            stored = plausibility.without_marks(stored, notes)
-            if args.min_kept:
-                plausibility.check_fit(stored)
-        stored = splits.prefer_people(stored, notes)
-        if not corpus.captions:
-            stored = splits.without_second_drafts(stored, notes)
-        stored = splits.settle_splits(stored, args.val_fraction, corpus.captions, notes)
-        writing.publish(corpus, stored, shards, rules, notes)
+            stored = report.fitting(stored, corpus)
+        stored = splits.once_each(stored, corpus)
+        stored, held_out_by = splits.settle_splits(stored, args.val_fraction, corpus)
+        findings = report.make_report(stored, corpus, held_out_by)
+        writing.publish(corpus, stored, shards, findings)
+    report.print_report(findings, out)
 
 
 # ---- A blob to batches
@@ -316,6 +310,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep", action="append", default=[], metavar="SIGNS", help='signs that are letters here, as in "\':˥˩"')
     add("--remove", action="append", default=[], metavar="SIGNS", help="signs that look like letters, and are not")
     add("--drop", action="append", default=[], metavar="PATTERN", help="remove what this regular expression matches")
+    add("--replace", action="append", default=[], metavar="FROM=TO", help="respell, as in ş=ș")
+    add("--without", action="append", default=[], metavar="RULE", help=f"turn off one of: {', '.join(RULES)}")
+    add("--like", metavar="FOLDER", help="take these choices and --tier from a blob or a run (that of any drafts)")
     add("--keep-case", action="store_true", help="do not lower-case")
     add("--keep-punctuation", action="store_true", help="keep punctuation and signs")
     add("--kind", choices=["speech", "captions", "audio"], help="what the text is; audio ignores it (detected)")

@@ -7,17 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio.alphabet import (
-    Changes,
-    Vocab,
-    choose_rules,
-    describe_changes,
-    error_rates,
-    is_unspaced,
-    normalise,
-    normalise_by,
-)
-from nanoaudio.console import InputError
+from nanoaudio.alphabet import Vocab, error_rates, is_unspaced, normalise, normalise_by
 
 
 @given(st.text(), st.booleans(), st.booleans())
@@ -34,8 +24,19 @@ def test_normalising_twice_changes_nothing_in_either_unicode_form(text, keep_cas
         ("Don’t ‘stop’ — well-known!", "don't stop well known"),
         ("İSTANBUL Straße ΟΔΟΣ", "istanbul straße οδος"),
         ("हिन्दी। می\u200cخواهم؟", "हिन्दी می\u200cخواهم"),
-        ("col·legi пʼять ﬁn", "col·legi п'ять fin"),
+        ("col·legi пʼять ﬁn", "col·legi пʼять fin"),
         ("Işık haʼ ʼyan", "ışık haʼ ʼyan"),
+        ("takʼ takʼa ma˥˩ ɚ˞ ᠠ\u180eᠠ ᠭ\u180b ❤\ufe0f", "takʼ takʼa ma˥˩ ɚ˞ ᠠ\u180eᠠ ᠭ\u180b"),
+        ("s<um>ulat ha<b>ku un<b>mark</b>ed <um>akyat wo[r]d", "sumulat habku unmarked umakyat word"),
+        ("[noise] go <UNK> on{laugh} ++UM++ !SIL <no speech> [a " + "long " * 40 + "[note]]", "go on"),
+        ('<p id="a"><b>G</b>ood&nbsp;<font color="red">day</font><br/>to \x1b[32myou\x1b[0m', "good day to you"),
+        ("<v Ann Example>{\\an8}<i>hello <00:00:01.000>there", "hello there"),
+        ("<ruby>漢<rp>(</rp><rt>かん</rt><rp>)</rp></ruby>字《じ》を読（よ）む", "漢字を読む"),
+        ("if x < y then z > w, or a<b and c is>d", "if x y then z w or a b and c is d"),
+        ("ﻛﺘﺎﺏ ﻻ ｶﾞﾗｽのｃｄ ⽇ 𝐛𝐨𝐥𝐝 kʰa⁵", "كتاب لا ガラスのcd 日 bold kʰa⁵"),
+        ("le cafÃ© canâ€™t NÃO", "le café can't não"),
+        ("Привет, мир".encode().decode("cp1251"), "привет мир"),
+        ("I met Erdoğan In İzmir with Işık", "i met erdoğan in izmir with ışık"),
         ("你好，世界。", "你好 世界"),
     ],
 )
@@ -70,65 +71,22 @@ def test_only_a_huge_alphabet_that_shrinks_is_decomposed():
     assert [vocab.decomposed for vocab in built] == [True, False, False]
 
 
-def labels(*texts, keep="", drop=()):
-    """The labels of a corpus, the signs that it loses, and the warnings."""
-    rules = choose_rules(texts, False, False, keep, drop)
-    changes = [Changes() for _ in texts]
-    made = [normalise(text, **rules, changes=change) for text, change in zip(texts, changes, strict=True)]
-    removed, warnings = describe_changes(changes, rules)
-    return made, removed, " ".join(warnings)
-
-
-@given(st.text(), st.text(max_size=3))
-def test_a_label_is_its_own_label_and_each_lost_sign_is_counted(text, keep):
-    (label,), removed, _ = labels(text, keep=keep)
-    assert labels(label, keep=keep)[:2] == ([label], {})
-    assert all(not sign.isalnum() and sign not in keep for sign in removed)
-
-
-@pytest.mark.parametrize(
-    "text, label, warning",
-    [
-        ("[noise] go <UNK> on{laugh} ++UM++ !SIL <no speech>", "go on", "[noise] (1)"),
-        ('<p id="a"><b>G</b>ood&nbsp;<font color="red">day</font><br/>to \x1b[32myou\x1b[0m', "good day to you", "<b>"),
-        ("<v Ann Example>{\\an8}hello <00:00:01.000>there", "hello there", "tags"),
-        ("<ruby>漢<rp>(</rp><rt>かん</rt><rp>)</rp></ruby>字《じ》を読（よ）む", "漢字を読む", "tags"),
-        ("if x < y then z > w, or a<b and c is>d", "if x y then z w or a b and c is d", "look like letters"),
-        ("ﻛﺘﺎﺏ ﻻ ｶﾞﾗｽのｃｄ ⽇ 𝐛𝐨𝐥𝐝 kʰa⁵", "كتاب لا ガラスのcd 日 bold kʰa⁵", "presentation forms"),
-        ("le cafÃ© canâ€™t", "le café can't", "encoded twice"),
-        ("Привет, мир".encode().decode("cp1251"), "привет мир", "encoded twice"),
-        ("NÃO, irmã", "não irmã", ""),
-        ("go (coughs) on", "go coughs on", "--drop"),
-        ("ANN: go on", "ann go on", "speaker's name"),
-    ],
-)
-def test_only_what_was_said_becomes_a_label(text, label, warning):
-    made, _, warnings = labels(text)
-    assert made == [label] and warning in warnings
-    assert bool(warnings) == bool(warning)
-
-
-def test_removed_signs_are_counted_and_can_be_kept():
-    texts = ["’ae ka', ó:nen.", "ma˥ ma˩˥ well-known."]
-    made, removed, warnings = labels(*texts)
-    assert made == ["ae ka ó nen", "ma ma well known"]
-    assert removed == {"'": 2, ",": 1, ":": 1, ".": 2, "˥": 2, "˩": 1, "-": 1}
-    assert warnings.endswith('--keep="\':˥˩"')
-    assert labels(*texts, keep="':˥˩")[::2] == (["'ae ka' ó:nen", "ma˥ ma˩˥ well known"], "")
-    assert labels("‘a ]^\\ [b]", keep="‘]^\\[")[0] == ["‘a ]^\\ [b]"]
-    assert labels("你好，世界。")[2] == ""
+def test_a_kept_sign_is_a_letter_and_opens_no_tag():
+    assert normalise("‘a ]^\\ [b]", keep="‘]^\\[") == "‘a ]^\\ [b]"
 
 
 def test_drop_comes_before_the_other_rules():
-    assert labels("ANN: [so] ma1 (sighs)", drop=[r"^[A-Z]+:", r"[][{}<>]", r"\d|\(.*?\)"])[0] == ["so ma"]
-    with pytest.raises(InputError, match="not a regular expression"):
-        labels(drop=["("])
+    assert normalise("ANN: [so] ma1 (sighs)", drop=[r"^[A-Z]+:", r"[][{}<>]", r"\d|\(.*?\)"]) == "so ma"
 
 
-def test_a_turkish_name_leaves_the_english_around_it_alone():
-    english = "I met Erdoğan In İzmir with Işık"
-    assert labels(english)[0] == ["i met erdoğan in izmir with ışık"]
-    assert labels("Irmak nerede", "kapıyı açtı")[0][0] == labels("IRMAK NEREDE", "İÇERİ GİR")[0][0] == "ırmak nerede"
+def test_a_space_between_han_characters_is_no_error():
+    said = ["go 左我方他他 white"]
+    assert error_rates(said, ["go 左我方他 他white"]) == {"wer": 0, "cer": 0}
+    assert error_rates(said, ["go 左我方他我 white"])["wer"] == 1 / 7
+
+
+def test_a_model_of_version_2_is_scored_in_the_letters_that_it_learnt():
+    assert normalise_by({"version": 2}, "takʼ takʼa ma˥ don´t") == "takʼ tak'a ma don't"
 
 
 def test_rules_without_a_version_work_as_they_did():

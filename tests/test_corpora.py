@@ -197,7 +197,9 @@ def test_an_unreadable_subfolder_is_named_and_passed_over(tmp_path, monkeypatch,
 
 
 def test_equal_warnings_become_a_count(tmp_path, capsys):
-    files = {f"{i}.wav": None for i in range(8)} | {f"{i}.trs": "<Trans/>" for i in range(8)}
+    files = {f"{i}.wav": None for i in range(8)} | {
+        f"{i}.{suffix}": "ab" for i in range(8) for suffix in ("lab", "txt")
+    }
     Corpus().add(lay_out(tmp_path, files))
     *shown, count = capsys.readouterr().err.splitlines()
     assert len(shown) == 5

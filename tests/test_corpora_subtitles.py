@@ -73,8 +73,9 @@ def test_rubbish_gives_sound_clips_or_none(read, name, parts, head):
         (["if a <b and c> d<br>then"], ["if a <b and c> d then"]),
         (["[music]", "(door\nslams)\n- go", "（笑）はい"], ["go", "はい"]),
         (["NARRATOR: go", "he said: stop", "at 10:30"], ["go", "he said: stop", "at 10:30"]),
-        (["Дана: go", "on", "on and on", ">> Дана: stop"], ["go", "on", "on and on", "stop"]),
-        (["田中：はい", "ann example: no"], ["はい", "no"]),
+        (["Ann Example: go", "on", "on and on", ">> Ann Example: stop"], ["go", "on", "on and on", "stop"]),
+        (["Дана: go", "on", "Ли: no", "so"] * 3, ["go", "on", "no", "so"] * 3),
+        (["田中：はい", "佐藤：いいえ", "田中：ええ"], ["はい", "いいえ", "ええ"]),
         (["HE SAID: GO", "NOW"], ["HE SAID: GO", "NOW"]),
         (["a b", "a b\nc", "c\nd", "d\nd", "d\ne"], ["a b", "c", "d", "d", "e"]),
         (["a", "a b", "a b c"], ["a", "b", "c"]),
@@ -93,9 +94,8 @@ def test_cues_that_linger_end_at_the_next(read):
     assert [(clip.start, clip.end) for clip in read(srt("a", "b", "c", lasting=2))] == [(0, 1), (1, 2), (2, 4)]
 
 
-def test_people_who_talk_at_once_keep_their_times_with_a_warning(read, capsys):
+def test_people_who_talk_at_once_keep_their_times(read):
     assert [clip.end for clip in read(srt("<v A>a", "<v B>b", lasting=2))] == [2, 3]
-    assert "overlaps" in capsys.readouterr().err
 
 
 def test_a_bad_time_costs_one_cue(read):

@@ -117,7 +117,7 @@ def test_a_text_column_of_paths(read, tmp_path):
     lay_out(tmp_path, {"txt/a.txt": "x\n", "txt/b.srt": "00:00:00,5 --> 00:00:01,0\ny"})
     corpus = read("audio,text\na,txt\\a.txt\nb,txt/b.srt\nb,txt/gone.txt")
     assert labels(corpus) == [("a", "x"), ("b", "y")] and times(corpus) == [(0, None), (0.5, 1)]
-    assert "gone.txt: no such text file" in str(corpus.skipped[0].reason)
+    assert corpus.skipped[0].source == "txt/gone.txt" and "No such file" in corpus.skipped[0].reason
 
 
 @pytest.mark.parametrize(

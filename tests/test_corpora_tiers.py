@@ -98,7 +98,6 @@ def test_chosen_tiers_must_exist_and_differ(folder):
 def test_words_are_joined_between_pauses(folder):
     path = write_textgrid(folder, {"Ann - words": WORDS, "Ann - phones": [(0, 0.1, "s")]})
     assert intervals(path, "words") == [(0, 1.2, "say a b"), (4, 4.8, "ʔa ŋ")]
-    assert intervals(lay_out(folder, {"talk.lab": "an aligner's input"})) == [(0, None, "an aligner's input")]
 
 
 def test_dependent_tiers_take_their_parents_times(folder):

@@ -13,7 +13,7 @@ from praatio import textgrid
 
 from nanoaudio import infer
 from nanoaudio.console import InputError
-from nanoaudio.corpora import Corpus, marks
+from nanoaudio.corpora import Corpus
 from nanoaudio.textfiles import read_lines
 
 
@@ -67,9 +67,8 @@ def test_dropping_such_a_mark_keeps_its_clip(labels):
 @pytest.mark.parametrize(
     "text", ["what?", "maxxx", "a pause", "pause", "(unknown to me, and to all of my many friends)"]
 )
-def test_words_are_no_marks(text):
-    assert not marks.untranscribed(text)
-    assert not marks.is_pause(text)
+def test_words_are_no_marks(text, labels):
+    assert len(labels({"a.wav": None, "a.txt": text})) == 1
 
 
 @pytest.mark.parametrize("pause", ["sil", "sp", "<p:>", "silent", "(0.4)"])
@@ -78,25 +77,17 @@ def test_pauses_part_an_aligners_words(pause, labels, tmp_path):
     assert column(labels({"a.wav": None, "a.TextGrid": grid(tmp_path, [("words", words)])})) == ["ab cd", "bad"]
 
 
-def test_a_word_that_looks_like_a_pause_stays_in_a_tier_of_words():
-    assert not marks.pauses_among("it was a silent night and all of the town was asleep".split())
-    assert marks.pauses_among("sil it was a calm night and all of the town was asleep".split()) == {"sil"}
+@pytest.mark.parametrize("first, label", [("it", "it was a silent night and all of the town"), ("sil", "was a")])
+def test_a_word_that_looks_like_a_pause_stays_in_a_tier_of_words(first, label, labels, tmp_path):
+    said = [first, "was", "a", "silent" if first == "it" else "calm", *"night and all of the town was asleep".split()]
+    words = [(i / 8, (i + 1) / 8, word) for i, word in enumerate(said)]
+    assert labels({"a.wav": None, "a.TextGrid": grid(tmp_path, [("words", words)])})[0]["text"].startswith(label)
 
 
 @pytest.mark.parametrize("other, is_kept", [("ab cd", False), ("7", True)])
 def test_a_zero_is_a_turn_with_no_words_unless_numbers_are_spoken(other, is_kept, labels):
     rows = labels({"a.wav": None, "a.txt": "0", "b.wav": None, "b.txt": other})
     assert ("0" in column(rows)) == is_kept
-
-
-@pytest.mark.parametrize("audio", [0.01 * beeps("ab"), beeps("ab cd bad dac ab")], ids=["quiet", "long"])
-def test_an_unknown_mark_is_told_by_how_it_behaves(audio, labels, tmp_path):
-    (tmp_path / "in").mkdir()
-    files = {}
-    for i, text in enumerate(["ab cd", "bad dac", "cd ab", "ab", "ab", "ab", "q", "q", "q"]):
-        soundfile.write(tmp_path / f"in/{i}.wav", audio * (1 + i / 99) if text == "q" else beeps(text, i), 16_000)
-        files[f"{i}.txt"] = text
-    assert column(labels(files)) == ["ab cd", "bad dac", "cd ab", "ab", "ab", "ab"]
 
 
 # ---- Text that is not the speech
@@ -153,7 +144,7 @@ def test_a_textgrid_under_another_suffix(name, labels, tmp_path):
 
 
 def test_plain_text_named_as_an_elan_file_is_refused(labels):
-    with pytest.raises(SystemExit, match=r"no recording has any text, and yet it holds \S+a\.eaf"):
+    with pytest.raises(SystemExit, match=r"found no text for 1 recording.* \S+a\.eaf"):
         labels({"a.wav": None, "a.eaf": "ab cd"})
 
 
@@ -307,9 +298,9 @@ def test_labels_on_the_wrong_clips_stop_the_command(labels, tmp_path):
     for i, text in enumerate(said):
         soundfile.write(tmp_path / f"in/{i}.wav", beeps(text, i), 16_000)
     assert len(labels({f"{i}.txt": text for i, text in enumerate(said)})) == 48
-    with pytest.raises(SystemExit, match="do not fit their audio.*--min-kept 0"):
-        labels({f"{i}.txt": said[i - 2] for i in range(48)})
-    assert labels({}, "--min-kept", 0)
+    with pytest.raises(SystemExit, match="do not fit their audio.*--without fit-check"):
+        labels({f"{i}.txt": said[i - 2] for i in range(48)}, "--min-kept", 0)
+    assert labels({}, "--without", "fit-check")
 
 
 @pytest.mark.parametrize("n_words, is_refused", [(14, False), (30, True)])

@@ -55,7 +55,7 @@ def test_warnings(tmp_path):
         },
     )
     warnings = " ".join(prepare(tmp_path / "t.csv", out=tmp_path / "out")[1]["warnings"])
-    assert all(word in warnings for word in ("digits", "duplicated", "too long", "ø"))
+    assert all(word in warnings for word in ("digits", "duplicated", "too long"))
 
 
 def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):

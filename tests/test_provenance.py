@@ -234,8 +234,10 @@ def test_drafts_of_one_recording_count_once(ctc_run, tmp_path):
     formats = ["--format", "eaf", "--format", "textgrid"]
     for out in "first", "second":
         infer.main([str(ctc_run), str(audio), *formats, "--out", str(tmp_path / out)])
+        path = tmp_path / out / "story.eaf"
+        path.write_text(path.read_text().replace("bad", out).replace("dac", out))
     rows, _ = prepare(tmp_path / "first", tmp_path / "second", out=tmp_path / "blob")
-    assert [row["text"] for row in rows] == list(SPOKEN)
+    assert [row["text"] for row in rows] == ["ab cd second", "second ab"]
 
 
 def test_a_comparison_and_its_report_are_said_in_words(ctc_run, tmp_path, capsys):
@@ -363,8 +365,8 @@ def test_what_an_index_leaves_out_is_named(tmp_path, capsys):
     lay_out(tmp_path, TRANSCRIBED | {"bare.wav": None, "metadata.csv": "file,text\na.wav,Ab."})
     assert len(Corpus().add(tmp_path)) == 1
     messages = capsys.readouterr().err
-    assert "2 recordings (b.wav, c.wav)" in messages
-    assert "1 recording (bare.wav)" in messages
+    assert "other transcripts lie there too" in messages
+    assert "3 recordings (b.wav, bare.wav, c.wav)" in messages
 
 
 @pytest.mark.parametrize("job", ["--audit {}", "{} --format jsonl", "{} --format clips --min-score 0"])

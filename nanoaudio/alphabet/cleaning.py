@@ -1,48 +1,88 @@
-"""Undo what tools do to text on its way here, and take out what nobody said."""
+"""What the rules do to a text. Each function takes the text and the user's choices; rules.py names and orders them."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import regex
 
 from nanoaudio.console import InputError
 
-_PATTERN_SECONDS = 1  # for one text; a --drop pattern may come from somebody else's checkpoint
+Rules = dict[str, Any]  # the user's choices, by the names of preprocess.py's flags; they travel in blobs and runs
+Change = Callable[[str, Rules], str]
 
-# Other code points for the same letter: by its place in an Arabic word, its width or its font; ligatures; and the
-# radicals that PDFs give for Han characters. Superscripts are left alone, for they spell aspiration and tone.
-_SHAPES = regex.compile(
-    r"[[\p{dt=Initial}\p{dt=Medial}\p{dt=Final}\p{dt=Isolated}\p{dt=Wide}\p{dt=Narrow}\p{dt=Font}\ufb00-\ufb4f]"
-    r"&&[\p{L}\p{M}\p{N}]||\u2f00-\u2fd5]",
-    regex.VERSION1,
-)
-# Markup that may stand within a word.
-_INLINE_MARKUP = regex.compile(
-    r"""
-      <(rt|rp)>[^<]*(?:</\1>)?                                      # a ruby reading in HTML and WebVTT
-    | (?<=\p{Han})[《（(][\p{Hiragana}\p{Katakana}ー]{1,20}[》）)]    # and in plain Japanese
-    | </?(?:a|b|c|i|s|u|em|strong|span|font|sub|sup|ruby|rb|v|lang)(?:\.[\w.-]+|\ +[\w:-]+=[^<>]{1,200})?>
-    | <(?:v|lang)[ .][^<>]{0,200}>                                  # WebVTT's speaker and language
-    | <\d\d:[\d:.]{5,12}>                                           # a word's time
-    | \{\\[^{}]{0,200}\}                                            # a subtitle's style
-    | \x1b\[[\d;]{0,20}[a-z]                                        # a terminal's colour
-    """,
-    regex.VERBOSE | regex.IGNORECASE,
-)
-_EVENTS = regex.compile(
-    r"""
-      \[[^\[\]]{0,80}\]                                             # [door slams]
-    | \{[^{}]{0,80}\}                                               # {laugh}
-    | (?<!\S)!SIL(?!\S)                                             # Kaldi's silence
-    | \+\+\w{1,40}\+\+                                              # ++NOISE++
-    | </?[\p{L}_#][\w:.#-]{0,40}(?:\ \w{1,20}|(?:\ +[\w:-]+=[^<>]{1,200}))?\ ?/?>   # <unk>, <no speech>, <p id="a">
-    """,
-    regex.VERBOSE,
-)
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]")
+SPACED_LETTER = rf"[[\p{{L}}\p{{M}}]--{UNSPACED.pattern}]"
+MODIFIERS = r"[\p{Sk}--[\x00-\xff\p{Emoji}]]"  # such as tone letters, and not a keyboard's loose accents
+JOINERS = "\u200c\u200d\u180e"
+INNER_SIGNS = "'·׳״་"  # they spell a word when inside it: apostrophe, Catalan dot, geresh, gershayim, Tibetan tsheg
+APOSTROPHES = "'’‘‛＇"
+_TAGS = "a|b|c|i|s|u|em|strong|span|font|sub|sup|ruby|rb|v|lang"
+_TURKISH_LETTER = regex.compile("[ıİğĞ]")
+_PATTERN_SECONDS = 1  # for one text; a --drop pattern may come from somebody else's run
 
 
-def mend_encoding(text: str) -> str:
-    """Make café of cafÃ©: UTF-8 that was once read in a code page, and saved again."""
+def pattern(source: str) -> regex.Pattern[str]:
+    return regex.compile(source, regex.VERBOSE | regex.VERSION1)
+
+
+def substitution(source: str, new: str | Callable[[regex.Match[str]], str]) -> Change:
+    """Replace each match, unless it starts with a sign that the user keeps as a letter."""
+    compiled = pattern(source)
+
+    def change(text: str, rules: Rules) -> str:
+        def replace(found: regex.Match[str]) -> str:
+            if found[0][0] in rules.get("keep", ""):
+                return found[0]
+            return found.expand(new) if isinstance(new, str) else new(found)
+
+        return compiled.sub(replace, text)
+
+    return change
+
+
+remove_readings = substitution(
+    r"""(?i) <(rt|rp)>[^<]*+(?:</\1>)?                                    # in HTML and WebVTT
+    | (?<=\p{Han})[《（(][\p{Hiragana}\p{Katakana}ー]{1,20}[》）)]         # in plain Japanese""",
+    "",
+)
+_remove_tags = substitution(
+    rf"""(?i) <(?P<gap>br)\ ?/?>
+    | </(?:{_TAGS})> | <(?:{_TAGS})(?:\.[\w.-]+|\ +[\w:-]+=[^<>]{{1,200}})>
+    | <(?P<tag>{_TAGS})>(?:(?=[^<]*+</(?P=tag)>)|(?![\p{{L}}\p{{M}}]))
+    | (?<![\p{{L}}\p{{M}}])<(?:{_TAGS})>                                  # so ha<b>ku is no tag, unless </b> follows
+    | <(?:v|lang)[ .][^<>]{{0,200}}> | <\d[\d:]*+[.,]\d++>                # WebVTT's speaker, language and times
+    | \{{(?:\\|[a-z]:)[^{{}}]*+\}}                                        # a subtitle's style
+    | \x1b\[[\d;]{{0,20}}[a-z]                                            # a terminal's colour""",
+    lambda tag: "\n" if tag["gap"] else "",
+)
+open_infixes = substitution(
+    rf"""(?<={SPACED_LETTER}) [<\[⟨‹](?P<infix>{SPACED_LETTER}{{1,4}})[>\]⟩›] (?={SPACED_LETTER})
+    | [<⟨](?P<infix>\p{{Ll}}{{1,2}})[>⟩] (?=\p{{Ll}})""",
+    r"\g<infix>",
+)
+remove_notes = substitution(
+    r"""\[(?:[^\[\]]|\[[^\[\]]*+\])*+\] | ［[^［］]*+］ | \{[^{}]*+\}
+    | </?[\p{L}_\#][\w:.\#-]{0,40}(?:\ \w{1,20}|\ +[\w:-]+=[^<>]{1,200})?\ ?/?>    # <unk>, <no speech>, <p id="a">
+    | (?<!\S)!SIL(?!\S) | \+\+\w{1,40}\+\+                                       # Kaldi's and Sphinx's""",
+    " ",
+)
+# Other code points for a letter: by its place in an Arabic word, its width or its font; ligatures; and the radicals
+# that PDFs give for Han characters. Superscripts are left alone, for they spell aspiration and tone.
+plain_shapes = substitution(
+    r"""[[\p{dt=Initial}\p{dt=Medial}\p{dt=Final}\p{dt=Isolated}\p{dt=Wide}\p{dt=Narrow}\p{dt=Font}\ufb00-\ufb4f]
+    &&[\p{L}\p{M}\p{N}]||\u2f00-\u2fd5\u0640]""".replace("\n    ", ""),
+    lambda shape: unicodedata.normalize("NFKC", shape[0]).lstrip(" \u0640"),  # that is the stroke that widens a word
+)
+remove_invisible = substitution(
+    rf"[[\p{{Cc}}\p{{Cf}}\p{{Cs}}]--[\s{JOINERS}]] | (?<!\p{{L}})\p{{Variation_Selector}}", ""
+)
+_straighten = substitution(f"[{APOSTROPHES[1:]}] | (?P<double>[“”„])", lambda sign: '"' if sign["double"] else "'")
+_straighten_more = substitution(r"[´`′] | (?<=[\p{L}\p{M}])(?<!ʼ)ʼ(?!ʼ)(?=\p{L})", "'")
+
+
+def mend_encoding(text: str, rules: Rules) -> str:
     if text.isascii():
         return text
     import ftfy
@@ -50,38 +90,84 @@ def mend_encoding(text: str) -> str:
     return ftfy.fix_encoding(text)
 
 
-def plain_shapes(text: str) -> str:
-    """One code point for each letter, however it was drawn."""
-    return _SHAPES.sub(lambda shape: unicodedata.normalize("NFKC", shape[0]).lstrip(), text)
+def remove_markup(text: str, rules: Rules) -> str:
+    if "&" in text:
+        from ftfy.fixes import unescape_html  # unlike the standard library's, it leaves "this&not that" alone
+
+        text = unescape_html(text)
+    return _remove_tags(text, rules)
 
 
-def _unescape(text: str) -> str:
-    if "&" not in text:
-        return text
-    from ftfy.fixes import unescape_html  # unlike the standard library's, it leaves "this&not that" alone
-
-    return unescape_html(text)
-
-
-def drop_patterns(text: str, patterns: Sequence[str]) -> str:
-    for pattern in patterns:
+def drop_patterns(text: str, rules: Rules) -> str:
+    for drop in rules.get("drop", ()):
         try:
-            text = regex.sub(pattern, "", text, timeout=_PATTERN_SECONDS)
+            text = regex.sub(drop, "", text, timeout=_PATTERN_SECONDS)
         except regex.error as error:
-            raise InputError(f"--drop {pattern} is not a regular expression ({error}); put \\ before signs") from None
+            raise InputError(f"--drop {drop} is not a regular expression ({error}); put \\ before signs") from None
         except TimeoutError:
-            raise InputError(f"--drop {pattern} takes too long on {text[:40]!r}; write a simpler pattern") from None
+            raise InputError(f"--drop {drop} takes too long on {text[:40]!r}; write a simpler pattern") from None
     return text
 
 
-def drop_tags(text: str, keep: str, dropped: list[str]) -> str:
-    """Take out markup and event tags, and list them in `dropped`. A sign in `keep` is a letter, and opens no tag."""
+@lru_cache
+def _replacements(pairs: tuple[str, ...], keep_case: bool) -> tuple[regex.Pattern[str], list[str]]:
+    """A group for each FROM, the longest first. A TO stands for itself, so that c=ch leaves ch alone."""
+    table = {}
+    for pair in pairs:
+        if "=" not in pair[1:]:
+            raise InputError(f"--replace {pair}: write FROM=TO, as in --replace ş=ș")
+        old, _, new = pair[1:].partition("=")
+        table[pair[0] + old] = new
+    table = {new: new for new in table.values() if new} | table
+    olds = sorted(table, key=len, reverse=True)
+    groups = [
+        f"((?i:{regex.escape(old)}))" if old.islower() and not keep_case else f"({regex.escape(old)})" for old in olds
+    ]
+    return regex.compile("|".join(groups).replace("'", f"[{APOSTROPHES}]")), [table[old] for old in olds]
 
-    def drop(tag: regex.Match[str], gap: str) -> str:
-        if tag[0][0] in keep:
-            return tag[0]
-        dropped.append(tag[0])
-        return gap
 
-    text = _INLINE_MARKUP.sub(lambda tag: drop(tag, ""), _unescape(text))
-    return _EVENTS.sub(lambda tag: drop(tag, " "), text)
+def replace_letters(text: str, rules: Rules) -> str:
+    if not rules.get("replace"):
+        return text
+    olds, news = _replacements(tuple(rules["replace"]), rules.get("keep_case", False))
+    return olds.sub(lambda old: news[(old.lastindex or 1) - 1], text)
+
+
+def remove_signs(text: str, rules: Rules) -> str:
+    """A sign that spells a word from within is left to `words`, which takes it only from the edges."""
+    for sign in rules.get("remove", ""):
+        if sign not in INNER_SIGNS + APOSTROPHES:
+            text = text.replace(sign, " ")
+    return text
+
+
+def straighten(text: str, rules: Rules) -> str:
+    if rules.get("version", 1) < 3:  # models of then have learnt an apostrophe for these too
+        text = _straighten_more(text, rules)
+    return _straighten(text, rules)
+
+
+def undot(text: str, rules: Rules) -> str:
+    """In Turkish and its kin, I is the capital of ı. Elsewhere that holds only within a name such as Işık."""
+
+    def undot_word(word: regex.Match[str]) -> str:
+        is_turkish = word[0] != "I" and (rules.get("turkish") or _TURKISH_LETTER.search(word[0]))
+        return word[0].replace("I", "ı") if is_turkish else word[0]
+
+    if rules.get("version", 1) == 1:  # it went by each text
+        return text.replace("I", "ı") if _TURKISH_LETTER.search(text) else text
+    return regex.sub(r"\p{L}+", undot_word, text) if "I" in text else text
+
+
+def lower_case(text: str, rules: Rules) -> str:
+    return text.replace("İ", "i").lower()  # lower() would add a combining dot
+
+
+@lru_cache
+def _word_pattern(keep: str, version: int) -> regex.Pattern[str]:
+    letter = r"\p{L}\p{M}" + MODIFIERS * (version >= 3) + "".join(f"\\U{ord(sign):08x}" for sign in keep)
+    return pattern(rf"[{letter}\p{{N}}] (?: [{letter}\p{{N}}{JOINERS}] | [{INNER_SIGNS}](?=[{letter}]) )*")
+
+
+def words(text: str, rules: Rules) -> str:
+    return " ".join(_word_pattern(rules.get("keep", ""), rules.get("version", 1)).findall(text))

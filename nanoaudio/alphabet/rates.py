@@ -1,7 +1,27 @@
-"""Error rates."""
+"""Error rates. In a script with no spaces each character counts as a word, and a space beside one as nothing."""
 
 from collections.abc import Sequence
 from typing import Any
+
+import regex
+
+from nanoaudio.alphabet.cleaning import UNSPACED
+from nanoaudio.alphabet.vocab import space_out
+
+_IDLE_SPACE = regex.compile(f"(?<={UNSPACED.pattern}) | (?={UNSPACED.pattern})")
+
+
+def compare_words(references: Sequence[str], hypotheses: Sequence[str]) -> Any:
+    import jiwer
+
+    return jiwer.process_words(list(map(space_out, references)), list(map(space_out, hypotheses)))
+
+
+def compare_characters(references: Sequence[str], hypotheses: Sequence[str]) -> Any:
+    import jiwer
+
+    said = [_IDLE_SPACE.sub("", text) for text in references]
+    return jiwer.process_characters(said, [_IDLE_SPACE.sub("", text) for text in hypotheses])
 
 
 def _rate(counts: Any) -> float:
@@ -12,7 +32,5 @@ def _rate(counts: Any) -> float:
 
 def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
     """WER and CER as corpus totals: all edits over all reference words or characters."""
-    import jiwer
-
-    pair = list(references), list(hypotheses)
-    return {"wer": _rate(jiwer.process_words(*pair)), "cer": _rate(jiwer.process_characters(*pair))}
+    pair = references, hypotheses
+    return {"wer": _rate(compare_words(*pair)), "cer": _rate(compare_characters(*pair))}

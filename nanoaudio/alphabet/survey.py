@@ -1,127 +1,160 @@
-"""Look at a corpus's text as a whole: choose its rules, and tell its owner what they change."""
+"""Look at a corpus's spelling as a whole: ask where a rule may harm it, and point out what looks like a slip."""
 
+import shlex
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import regex
 
-from nanoaudio.alphabet import cleaning
-from nanoaudio.alphabet.normaliser import RULES_VERSION, Changes, Rules, word_pattern
-from nanoaudio.alphabet.vocab import UNSPACED
-from nanoaudio.console import InputError
+from nanoaudio.alphabet.cleaning import APOSTROPHES, INNER_SIGNS, JOINERS, MODIFIERS, SPACED_LETTER, pattern
+from nanoaudio.alphabet.rules import Rulebook
 
-_SAMPLED_TEXTS = 2000
+_SAMPLED_TEXTS = 5000
 _TURKISH_WORD = regex.compile(r"\b(?:(?=\p{Ll})\p{Ll}*ı\p{Ll}*|(?=\p{Lu}*İ)\p{Lu}{2,})\b")  # a name would not count
 _TURKISH_SHARE = 0.05  # of the words; a quarter of Turkish ones match
-_LETTER_CATEGORIES = ("Sk", "Co", "Mn", "Mc")  # tone letters and accents, a font's private letters, loose marks
-_COMMON_SHARE = 0.02  # a sign that is rarer, for each text, is no letter that a model could learn
-_INSIDE_SHARE = 0.25  # a sign that stands between letters this often is part of the spelling
-_N_TAGS_SHOWN = 10
-_PARENTHESES = regex.compile(r"\(\p{L}[^()]{0,80}\)")
-_SPEAKER_NAME = regex.compile(r"[^\W\d][\w .-]{0,30}: ")
-_NAMED_SHARE = 0.5  # of the texts
+_COMMON = 0.02  # of the texts, or for a sign that also punctuates, of the words. No model could learn a rarer letter
+_FEWEST = 3
+_MANY_TEXTS = 0.1
+
+_L = SPACED_LETTER
+_SIGN = rf"[^\p{{L}}\p{{M}}\p{{N}}\s{JOINERS}{MODIFIERS}]"
+_PUNCTUATION = r"[[\p{Terminal_Punctuation}\p{Quotation_Mark}\p{Ps}\p{Pe}\p{Pd}¿¡…/]--']"
+# A sign in a place where no punctuation stands, and one in a place where some does.
+_AS_LETTER = pattern(
+    rf"""(?={_SIGN}) (?!(?<={_L})[{INNER_SIGNS}]{_L})
+    (?: (?!{_PUNCTUATION}) (?: (?<={_L}). | .(?={_L}) | \p{{Co}} )
+      | [:?!](?=[:']?{_L}) | (?<!{_L})/(?={_L}) | (?<={_L})[\p{{Quotation_Mark}}\p{{Ps}}\p{{Pe}}](?={_L}) )"""
+)
+_AS_EITHER = pattern(
+    rf"""(?={_SIGN}) (?: (?<={_L}){_PUNCTUATION}(?={_L}) | (?<={_L})\p{{Pd}} | (?<!^)\p{{Pd}}(?={_L})
+    | (?<={_L})[:?!](?=\ \p{{Ll}}) | (?<=^[^"]{{0,200}})"(?=[^"]*$) )"""
+)
+# Unicode folds Cherokee to its capitals. In the Latin script, capitals may be letters of their own, as in kRSNa.
+_SPELT_BY_CASE = pattern(
+    r"""[\p{Changes_When_Lowercased}--\p{Changes_When_Casefolded}]
+    | [\p{Ll}&&\p{Latin}][\p{Lu}&&\p{Latin}] | [\p{Lu}&&\p{Latin}]{2}[\p{Ll}&&\p{Latin}]"""
+)
+_BEFORE_COLON = regex.compile(r"\s*(\p{L}[\w .-]{0,30})(?:: |：)")
 
 
-def choose_rules(
-    texts: Sequence[str], keep_case: bool, keep_punctuation: bool, keep: str, drop: Sequence[str]
-) -> Rules:
-    sample = " ".join(texts[:: len(texts) // _SAMPLED_TEXTS + 1])
-    sample = unicodedata.normalize("NFC", sample)
-    drop = [unicodedata.normalize("NFC", pattern) for pattern in drop]
-    cleaning.drop_patterns("", drop)  # a bad pattern is refused even if there is no text
-    signs = {unicodedata.normalize("NFC", sign) for sign in keep if not sign.isspace()}
-    return {
-        "keep_case": keep_case,
-        "keep_punctuation": keep_punctuation,
-        "version": RULES_VERSION,
-        "keep": "".join(sorted(signs)),
-        "drop": drop,
-        "turkish": len(_TURKISH_WORD.findall(sample)) > _TURKISH_SHARE * len(sample.split()),
-    }
+def sample(texts: Sequence[str]) -> Sequence[str]:
+    return texts[:: len(texts) // _SAMPLED_TEXTS + 1]
 
 
-def _is_spaced_letter(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LM" and not UNSPACED.match(character)
+def is_turkish(texts: Sequence[str]) -> bool:
+    text = unicodedata.normalize("NFC", " ".join(sample(texts)))
+    return len(_TURKISH_WORD.findall(text)) > _TURKISH_SHARE * len(text.split())
 
 
-def _count_signs(changes: Sequence[Changes], keep: str) -> tuple[Counter[str], Counter[str]]:
-    """How often each sign was removed, and how often from between two letters."""
-    removed: Counter[str] = Counter()
-    inside: Counter[str] = Counter()
-    word_or_sign = regex.compile(rf"(?:{word_pattern(keep).pattern}|\s)*+(\S)?")
-    for change in changes:
-        if change.with_signs.replace(" ", "").isalpha():  # nothing to count, and far quicker to see
-            continue
-        text = f" {change.with_signs} "
-        for match in word_or_sign.finditer(text):
-            if match[1]:
-                removed[match[1]] += 1
-                if _is_spaced_letter(text[match.start(1) - 1]) and _is_spaced_letter(text[match.end(1)]):
-                    inside[match[1]] += 1
-    return removed, inside
-
-
-def _looks_like_a_letter(sign: str, share_inside: float) -> bool:
-    category = unicodedata.category(sign)
-    if sign == "'" or category in _LETTER_CATEGORIES:  # an apostrophe at a word's edge is often a glottal stop
-        return True
-    return share_inside >= _INSIDE_SHARE and category != "Pd" and sign not in ".,/"  # those join whole words
-
-
-def list_counts(counts: Counter[str], limit: int | None = None) -> str:
-    def visible(item: str) -> str:
-        return item if item.isprintable() else ascii(item)
-
-    return "  ".join(f"{visible(item)} ({count})" for item, count in counts.most_common(limit))
-
-
-def _quoted(signs: str) -> str:
+def quoted(signs: str) -> str:
     """As a shell takes it, and people can read it."""
-    if "'" not in signs:
-        return f"'{signs}'"
-    return '"' + regex.sub(r'["$`\\]', r"\\\g<0>", signs) + '"'
+    return f'"{signs}"' if "'" in signs and not regex.search(r'["$`\\!]', signs) else shlex.quote(signs)
 
 
-def describe_changes(
-    changes: Sequence[Changes], rules: Rules, not_letters: str | None = None
-) -> tuple[Counter[str], list[str]]:
-    """The count of each removed sign, and a warning for each change that the user may not want.
+def _words_with(signs: regex.Pattern[str], texts: Sequence[str]) -> dict[str, list[str]]:
+    """For each match, the words in which it stands."""
+    words = defaultdict(list)
+    for text in texts:
+        for found in signs.finditer(text):
+            head = text[max(0, found.start() - 20) : found.start()].rpartition(" ")[2]
+            words[found[0]].append(head + text[found.start() : found.end() + 20].partition(" ")[0])
+    return words
 
-    Unless `not_letters` is None, it must hold every common sign that looks like a letter and was removed.
-    """
-    warnings = []
-    n_mended = sum(change.mended for change in changes)
-    if n_mended:
-        warnings.append(f"{n_mended} texts had been encoded twice, as in cafÃ©, and are mended; check the manifest")
-    n_reshaped = sum(change.reshaped for change in changes)
-    if n_reshaped:
-        warnings.append(f"{n_reshaped} texts had presentation forms, or wide or narrow letters; those are made plain")
-    tags = Counter(tag for change in changes for tag in change.tags)
-    if tags:
-        warnings.append(
-            f"removed {tags.total()} tags and pieces of markup: {list_counts(tags, _N_TAGS_SHOWN)}; "
-            r"if the words in brackets are spoken, remove just the brackets with --drop '[][{}<>]'"
+
+def signs_in_words(texts: Sequence[str], book: Rulebook) -> tuple[str, bool]:
+    """Advice on the signs that words would lose, and whether any is so common that the user must choose."""
+    decided = book.rules.get("keep", "") + regex.sub(f"[{APOSTROPHES}]", "'", book.rules.get("remove", ""))
+    uses = _words_with(_AS_LETTER, texts)
+    is_common = {sign: len(words) >= _COMMON * len(texts) for sign, words in uses.items()}
+    n_words = sum(text.count(" ") + 1 for text in texts)
+    for sign, words in _words_with(_AS_EITHER, texts).items():
+        if len(words) >= max(_FEWEST, _COMMON * len(texts)) and not is_common.get(sign):
+            uses[sign] = words
+            is_common[sign] = len(words) >= _COMMON * n_words
+    signs = "".join(sign for sign in uses if sign not in decided)
+    if not signs or not book.is_on("punctuation"):
+        return "", False
+    shown = "  ".join(f"{sign} ({len(uses[sign])}, as in {uses[sign][0]})" for sign in signs)
+    return (
+        f"these signs look like letters: {shown}; give those that are part of your spelling to --keep, and those that "
+        f"may become spaces to --remove, as in --keep={quoted(signs)} or --remove={quoted(signs)}. "
+        f"To take one out and leave its word whole, give --replace={quoted(signs[0] + '=')}"
+    ), any(is_common[sign] for sign in signs)
+
+
+def questions(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
+    """What else only the user can settle. The texts are cleaned, and still have their capitals and signs."""
+    many = max(_FEWEST, _MANY_TEXTS * len(texts))
+    cased = [text for text in texts if _SPELT_BY_CASE.search(text)]
+    if len(cased) >= min(many, len(texts) / 2) > 0 and book.is_on("capitals") and book.is_on("case-check"):
+        yield (
+            f"capitals seem to be part of the spelling, as in {cased[0][:40]!r}, which would become "
+            f"{cased[0][:40].lower()!r}; give --keep-case, or --without case-check if small letters will do"
         )
 
-    removed, inside = _count_signs(changes, rules["keep"])
-    letters = "".join(sign for sign in removed if _looks_like_a_letter(sign, inside[sign] / removed[sign]))
-    letters = "".join(sign for sign in letters if sign not in (not_letters or ""))
-    counts = Counter({sign: removed[sign] for sign in letters})
-    if not_letters is not None and any(count >= _COMMON_SHARE * len(changes) for count in counts.values()):
-        raise InputError(
-            f"these signs look like letters: {list_counts(counts)}; give those that are part of your spelling to "
-            f"--keep, and the others to --remove, as in --keep={_quoted(letters)} or --remove={_quoted(letters)}"
-        )
-    if letters:
-        warnings.append(
-            f"removed signs that look like letters: {list_counts(counts)}; to keep them, give --keep={_quoted(letters)}"
-        )
+    openings = Counter(found[1] for found in map(_BEFORE_COLON.match, texts) if found)
+    names = [name for name, count in openings.most_common(10) if count >= _FEWEST]
+    is_undecided = ":" not in book.rules.get("keep", "") and book.is_on("speaker-names") and book.is_on("names-check")
+    if sum(openings[name] for name in names) >= 2 * many and is_undecided:
+        drop = quoted(f"(?<!\\S)({'|'.join(map(regex.escape, names))})[:：]")
+        fix = f"give --drop {drop} if that is a speaker's name, or else --without names-check"
+        yield f"many texts start with {names[0]}: or the like; {fix}"
 
-    n_bracketed = sum(bool(_PARENTHESES.search(change.with_signs)) for change in changes)
-    if n_bracketed:
-        warnings.append(rf"{n_bracketed} texts keep words in (brackets); if nobody says them, give --drop '\(.*?\)'")
-    n_named = sum(bool(_SPEAKER_NAME.match(change.with_signs)) for change in changes)
-    if n_named > _NAMED_SHARE * len(changes) and ":" not in rules["keep"]:
-        warnings.append(f"{n_named} texts seem to start with a speaker's name; to remove it, give --drop '^[^:]*:'")
-    return removed, warnings
+    spoken = set(regex.findall(r"\w+", " ".join(texts).lower()))
+    for name in filter(book.acts.__contains__, ("notes", "sound-descriptions")):
+        examples = book.acts[name].examples
+        lost = set()
+        for example in examples:
+            before, after = (set(regex.findall(r"\w+", example[side].lower())) for side in ("before", "after"))
+            lost |= before - after if after else set()
+        if (
+            book.acts[name].count >= many
+            and len(lost & spoken) >= max(_FEWEST, len(lost) / 2)
+            and book.is_on("notes-check")
+        ):
+            yield (
+                f"many texts have ordinary words in brackets, as in {examples[0]['before'][:60]!r}; "
+                f"give --without {name} if they are spoken, or --without notes-check if they are not"
+            )
+
+
+def _shape(character: str) -> str:
+    """The same for characters that Unicode lists as easily confused: unicode.org/reports/tr39, section 4."""
+    from confusable_homoglyphs.confusables import confusables_data
+
+    def twins(part: str) -> set[str]:
+        listed = confusables_data.get(part) or confusables_data.get(f"\u200e{part}\u200e", [])  # if it runs leftwards
+        return {part, *(twin["c"].strip("\u200e") for twin in listed)}
+
+    return "".join(min(set().union(*map(twins, twins(part)))) for part in unicodedata.normalize("NFD", character))
+
+
+def lookalikes(texts: Sequence[str]) -> Iterator[str]:
+    """Pairs that look alike and stand beside the same letters. Two letters of one alphabet would often share a text."""
+    texts = sample(texts)
+    counts = Counter("".join(texts))
+    letters = [character for character in counts if regex.match(r"[\p{L}\p{M}\p{N}']", character)]
+    if "".join(letters).isascii():
+        return
+    by_shape = defaultdict(list)
+    for letter in letters:
+        for shape in {_shape(letter), _shape(letter.upper())} if not letter.isascii() else {_shape(letter)}:
+            by_shape[shape].append(letter)
+    neighbours = defaultdict(set)
+    for first, second in set(regex.findall(r"(?=([\p{L}\p{M}\p{N}'])([\p{L}\p{M}\p{N}']))", " ".join(texts))):
+        neighbours[first].add(second)
+        neighbours[second].add(first)
+    pairs = {pair for alike in by_shape.values() for pair in combinations(alike, 2)}
+    for pair in sorted(pairs):
+        rare, usual = sorted(pair, key=lambda letter: (letter.isalpha(), counts[letter]))
+        if "".join(pair).isascii() or rare.lower() == usual.lower() or not neighbours[rare] & neighbours[usual]:
+            continue
+        names = [unicodedata.name(letter, "?") for letter in (rare, usual)]
+        with_rare = [text for text in texts if rare in text]
+        if names[0].split()[0] != names[1].split()[0] or 2 * sum(usual in text for text in with_rare) < len(with_rare):
+            yield (
+                f"{rare} ({names[0]}, {counts[rare]}) looks like {usual} ({names[1]}, {counts[usual]}), as in "
+                f"{with_rare[0][:40]!r}; if they are one letter, give --replace={quoted(f'{rare}={usual}')}"
+            )

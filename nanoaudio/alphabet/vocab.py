@@ -10,10 +10,10 @@ from typing import Any
 
 import regex
 
-from nanoaudio.alphabet.normaliser import Rules, normalise_by
+from nanoaudio.alphabet.cleaning import UNSPACED, Rules
+from nanoaudio.alphabet.rules import normalise_by
 from nanoaudio.console import InputError
 
-UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]")
 _NOT_LATIN = regex.compile(r"\P{Latin}+")
 _HANGUL_SYLLABLE = regex.compile("[가-힣]")
 _HUGE_ALPHABET = 100  # symbols; in an hour of speech, many of these are then rare or unseen

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,14 @@ from nanoaudio import SAMPLE_RATE, SILENCE
 from nanoaudio.audiofiles import decode, read_audio
 from nanoaudio.audiofiles.silence import MIN_SECONDS
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples, shorten, to_int16
-from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.shards import Place, ShardWriter
 from nanoaudio.console import InputError, progress
-from nanoaudio.corpora import Clip, Corpus
+from nanoaudio.corpora import Clip, Corpus, Skipped
 
 _PIECE_SECONDS = 16  # audio with no text is cut to this, since attention makes longer pieces slow
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
-_LEVEL_STRIDE = 17  # samples
+_FRAME = 640  # samples
 _QUEUED_PER_WORKER = 16  # recordings, so that one long file does not leave the other workers idle
 
 
@@ -36,20 +36,18 @@ class Stored:
     place: Place
     digest: bytes
     sound: Sound
-    level: float  # the mean size of its samples
+    sounding_seconds: float
 
     @property
     def seconds(self) -> float:
         return self.place.length / SAMPLE_RATE
 
+    @property
+    def end(self) -> int:
+        return self.sound.start + self.sound.length
 
-@dataclass
-class _Outcome:
-    """What became of one recording's clips."""
 
-    stored: list[Stored] = field(default_factory=list)
-    skipped: list[tuple[Clip, str]] = field(default_factory=list)  # each with its reason
-    warnings: list[str] = field(default_factory=list)
+_Outcome = tuple[list[Stored], list[Skipped], list[str]]  # of one recording's clips, with its warnings
 
 
 def cut(clip: Clip, recording: np.ndarray) -> np.ndarray:
@@ -113,75 +111,74 @@ class ClipReader:
         return part / np.float32(FULL_SCALE), recording.identify(clip, part)[1]
 
 
-def _pieces(clip: Clip, audio: np.ndarray, max_seconds: float) -> Iterator[tuple[Clip, np.ndarray]]:
-    """A labelled clip stays whole; any other is cut into equal pieces."""
-    max_samples = int(min(_PIECE_SECONDS, max_seconds) * SAMPLE_RATE)
-    if clip.texts or len(audio) <= max_samples:
-        yield clip, audio
-        return
-    start = clip.start
-    for piece in np.array_split(audio, math.ceil(len(audio) / max_samples)):
-        end = start + len(piece) / SAMPLE_RATE
-        yield replace(clip, start=start, end=end), piece
-        start = end
+def _pieces(clip: Clip, seconds: float, max_seconds: float) -> list[Clip]:
+    """A labelled clip stays whole; any other is cut into equal pieces. Its recording lasts so many `seconds`."""
+    first, last = round(clip.start * SAMPLE_RATE), round(min(clip.end or seconds, seconds) * SAMPLE_RATE)
+    n_pieces = math.ceil((last - first) / int(min(_PIECE_SECONDS, max_seconds) * SAMPLE_RATE))
+    if clip.texts or n_pieces <= 1:
+        return [clip]
+    size, n_longer = divmod(last - first, n_pieces)
+    edges = [(first + i * size + min(i, n_longer)) / SAMPLE_RATE for i in range(n_pieces + 1)]
+    return [replace(clip, start=start, end=end, maybe_cut=False) for start, end in pairwise(edges)]
 
 
-def _wrong_length(audio: np.ndarray, max_seconds: float) -> str | None:
+def _checked(clip: Clip, audio: np.ndarray, max_seconds: float) -> np.ndarray:
+    """Its samples in 16 bits. The length comes first, so that hours of audio are not converted in vain."""
     seconds = len(audio) / SAMPLE_RATE
     if seconds < MIN_SECONDS:
-        return f"only {seconds:.3f} s long; clips need {MIN_SECONDS} s"
+        raise InputError(f"only {seconds:.3f} s long; clips need {MIN_SECONDS} s")
     if seconds > max_seconds:
-        return f"{seconds:.0f} s long; cut it with infer.py --align, or raise --max-seconds"
-    return None
+        align = "python infer.py facebook/wav2vec2-base-960h --align FOLDER --format eaf --out timed"
+        fix = (
+            "cut it in two, or raise --max-seconds"
+            if clip.end
+            else f"raise --max-seconds, or give its text times: {align}"
+        )
+        raise InputError(f"{seconds:.0f} s long; {fix}")
+    samples = to_int16(audio)
+    if int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE:
+        raise InputError("silent; check the recording")
+    return samples
 
 
-def _is_silent(samples: np.ndarray) -> bool:
-    return int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE
+def _sounding_seconds(samples: np.ndarray) -> float:
+    """How long a steady sound of the same power would last: faint noise around a word adds next to nothing."""
+    powers = 1 + samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)[:, ::7].var(1)
+    return float(powers.sum() ** 2 / (powers**2).sum()) * _FRAME / SAMPLE_RATE
 
 
-def _other_clock(clips: list[Clip], seconds: float) -> str | None:
+def _check_clock(clips: list[Clip], seconds: float, corpus: Corpus) -> None:
     """Times that overrun a recording, and would fit if they began sooner, do not count from its start."""
     timed = [clip for clip in clips if clip.end and not clip.maybe_cut]
-    if len(timed) < 2:
-        return None
-    first, last = min(clip.start for clip in timed), max(clip.end or 0 for clip in timed)
-    if last > seconds + _DOWNLOAD_SLACK_SECONDS and last - first <= seconds + _SLACK_SECONDS:
-        return (
-            f"the times run from {first:g} to {last:g} s, and {clips[0].audio} lasts {seconds:.2f} s; "
-            "give the whole recording, or count the times from its start"
-        )
-    return None
+    first = min((clip.start for clip in timed), default=0)
+    last = max((clip.end or 0 for clip in timed), default=0)
+    if len(timed) > 1 and last > seconds + _DOWNLOAD_SLACK_SECONDS and last - first <= seconds + _SLACK_SECONDS:
+        fault = f"the times run from {first:g} to {last:g} s, and {clips[0].audio} lasts {seconds:.2f} s"
+        if corpus.applies("other-clock", clips[0].source, fault, "skipped", is_text=False):
+            raise InputError(f"{fault}; give the whole recording, or count the times from its start")
 
 
-def _store_recording(clips: dict[int, Clip], shards: ShardWriter, max_seconds: float) -> _Outcome:
+def _store_recording(clips: dict[int, Clip], corpus: Corpus, shards: ShardWriter, max_seconds: float) -> _Outcome:
     """Decode one recording, once, and store each of its clips or say why not."""
     first = next(iter(clips.values()))
     try:
         samples, warnings = decode(first.audio, first.channel, _content(first), allow_int16=True)
+        _check_clock(list(clips.values()), len(samples) / SAMPLE_RATE, corpus)
     except InputError as error:
-        return _Outcome(skipped=[(clip, str(error)) for clip in clips.values()])
-    if fault := _other_clock(list(clips.values()), len(samples) / SAMPLE_RATE):
-        return _Outcome(skipped=[(clip, fault) for clip in clips.values()])
+        return [], [Skipped(clip.source, error) for clip in clips.values()], []
     recording = _Recording(samples)
-    outcome = _Outcome(warnings=warnings)
-    for order, clip in clips.items():
-        try:
-            audio = cut(clip, recording.samples)
-        except InputError as error:
-            outcome.skipped.append((clip, str(error)))
-            continue
-        for part, piece in _pieces(clip, audio, max_seconds):
-            fault = _wrong_length(piece, max_seconds)  # first, so that hours of audio are not converted in vain
-            if not fault:
-                piece = to_int16(piece)
-                fault = "silent; check the recording" if _is_silent(piece) else None
-            if fault:
-                outcome.skipped.append((clip, fault))
-            else:
-                digest, sound = recording.identify(part, piece)
-                level = float(np.abs(piece[::_LEVEL_STRIDE], dtype=np.float32).mean())
-                outcome.stored.append(Stored(part, order, shards.append(piece), digest, sound, level))
-    return outcome
+    stored, skipped = [], []
+    for order, whole in clips.items():
+        for clip in _pieces(whole, len(samples) / SAMPLE_RATE, max_seconds):
+            try:
+                part = _checked(clip, cut(clip, samples), max_seconds)
+            except InputError as error:
+                skipped.append(Skipped(clip.source, error))
+                continue
+            stored.append(
+                Stored(clip, order, shards.append(part), *recording.identify(clip, part), _sounding_seconds(part))
+            )
+    return stored, skipped, warnings
 
 
 def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Generator[Any, None, None]:
@@ -199,18 +196,17 @@ def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) 
         pool.shutdown(cancel_futures=True)
 
 
-def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int, notes: Notes) -> list[Stored]:
+def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int) -> list[Stored]:
     """Write the clips' samples to shards. Memory holds one recording a worker. The corpus notes what is skipped."""
     recordings: dict[tuple[str, int | None], dict[int, Clip]] = defaultdict(dict)
     for order, clip in enumerate(corpus.clips):
         recordings[clip.audio, clip.channel][order] = clip
-    store = partial(_store_recording, shards=shards, max_seconds=max_seconds)
+    store = partial(_store_recording, corpus=corpus, shards=shards, max_seconds=max_seconds)
     stored = []
     with closing(_in_threads(store, recordings.values(), workers)) as outcomes:
-        for outcome in progress(outcomes, "decoding", len(recordings)):
-            stored += outcome.stored
-            notes.warnings += outcome.warnings
-            for clip, reason in outcome.skipped:
-                corpus.skip(clip.source, reason)
+        for kept, skipped, warnings in progress(outcomes, "decoding", len(recordings)):
+            stored += kept
+            corpus.skipped += skipped
+            corpus.remarks += [f"warning: {warning}" for warning in warnings]
     shards.end()
     return sorted(stored, key=lambda item: item.order)

@@ -1,102 +1,133 @@
-"""Turn the texts that sources give into labels."""
+"""Turn the texts that sources give into labels, and leave out the clips whose text cannot be right."""
 
-import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from rapidfuzz.distance import Levenshtein
+import regex
+from rapidfuzz import fuzz
 
-from nanoaudio.alphabet import Changes, Rules, describe_changes, normalise
-from nanoaudio.alphabet.cleaning import drop_patterns
-from nanoaudio.blobs.notes import Notes
-from nanoaudio.console import InputError, say, some
-from nanoaudio.corpora import Clip, Corpus, marks, recordings
+from nanoaudio.alphabet import cleaning, survey
+from nanoaudio.alphabet.rules import TEXT_RULES
+from nanoaudio.console import InputError, say
+from nanoaudio.corpora import Author, Clip, Corpus, marks, unused
 
-_ALIKE = 0.6  # the share of characters on which two people's transcripts of the same speech agree, at the least
-
-Track = tuple[str, int | None]  # a file, and its channel
+_ALIKE = 60  # the percentage on which two people's transcripts of the same speech agree, at the least
+_N_CLEANING = TEXT_RULES.index("turkish-i")  # the spelling is surveyed after so many rules, with its capitals and signs
 
 
 def merge_captions(clips: list[Clip]) -> list[Clip]:
     """Make one clip of the rows that describe the same audio."""
     merged: dict[tuple[Any, ...], Clip] = {}
     for clip in clips:
-        first = merged.setdefault(
-            (clip.audio, clip.channel, clip.start, clip.end, clip.split, clip.model_labelled), clip
-        )
+        key = clip.audio, clip.channel, clip.start, clip.end, clip.split, clip.model_labelled
+        first = merged.setdefault(key, clip)
         if first is not clip:
             first.texts += clip.texts
             first.author = max(first.author, clip.author)
     return list(merged.values())
 
 
-def _lacking_ends(clips: list[Clip]) -> set[Track]:
-    """The tracks whose transcripts all run to their end, but can only be of parts.
+def spoken(clips: list[Clip], corpus: Corpus) -> list[Clip]:
+    """Less those that are marked as a pause or as not understood. A mark does not count if --drop takes all of it."""
+    labelled = [clip for clip in clips if clip.texts]
+    pauses = marks.pauses_among(labelled)
+    unclear = marks.unclear_marks([clip.texts[0] for clip in labelled])
 
-    Those that are alike are by different transcribers.
-    """
-    readings: dict[Track, dict[str, float]] = defaultdict(dict)  # each transcript, and its start
+    def is_marked(clip: Clip) -> bool:
+        if clip.texts[0] in pauses:
+            return corpus.leaves_out("pause-marks", clip, "the label marks a pause")
+        for mark in unclear.findall(clip.texts[0]):
+            if (mark.strip("<>[]{}()/* ") or mark) in cleaning.drop_patterns(clip.texts[0], corpus.rules):
+                return corpus.leaves_out("unclear-marks", clip, f"{mark.lower()!r} marks speech that the text lacks")
+        return False
+
+    return [clip for clip in clips if not (clip.texts and is_marked(clip))]
+
+
+def _without_rivals(clips: list[Clip], corpus: Corpus) -> list[Clip]:
+    """Transcripts that all run to a recording's end can only be of its parts, unless they are alike."""
+    whole = defaultdict(list)
     for clip in clips:
         if clip.texts and clip.end is None and not clip.model_labelled:
-            readings[clip.audio, clip.channel][clip.texts[0].casefold()] = clip.start
-    in_parts = set()
-    for track, starts in readings.items():
-        first, *others = starts
-        are_alike = all(Levenshtein.normalized_similarity(first, other) >= _ALIKE for other in others)
-        if len(set(starts.values())) > 1 or not are_alike:
-            in_parts.add(track)
-    return in_parts
+            whole[clip.audio, clip.channel].append(clip)
+    rivals = set()
+    for first, *others in whole.values():
+        if any(clip.start != first.start or fuzz.ratio(clip.texts[0], first.texts[0]) < _ALIKE for clip in others):
+            for clip in first, *others:
+                if corpus.applies("rival-texts", clip.source, clip.texts[0], ""):
+                    corpus.skip(
+                        clip.source,
+                        f"{clip.audio} has differing transcripts and no end times; add start and end, or keep one",
+                    )
+                    rivals.add(id(clip))
+    return [clip for clip in clips if id(clip) not in rivals]
 
 
-def why_not_speech(clip: Clip, rules: Rules, has_numbers: bool = True) -> str:
-    """Or nothing. What --drop removes does not count."""
-    label = drop_patterns("".join(clip.texts[:1]), rules.get("drop", ()))
-    if marks.is_pause(label) or (label.strip(" .") == "0" and not has_numbers):  # in CHAT, a turn with no words
-        return "the label marks a pause"
-    if mark := marks.untranscribed(label):
-        return f"{mark.lower()!r} marks speech that the text does not give (--drop removes it, and keeps the clip)"
-    return ""
+def _ask_and_warn(corpus: Corpus) -> None:
+    """All the questions come at once, so that one more command can answer them."""
+    texts = [text for clip in corpus.clips for text in clip.texts]
+    for pair in survey.lookalikes(texts):
+        corpus.warn("look-alikes", pair)
+    questions = list(survey.questions(texts, corpus))
+    advice, must_choose = survey.signs_in_words(texts, corpus)
+    if must_choose:
+        questions.append(advice)
+    elif advice:
+        corpus.warn("rare signs", advice)
+    if questions:
+        raise InputError(".\n".join(questions))
+    if bracketed := [text for text in texts if regex.search(r"\(\p{L}[^()]*+\)", text)]:
+        corpus.warn(repr(bracketed[0][:60]), r"words in (brackets) stay; if nobody says them, give --drop '\(.*?\)'")
 
 
-def _refuse_unread_texts(sources: set[str]) -> None:
-    for source in sorted(filter(os.path.isdir, sources)):
-        if texts := recordings.texts_under(Path(source)):
-            raise InputError(
-                f"{source}: no recording has any text, and yet it holds {some([str(text) for text in texts], 3)}; "
-                "name each transcript after its recording, or list them in a table, or give --kind audio to ignore them"
-            )
-
-
-def normalise_labels(corpus: Corpus, rules: Rules, not_letters: str, notes: Notes) -> None:
-    """Normalise every text in place, and skip the clips whose text cannot be right."""
-    listed = corpus.clips
-    if listed and not any(clip.texts for clip in listed):
-        _refuse_unread_texts({clip.given_as for clip in listed})
+def make_labels(corpus: Corpus) -> None:
+    """Put every text through the rules, in place."""
+    for source in filter(Path.is_dir, sorted({Path(clip.given_as) for clip in corpus.clips})):
+        unused.check_texts(source, corpus)
+    if corpus.clips and not any(clip.texts for clip in corpus.clips):
         say("warning: found no text, so this blob is for pretraining only; docs/data.md lists the layouts with text")
-    lacking_ends = set() if corpus.captions else _lacking_ends(listed)
-    corpus.clips = []
-    changes = []
-    numbers = {clip.texts[0] for clip in listed if clip.texts and clip.texts[0].isdecimal()}
-    for clip in listed:
-        reason = "" if corpus.captions else why_not_speech(clip, rules, has_numbers=len(numbers) > 1)
-        if reason:
-            notes.left_out[reason].append(clip.source)
-            continue
-        normalised = []
-        for text in clip.texts:
-            changes.append(Changes())
-            normalised.append(normalise(text, **rules, changes=changes[-1]))
-        clip.texts = [text for text in normalised if text]
-        if normalised and not clip.texts:
-            corpus.skip(clip.source, f"{clip.audio} has no words in its text, tags and signs apart; fill it in")
+    corpus.rules["turkish"] = survey.is_turkish([text for clip in corpus.clips for text in clip.texts])
+    if not corpus.captions:
+        corpus.clips = spoken(corpus.clips, corpus)
+    for clip in corpus.clips:
+        clip.texts = [corpus.normalise(text, clip.source, TEXT_RULES[:_N_CLEANING]) for text in clip.texts]
+    if not corpus.captions:
+        _ask_and_warn(corpus)
+
+    kept = []
+    for clip in corpus.clips:
+        labels = [
+            " ".join(corpus.normalise(text, clip.source, TEXT_RULES[_N_CLEANING:]).split()) for text in clip.texts
+        ]
+        clip.texts = list(filter(None, labels))
+        if labels and not clip.texts:
+            corpus.skip(clip.source, f"{clip.audio} has no words in its text, notes and signs apart; fill it in")
         elif clip.model_labelled and clip.split in ("val", "test"):
             corpus.skip(clip.source, "a model's label cannot judge a model; correct it and unmark it, or train on it")
-        elif clip.end is None and (clip.audio, clip.channel) in lacking_ends:
-            corpus.skip(
-                clip.source, f"{clip.audio} has differing transcripts and no end times; add start and end, or keep one"
-            )
         else:
-            corpus.clips.append(clip)
-    notes.removed_signs, warnings = describe_changes(changes, rules, None if corpus.captions else not_letters)
-    notes.warnings += warnings
+            kept.append(clip)
+    corpus.clips = kept if corpus.captions else _without_rivals(kept, corpus)
+
+
+def without_drafts(corpus: Corpus) -> None:
+    """What nobody has touched in a draft would only teach a model its own errors."""
+    untouched = [clip for clip in corpus.clips if clip.author == Author.DRAFT]
+    corpus.clips = [clip for clip in corpus.clips if clip.author != Author.DRAFT]
+    if untouched and not corpus.clips:
+        raise InputError(
+            "nobody has touched these drafts; correct some, or make clips to train on with infer.py --format clips"
+        )
+    corrected = [clip for clip in corpus.clips if clip.author == Author.CORRECTED]
+    if untouched or corrected:
+        own, left = (
+            sum((clip.end or clip.start) - clip.start for clip in clips) / 60 for clips in (corrected, untouched)
+        )
+        corpus.remarks.append(
+            f"of the drafts, {own:.1f} minutes are your own work and are used; "
+            f"{left:.1f} minutes that nobody has touched were left out"
+        )
+
+
+def why_not_speech(clip: Clip, rules: object) -> bool:
+    return not spoken([clip], Corpus())

@@ -1,98 +1,109 @@
-"""Tell the user what was left out of a blob, and what looks wrong in it."""
+"""Check the labels against their audio, and tell the user what the rules did and what looks wrong."""
 
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
+from typing import Any
+
+import numpy as np
 
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.blobs.notes import Notes
-from nanoaudio.blobs.plausibility import rate
-from nanoaudio.console import InputError, counted, some
-from nanoaudio.corpora import AudioNotFound, Author, Clip, Corpus
+from nanoaudio.console import InputError, counted, printable, say, say_or_count, some
+from nanoaudio.corpora import AudioNotFound, Corpus
 
-_FAST_TEXT = 25  # characters a second, which few reach, ...
-_FASTER_THAN_USUAL = 2  # ... and so many times the corpus's own
+_FASTEST = 40  # characters a second: beyond any speech, in any spelling
+_FASTER_THAN_USUAL = 2
+_LOOSE_CUT_SECONDS = 0.25
+_FEWEST_TO_CORRELATE = 40
+_VARIED = 0.35  # a deviation over a mean
+_UNRELATED = 0.15  # a correlation. That of real labels' lengths and their speech's is above 0.6
 _RARE_COUNT = 5  # a symbol is rare if it occurs less often than this,
 _RARE_SHARE = 1 / 2000  # and makes up less than this share of the text
-_N_EXAMPLES = 3
-_N_SYMBOLS_SHOWN = 30
-
-Findings = Iterator[tuple[str, str]]  # a fault, and where it is
+_N_SYMBOLS_SHOWN = 200
 
 
 def check_losses(corpus: Corpus, n_kept: int, min_kept: float, sources: list[str]) -> None:
-    """Name what was skipped, and stop if that is too much."""
+    """Name what was skipped, and stop if that is too much. Caption sets list videos that can no longer be had."""
     corpus.say_skipped()
-    lost = corpus.skipped
-    if corpus.captions:  # such sets list videos that can no longer be had
-        lost = [item for item in lost if not isinstance(item.reason, AudioNotFound)]
-    if n_kept and n_kept >= min_kept * (n_kept + len(lost)):
-        return
+    lost = [item for item in corpus.skipped if not (corpus.captions and isinstance(item.reason, AudioNotFound))]
     if not n_kept and not corpus.skipped:
-        raise InputError(f"{', '.join(sources)}: every label marks a pause or speech not understood; transcribe some")
-    fix = "mend the faults above, or accept the loss with --min-kept 0" if n_kept else "mend the faults above"
-    raise InputError(f"{', '.join(sources)}: only {n_kept} of {n_kept + len(corpus.skipped)} clips are usable; {fix}")
+        raise InputError(f"{', '.join(sources)}: every clip is left out, since {' or '.join(corpus.left_out)}")
+    if not n_kept or n_kept < min_kept * (n_kept + len(lost)):
+        fix = "mend the faults above" + ", or accept the loss with --min-kept 0" * bool(n_kept)
+        raise InputError(
+            f"{', '.join(sources)}: only {n_kept} of {n_kept + len(corpus.skipped)} clips are usable; {fix}"
+        )
 
 
-def _copies(stored: list[Stored]) -> Findings:
-    originals: dict[bytes, Clip] = {}
+def _are_unrelated(items: list[Stored]) -> bool:
+    """Whether a text's length tells nothing of its clip's, nor of the time for which that sounds."""
+    sizes = np.array([(len(item.clip.texts[0]), item.seconds, item.sounding_seconds) for item in items])
+    if len(items) < _FEWEST_TO_CORRELATE or (sizes.std(0) < _VARIED * sizes.mean(0)).any():
+        return False
+    return np.corrcoef(np.log(sizes).T)[0, 1:].max() < _UNRELATED
+
+
+def fitting(stored: list[Stored], corpus: Corpus) -> list[Stored]:
+    """Stop if a source's labels cannot be what its audio says, and leave out single clips with far too much text."""
+    by_source = defaultdict(list)
     for item in stored:
-        original = originals.setdefault(item.digest, item.clip)
-        if original is not item.clip:
-            yield "duplicated; remove the copies", f"{item.clip.source} = {original.source}"
+        if item.clip.texts:
+            by_source[item.clip.given_as].append(item)
+    unwanted = set()
+    for source, items in by_source.items():
+        usual = median(len(item.clip.texts[0]) / item.seconds for item in items)
+        if corpus.is_on("fit-check") and (usual > _FASTEST or _are_unrelated(items)):
+            fault = (
+                f"most have over {_FASTEST} characters a second"
+                if usual > _FASTEST
+                else "long texts are no likelier on long speech"
+            )
+            fix = "check that each text is beside its own audio and times, or keep them with --without fit-check"
+            raise InputError(f"{source}: its labels do not fit their audio, for {fault}; {fix}")
+        for item in items:
+            most = max(_FASTEST, _FASTER_THAN_USUAL * usual) * (item.seconds + _LOOSE_CUT_SECONDS)
+            if len(item.clip.texts[0]) > most and corpus.leaves_out(
+                "too-much-text", item.clip, "the text is too long for the audio"
+            ):
+                unwanted.add(id(item))
+    return [item for item in stored if id(item) not in unwanted]
 
 
-def _odd_transcripts(stored: list[Stored]) -> Findings:
-    symbols = Counter("".join(text for item in stored for text in item.clip.texts))
-    digits = {symbol for symbol in symbols if unicodedata.category(symbol) in ("Nd", "No")}
+def _legible(symbols: Iterable[str]) -> str:
+    """Each stands apart: a mark on a dotted circle, and what cannot be seen as its code."""
+    shown = []
+    for symbol in sorted(symbols):
+        circle = "\u25cc" * unicodedata.category(symbol).startswith("M")
+        shown.append(circle + symbol.replace(" ", "␣") if symbol.isprintable() else f"U+{ord(symbol):04X}")
+    return " ".join(shown[:_N_SYMBOLS_SHOWN]) + " ..." * (len(shown) > _N_SYMBOLS_SHOWN)
+
+
+def _faults(stored: list[Stored], corpus: Corpus) -> Iterator[tuple[str, str]]:
+    """What is kept and may be wrong, and where it is."""
+    symbols = Counter("" if corpus.captions else "".join(text for item in stored for text in item.clip.texts))
+    digits = {symbol for symbol in symbols if symbol.isdigit() and symbol not in corpus.rules["keep"]}
     rare_below = min(_RARE_COUNT, _RARE_SHARE * symbols.total())
     rare = {symbol for symbol, count in symbols.items() if count < rare_below} - digits
-    fastest = max(_FAST_TEXT, _FASTER_THAN_USUAL * median([rate(item) for item in stored if item.clip.texts] or [0]))
-    shown = " ".join(sorted(rare)[:_N_SYMBOLS_SHOWN])
+    with_rare = f"with rare symbols ({_legible(rare)}); check for typing errors"
+    originals: dict[bytes, str] = {}
     for item in stored:
-        for text in item.clip.texts:
-            if len(text) > fastest * item.seconds:
-                yield "with text too long for the audio; check that the two match", item.clip.source
-            if not digits.isdisjoint(text):
-                yield "with digits, which a model learns badly; spell numbers out", item.clip.source
-            if not rare.isdisjoint(text):
-                yield f"with rare symbols ({shown}); check for typing errors", item.clip.source
+        clip = item.clip
+        if item.digest in originals:
+            yield "duplicated; remove the copies", f"{clip.source} = {originals[item.digest]}"
+        originals.setdefault(item.digest, clip.source)
+        if symbols and not clip.texts:
+            yield "with no text, which only pretraining uses", clip.source
+        if clip.model_labelled:
+            yield "model-labelled, so trained on and never validated on", clip.source
+        if not digits.isdisjoint("".join(clip.texts)):
+            yield "with digits; spell numbers out, or give --keep those that are letters", clip.source
+        if not rare.isdisjoint("".join(clip.texts)):
+            yield with_rare, clip.source
 
 
-def _unlabelled(stored: list[Stored]) -> Findings:
-    if any(item.clip.texts for item in stored):
-        for item in stored:
-            if not item.clip.texts:
-                yield "with no text, which only pretraining uses", item.clip.source
-
-
-def _drafted(stored: list[Stored]) -> Findings:
-    for item in stored:
-        if item.clip.model_labelled:
-            yield "model-labelled, so trained on and never validated on", item.clip.source
-        elif item.clip.author == Author.CORRECTED and item.clip.split == "train":
-            yield "corrected from a draft, so trained on and never validated on", item.clip.source
-
-
-def find_faults(stored: list[Stored], captions: bool, notes: Notes) -> dict[str, list[str]]:
-    """Each kind of fault, and all its places."""
-    checks = [_copies, _unlabelled, _drafted]
-    if not captions:
-        checks.append(_odd_transcripts)
-    found = defaultdict(list, {f"left out, since {reason}": places for reason, places in notes.left_out.items()})
-    for check in checks:
-        for fault, place in check(stored):
-            found[fault].append(place)
-    return found
-
-
-def summarise(found: dict[str, list[str]]) -> list[str]:
-    return [f"{counted(len(places), 'clip')} {fault}: {some(places, _N_EXAMPLES)}" for fault, places in found.items()]
-
-
-def describe_validation(stored: list[Stored], captions: bool, notes: Notes) -> str:
+def _describe_validation(stored: list[Stored], captions: bool, held_out_by: str) -> str:
     """Who or what is held out, and whether training has the same voices."""
     train, val = ([item.clip for item in stored if item.clip.split == split] for split in ("train", "val"))
     if not val:
@@ -103,11 +114,58 @@ def describe_validation(stored: list[Stored], captions: bool, notes: Notes) -> s
         "speaker": f"all of the speech of {some(speakers)}",
         "recording": f"the whole of {some(recordings)}",
         "": f"as the sources give them, of {some(speakers or recordings)}",
-    }.get(notes.held_out_by, f"drawn at random from {some(recordings)}")
+    }.get(held_out_by, f"drawn at random from {some(recordings)}")
     summary = f"{counted(len(val), 'clip')}, {what}"
-    shared = sorted({clip.speaker for clip in train}.intersection(speakers))
-    if shared:
+    if shared := sorted({clip.speaker for clip in train}.intersection(speakers)):
         return f"{summary}. It shares speakers with training ({some(shared)}), so new voices will have more errors"
     if train and not captions and not all(clip.speaker for clip in train + val):
         return f"{summary}. Not every clip names its speaker, so it may share speakers with training"
     return summary
+
+
+def make_report(stored: list[Stored], corpus: Corpus, held_out_by: str) -> dict[str, Any]:
+    """The content of report.json."""
+    faults = defaultdict(list, {f"left out, since {reason}": places for reason, places in corpus.left_out.items()})
+    for fault, place in _faults(stored, corpus):
+        faults[fault].append(place)
+    warnings = [f"{counted(len(places), 'clip')} {fault}: {some(places, 3)}" for fault, places in faults.items()]
+    trained = set().union(*(text for item in stored if item.clip.split == "train" for text in item.clip.texts))
+    in_any_split = set().union(*(text for item in stored for text in item.clip.texts))
+    if trained and not corpus.captions and (lacking := in_any_split - trained - {" "}):
+        warnings.append(f"only held-out clips have {_legible(lacking)}, so no model will write those")
+    account = corpus.account()
+    signs = [Counter(account[name]["removed"]) for name in ("remove", "punctuation") if name in account]
+    return {
+        "kept": len(stored),
+        "hours": sum(item.seconds for item in stored) / 3600,
+        "splits": Counter(item.clip.split for item in stored),
+        "alphabet": "".join(sorted(trained or in_any_split)),
+        "rules": account,
+        "removed_signs": {sign: n for sign, n in sum(signs, Counter()).most_common() if not sign.isspace()},
+        "validation": _describe_validation(stored, corpus.captions, held_out_by),
+        "remarks": corpus.remarks,
+        "warnings": warnings,
+        "warnings_on_reading": list(corpus.warnings),
+        "skipped": [{"source": item.source, "reason": str(item.reason)} for item in corpus.skipped],
+        "faults": faults,
+        "left_out": corpus.left_out,
+    }
+
+
+def print_report(report: dict[str, Any], folder: object) -> None:
+    if report["rules"]:
+        say("rules that acted (--without RULE turns one off):")
+    for name, acts in report["rules"].items():
+        place, before, after = acts["examples"][0].values()
+        first = max(0, len(os.path.commonprefix([before, after])) - 20)
+        shown = slice(first, first + 60)
+        say(f"  {name} ({acts['count']}): {acts['does']}\n    {place}: {before[shown]!r} -> {after[shown]!r}")
+    if report["removed_signs"]:
+        say("removed signs: " + "  ".join(f"{_legible(sign)} ({n})" for sign, n in report["removed_signs"].items()))
+    for line in report["remarks"] + [f"warning: {warning}" for warning in report["warnings"]]:
+        say_or_count(line)
+    splits = ", ".join(f"{name} {count}" for name, count in report["splits"].items())
+    kept = f"kept {counted(report['kept'], 'clip')}, {report['hours']:.2f} hours ({splits})"
+    print(f"{folder}: {kept}; skipped {len(report['skipped'])}")
+    print(f"validation: {printable(report['validation'])}")
+    print(f"alphabet ({len(report['alphabet'])}): {_legible(report['alphabet'])}")

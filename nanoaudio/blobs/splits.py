@@ -2,80 +2,85 @@
 
 import hashlib
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.decoding import Stored
 from nanoaudio.blobs.identity import Sounds
-from nanoaudio.blobs.notes import Notes
 from nanoaudio.blobs.passages import USUAL_SECONDS, passages
-from nanoaudio.corpora import Author
+from nanoaudio.corpora import Author, Corpus
 
 _USUAL_VAL_SHARES = (0.05, 0.1)  # the second is for a small corpus, until it has ...
 _ENOUGH_VAL_SAMPLES = 60 * SAMPLE_RATE  # ... this much
 _MAX_VAL_SAMPLES = 3600 * SAMPLE_RATE
 _OVERSHOOT = 1.5  # no group is added that would make validation this many times the wanted size
 _UNDERSHOOT = 0.6  # less than this share of it sends us to the next, finer unit
+_OVERLAP_SAMPLES = 0.3 * SAMPLE_RATE
+_MOST_AT_ONCE = 20  # clips of one recording
 
 GroupOf = Callable[[Stored], str]  # a clip's group; empty if it is in none
 
 
-def _without(stored: list[Stored], is_unwanted: Callable[[Stored], bool], reason: str, notes: Notes) -> list[Stored]:
-    kept = []
-    for item in stored:
-        if is_unwanted(item):
-            notes.left_out[reason].append(item.clip.source)
-        else:
-            kept.append(item)
-    return kept
+def _without(stored: list[Stored], unwanted: list[Stored], reason: str, corpus: Corpus) -> list[Stored]:
+    ids = {id(item): item.clip.source for item in unwanted}
+    if ids:
+        corpus.left_out[reason] += ids.values()
+    return [item for item in stored if id(item) not in ids]
 
 
-def prefer_people(stored: list[Stored], notes: Notes) -> list[Stored]:
-    """A model's label gives way to a person's of the same audio, and a whole draft to one of the same recording."""
+def _overlapping(stored: list[Stored]) -> Iterator[tuple[Stored, Stored, int]]:
+    """Pairs of labelled clips, and how many samples of a recording they share."""
+    labelled = sorted((item for item in stored if item.clip.texts), key=lambda item: item.sound[1:])
+    unfinished: list[Stored] = []
+    for item in labelled:
+        _, recording, start, length = item.sound
+        unfinished = [
+            other for other in unfinished[-_MOST_AT_ONCE:] if other.sound.recording == recording and other.end > start
+        ]
+        for other in unfinished:
+            yield other, item, min(length, other.end - start)
+        unfinished.append(item)
+
+
+def once_each(stored: list[Stored], corpus: Corpus) -> list[Stored]:
+    """A model's label gives way to a person's. Of speech that is in two drafts or two sources, the later counts."""
     by_people = Sounds(item.sound for item in stored if item.clip.texts and not item.clip.model_labelled)
-    recordings = {sound.recording for sound in by_people}
-
-    def is_outranked(item: Stored) -> bool:
-        if item.clip.author == Author.DRAFT and item.sound.recording in recordings:
-            return True
-        return item.clip.model_labelled and item.sound in by_people
-
-    return _without(stored, is_outranked, "a person's transcript takes the place of a model's", notes)
-
-
-def without_second_drafts(stored: list[Stored], notes: Notes) -> list[Stored]:
-    """Speech that a model has labelled twice, in two formats or two rounds, counts once. The later source wins ties."""
-    labelled = [item for item in reversed(stored) if item.clip.model_labelled]
-    heard_until: dict[int, dict[str, int]] = defaultdict(dict)  # by recording and speaker
-    again = set()
-    for item in sorted(labelled, key=lambda item: item.sound.start):
-        sound, speaker = item.sound, item.clip.speaker
-        ends = heard_until[sound.recording]
-        rivals = [ends.get(speaker, 0), ends.get("", 0)] if speaker else ends.values()  # two people may speak at once
-        if sound.start + sound.length // 2 < max(rivals, default=0):
-            again.add(id(item))
-        else:
-            ends[speaker] = sound.start + sound.length
-    return _without(stored, lambda item: id(item) in again, "another draft has the same speech", notes)
+    outranked = [item for item in stored if item.clip.model_labelled and item.sound in by_people]
+    stored = _without(stored, outranked, "a person's transcript takes the place of a model's", corpus)
+    again = []
+    for a, b, n_shared in [] if corpus.captions else _overlapping(stored):
+        one, other = a.clip, b.clip
+        is_copy = (a.sound, one.texts, one.split) == (
+            b.sound,
+            other.texts,
+            other.split,
+        ) and one.given_as != other.given_as
+        are_drafted = Author.PERSON not in (one.author, other.author)
+        is_one_speaker = len({one.speaker, other.speaker} - {""}) < 2  # two people may speak at once
+        if is_copy or (are_drafted and is_one_speaker and 2 * n_shared > min(a.sound.length, b.sound.length)):
+            again.append(min(a, b, key=lambda item: item.order))
+    return _without(stored, again, "a later draft or source has the same speech", corpus)
 
 
-def _apart_from(
-    split: str, others: tuple[str, ...], stored: list[Stored], captions: bool, notes: Notes
-) -> list[Stored]:
+def _apart_from(split: str, others: tuple[str, ...], stored: list[Stored], corpus: Corpus) -> list[Stored]:
     held = Sounds(item.sound for item in stored if item.clip.split == split)
-    tracks = {sound.recording for sound in held} if captions else set()
-
-    def is_copy(item: Stored) -> bool:
-        if item.clip.split == "train" and item.sound.recording in tracks:
-            return True
-        return item.clip.split in others and item.sound in held
-
-    return _without(stored, is_copy, f"the same audio is in the {split} split", notes)
+    tracks = {sound.recording for sound in held if corpus.captions}
+    copies = [item for item in stored if item.clip.split in others and item.sound in held]
+    copies += [item for item in stored if item.clip.split == "train" and item.sound.recording in tracks]
+    return _without(stored, copies, f"the same audio is in the {split} split", corpus)
 
 
-def _n_samples(items: list[Stored]) -> int:
-    return sum(item.place.length for item in items)
+def _crosstalk(stored: list[Stored], corpus: Corpus) -> set[int]:
+    """The ids of clips that may hold speech which their text lacks."""
+    ids = set()
+    for a, b, n_shared in [] if corpus.captions else _overlapping(stored):
+        if n_shared > _OVERLAP_SAMPLES and a.sound != b.sound:
+            if corpus.applies(
+                "overlaps", b.clip.source, f"overlaps {a.clip.source}", "not validated on", is_text=False
+            ):
+                ids |= {id(a), id(b)}
+    return ids
 
 
 def _shuffled(name: str) -> bytes:
@@ -110,26 +115,21 @@ def _units(candidates: list[Stored], captions: bool) -> dict[str, GroupOf]:
     return {"recording": units["recording"]} if captions else units
 
 
-def _wanted_samples(n_samples: int, fraction: float | None) -> float:
-    least, most = _USUAL_VAL_SHARES if fraction is None else (fraction, fraction)
-    return min(max(least * n_samples, _ENOUGH_VAL_SAMPLES), most * n_samples, _MAX_VAL_SAMPLES)
-
-
-def _hold_out(stored: list[Stored], fraction: float | None, captions: bool, notes: Notes) -> None:
-    """Split off validation by the coarsest unit that gives about the wanted size. Drafts have no part in the choice."""
+def _hold_out(stored: list[Stored], fraction: float | None, corpus: Corpus) -> str:
+    """Split off validation by the coarsest unit that gives about the wanted size, and name it. Drafts have no part."""
     own_work = [item for item in stored if item.clip.split == "train" and item.clip.author == Author.PERSON]
+    unclear = _crosstalk(own_work, corpus)
+    own_work = [item for item in own_work if id(item) not in unclear] or own_work
     candidates = [item for item in own_work if item.clip.texts] or own_work
-    wanted = _wanted_samples(_n_samples(candidates), fraction)
-    if not wanted:
-        return
-    units = _units(candidates, captions)
-    for unit, group_of in units.items():
+    n_samples = sum(item.place.length for item in candidates)
+    least, most = _USUAL_VAL_SHARES if fraction is None else (fraction, fraction)
+    wanted = min(max(least * n_samples, _ENOUGH_VAL_SAMPLES), most * n_samples, _MAX_VAL_SAMPLES)
+    for unit, group_of in _units(candidates, corpus.captions).items():  # noqa: B007
         sizes: Counter[str] = Counter()
         for item in candidates:
             sizes[group_of(item)] += item.place.length
         del sizes[""]
         held = _choose_groups(sizes, wanted)
-        notes.held_out_by = unit
         if sum(sizes[name] for name in held) >= _UNDERSHOOT * wanted:
             break
     if not held and len(sizes) > 1:
@@ -137,15 +137,16 @@ def _hold_out(stored: list[Stored], fraction: float | None, captions: bool, note
     for item in own_work:
         if group_of(item) in held:
             item.clip.split = "val"
+    return unit
 
 
-def settle_splits(stored: list[Stored], fraction: float | None, captions: bool, notes: Notes) -> list[Stored]:
-    """Give every clip its split. Audio that would be on two sides stays only on the one that is held out."""
+def settle_splits(stored: list[Stored], fraction: float | None, corpus: Corpus) -> tuple[list[Stored], str]:
+    """Give every clip its split, and name the unit of any that is split off. No audio stays on two sides."""
     for item in stored:
         leans_to_a_model = item.clip.split == "val" and item.clip.author == Author.CORRECTED
         if leans_to_a_model or not item.clip.split:
             item.clip.split = "train"
-    stored = _apart_from("test", ("train", "val"), stored, captions, notes)
-    if not any(item.clip.split == "val" for item in stored):
-        _hold_out(stored, fraction, captions, notes)
-    return _apart_from("val", ("train",), stored, captions, notes)
+    stored = _apart_from("test", ("train", "val"), stored, corpus)
+    is_settled = fraction == 0 or any(item.clip.split == "val" for item in stored)
+    unit = "" if is_settled else _hold_out(stored, fraction, corpus)
+    return _apart_from("val", ("train",), stored, corpus), unit

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import os
-import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -15,14 +14,11 @@ import torch
 from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, plots
-from nanoaudio.alphabet import Rules, list_counts
 from nanoaudio.blobs import identity
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.blobs.notes import Notes
-from nanoaudio.blobs.report import describe_validation, find_faults, summarise
 from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
-from nanoaudio.console import InputError, OutOfMemory, counted, printable, say, say_or_count
+from nanoaudio.console import InputError, OutOfMemory
 from nanoaudio.corpora import Author, Corpus
 from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
 
@@ -31,7 +27,6 @@ OVERVIEW = "overview.png"
 _ORIGIN = ("source", "audio", "start", "end", "speaker", "channel", "model_labelled")  # fields of Clip
 _N_PICTURED = 3
 _PICTURED_SAMPLES = 20 * SAMPLE_RATE
-_N_SYMBOLS_PRINTED = 200
 
 
 def _is_unrecorded_blob(folder: Path) -> bool:
@@ -85,12 +80,6 @@ def writing(folder: Path, tables: Collection[Path], overwrite: bool, wait: bool)
             _remove_stale_shards(shards)
 
 
-def _kind(stored: list[Stored], captions: bool) -> str:
-    if captions:
-        return "captions"
-    return "speech" if any(item.clip.texts for item in stored) else "audio"
-
-
 def _as_tensor(data: bytes) -> Tensor:
     """It loads far faster than the same in lists and strings."""
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
@@ -103,15 +92,15 @@ def _usual_tier(stored: list[Stored]) -> str:
     return max(names, key=names.__getitem__, default="")
 
 
-def _index(stored: list[Stored], shards: ShardWriter, kind: str, rules: Rules) -> dict[str, Any]:
+def _index(stored: list[Stored], shards: ShardWriter, corpus: Corpus) -> dict[str, Any]:
     texts = [item.clip.texts for item in stored]
     splits = [item.clip.split for item in stored]
     labels = json.dumps({"texts": texts, "splits": splits}).encode()
     digests = b"".join(item.digest for item in stored)
     origins = [{name: getattr(item.clip, name) for name in _ORIGIN} for item in stored]
     return {
-        "kind": kind,
-        "rules": rules,
+        "kind": "captions" if corpus.captions else "speech" if any(texts) else "audio",
+        "rules": {name: choice for name, choice in corpus.rules.items() if choice},
         "tier": _usual_tier(stored),
         "shards": shards.names,
         "shard_sizes": shards.sizes,
@@ -154,57 +143,10 @@ def _draw_overview(file: IO[bytes], blob: Blob) -> None:
     plots.overview(file, blob.lengths / SAMPLE_RATE, n_characters, pictured)
 
 
-def _legible(symbols: Sequence[str]) -> str:
-    """Each stands apart: a mark on a dotted circle, and what cannot be seen as its code."""
-
-    def shown(symbol: str) -> str:
-        if unicodedata.category(symbol).startswith("M"):
-            return f"\u25cc{symbol}"
-        if symbol == " ":
-            return "␣"
-        return symbol if symbol.isprintable() else f"U+{ord(symbol):04X}"
-
-    more = " ..." if len(symbols) > _N_SYMBOLS_PRINTED else ""
-    return " ".join(map(shown, symbols[:_N_SYMBOLS_PRINTED])) + more
-
-
-def _print_summary(blob: Blob, report: dict[str, Any]) -> None:
-    if report["removed_signs"]:
-        say(f"removed signs: {list_counts(Counter(report['removed_signs']))}")
-    for warning in report["warnings"]:
-        say_or_count(f"warning: {warning}")
-    splits = ", ".join(f"{name} {count}" for name, count in Counter(blob.splits).items())
-    kept = f"kept {counted(len(blob), 'clip')}, {report['hours']:.2f} hours ({splits})"
-    print(f"{blob.folder}: {kept}; skipped {len(report['skipped'])}")
-    print(f"validation: {printable(report['validation'])}")
-    alphabet = report["alphabet"]
-    print(f"alphabet ({len(alphabet)}): {_legible(alphabet)}")
-
-
-def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Rules, notes: Notes) -> None:
-    """Write the index, the manifest, the report and the picture, and print what the blob holds."""
+def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, report: dict[str, Any]) -> None:
+    """Write the index, the manifest, the report and the picture."""
     folder = shards.folder
-    index = _index(stored, shards, _kind(stored, corpus.captions), rules)
-    blob = Blob(folder, index)
-    faults = find_faults(stored, corpus.captions, notes)
-    trained = set().union(*(text for item in stored if item.clip.split == "train" for text in item.clip.texts))
-    in_any_split = set().union(*(text for texts in blob.texts for text in texts))
-    lacking = in_any_split - trained - {" "}
-    if trained and lacking and not corpus.captions:
-        notes.warnings.append(f"only held-out clips have {_legible(sorted(lacking))}, so no model will write those")
-    symbols = trained or in_any_split
-    report = {
-        "kept": len(blob),
-        "hours": blob.hours(range(len(blob))),
-        "alphabet": "".join(sorted(symbols)),
-        "removed_signs": dict(notes.removed_signs.most_common()),
-        "validation": describe_validation(stored, corpus.captions, notes),
-        "warnings": notes.warnings + summarise(faults),
-        "warnings_on_reading": list(corpus.warnings),
-        "skipped": [{"source": item.source, "reason": str(item.reason)} for item in corpus.skipped],
-        "faults": faults,
-        "left_out": notes.left_out,
-    }
+    index = _index(stored, shards, corpus)
     with (
         replacing(folder / MANIFEST, record=True) as manifest,
         replacing(folder / REPORT, record=True) as report_file,
@@ -212,9 +154,8 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, rules: Ru
     ):
         manifest.writelines(_manifest_line(item, corpus.captions) for item in stored)
         report_file.write(json.dumps(report, indent=1).encode())
-        _draw_overview(picture, blob)
+        _draw_overview(picture, Blob(folder, index))
         for file in manifest, report_file, picture:
             file.flush()  # a full disk shows now, while the earlier blob still stands
         shards.wait_for_disk()
         save_tensors(folder / INDEX, "blob", VERSION, index, record=True)  # this rename replaces the blob
-    _print_summary(blob, report)

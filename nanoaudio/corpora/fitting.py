@@ -1,10 +1,8 @@
 """What only the recordings themselves can settle: the unit of whole-number times, and how channels are counted."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
@@ -16,7 +14,6 @@ from nanoaudio.corpora.clips import Clip, Undecided
 from nanoaudio.corpora.context import Context
 
 _LONGEST_SENTENCE = 100  # seconds; whole-number clips that are usually longer suggest a finer unit
-_RECORDINGS_MEASURED = 8
 _SLACK_SECONDS = 1
 _LEAST_COVERED = 0.2  # times that fit in a recording's first fifth may well be in some coarser unit
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
@@ -45,14 +42,6 @@ def duration(audio: str) -> float:
         return 0
 
 
-def _rescale(clips: list[Clip], per_second: Callable[[str], float]) -> None:
-    per_second = cache(per_second)
-    for clip in clips:
-        clip.start /= per_second(clip.audio)
-        if clip.end is not None:
-            clip.end /= per_second(clip.audio)
-
-
 def _sample_rate(audio: str) -> int:
     rate = _header(audio).rate
     if not rate:
@@ -60,37 +49,29 @@ def _sample_rate(audio: str) -> int:
     return rate
 
 
-def from_samples(clips: list[Clip]) -> None:
-    _rescale(clips, _sample_rate)
+def rescale(clips: list[Clip], per_second: Callable[[str], float] = _sample_rate) -> None:
+    per_second = cache(per_second)
+    for clip in clips:
+        clip.start /= per_second(clip.audio)
+        clip.end = clip.end and clip.end / per_second(clip.audio)
 
 
 def fit_units(clips: list[Clip], context: Context) -> None:
     """Whisper writes milliseconds and SpeechBrain samples, and neither says so. Take the unit that fits the audio."""
-    ends: dict[str, float] = defaultdict(float)
-    lengths = []
-    for clip in clips:
-        if clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut:
-            return
-        if clip.end:
-            ends[clip.audio] = max(ends[clip.audio], clip.end)
-            lengths.append(clip.end - clip.start)
-    if not lengths or median(lengths) <= _LONGEST_SENTENCE:
+    lengths = [clip.end - clip.start for clip in clips if clip.end]
+    are_whole = not any(clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut for clip in clips)
+    if not are_whole or not lengths or median(lengths) <= _LONGEST_SENTENCE:
         return
-    durations = {audio: duration(audio) for audio in islice(ends, _RECORDINGS_MEASURED)}
-    durations = {audio: duration for audio, duration in durations.items() if duration}
-
-    units: dict[str, Callable[[str], float]] = {
-        "seconds": lambda audio: 1,
-        "milliseconds": lambda audio: 1000,
-        "samples": lambda audio: _header(audio).rate or SAMPLE_RATE,
-    }
-    for unit, per_second in units.items():
-        last = {audio: ends[audio] / per_second(audio) for audio in durations}
-        if all(last[audio] <= durations[audio] + _SLACK_SECONDS for audio in durations):
-            covers = any(last[audio] >= _LEAST_COVERED * durations[audio] for audio in durations)
-            if unit != "seconds" and covers:
-                _rescale(clips, _sample_rate if unit == "samples" else per_second)
-                context.warn(clips[0].source, f"the times do not fit the audio as seconds, so were read as {unit}")
+    audio = next(clip.audio for clip in clips if clip.end)
+    last = max(clip.end or 0 for clip in clips if clip.audio == audio)
+    seconds = duration(audio)
+    for unit, rate in {"seconds": 1, "milliseconds": 1000, "samples": _header(audio).rate or SAMPLE_RATE}.items():
+        if last / rate <= seconds + _SLACK_SECONDS:
+            before, after = f"{last:.0f} seconds", f"{last:.0f} {unit}"
+            if last / rate >= _LEAST_COVERED * seconds and context.applies(
+                "time-units", clips[0].source, before, after, is_text=False
+            ):
+                rescale(clips, _sample_rate if unit == "samples" else lambda _: 1000)
             return
 
 

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import regex
+
+from nanoaudio.corpora.clips import Clip
 
 # As a whole label. Aligners, Praat, TIMIT, conversation analysis and scoring tools write these.
 _PAUSE = regex.compile(
@@ -11,14 +14,13 @@ _PAUSE = regex.compile(
     r"|inter_segment_gap",
     regex.IGNORECASE,
 )
-_BARE_PAUSES = ("sil", "sp", "silent", "sounding")  # some languages have these as words
-_PAUSES_SHARE = 0.1  # of a tier of words. A word is rarer
+_BARE_PAUSES = {"sil", "sp", "silent", "sounding", "0"}  # some languages have these as words
+_PAUSES_SHARE = 0.1  # of an aligner's words. A word is rarer
 _UNCLEAR = r"unk|unknown|unintelligible|inaudible|unclear|indistinct|incomprehensible|foreign|crosstalk|overlap|spn|\?+"
 # Anywhere in a label: someone speaks, and the text does not say what.
-_UNTRANSCRIBED = regex.compile(
+UNTRANSCRIBED = regex.compile(
     rf"""
-      (?<![\w'-]) (?:x{{3,}} | yyy | spn | ignore_time_segment_in_scoring) (?![\w'-])   # CHAT, aligners and NIST
-    | ^\W* www \W*$
+      (?<![\w'-]) (?:x{{3,}} | spn | ignore_time_segment_in_scoring) (?![\w'-])         # CHAT, aligners and NIST
     | [<\[{{(/*]+ \s* (?:{_UNCLEAR}) (?:[\s_:][^<>\[\]{{}}()/]{{0,30}})? [>\]}})/*]+      # [inaudible 00:12]
     | \(\(\s*\)\) | \(\s*x+\s*\) | \(\s+\)                                             # LDC and conversation analysis
     | (?<!\S) (?:\?{{3,}} | \*{{3,}}) (?!\S)
@@ -26,25 +28,29 @@ _UNTRANSCRIBED = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
+_WITH_CHAT = regex.compile(rf"(?<!\S)yyy(?!\S) | ^\W*www\W*$ | {UNTRANSCRIBED.pattern}", UNTRANSCRIBED.flags)
 
 
-def is_pause(label: str) -> bool:
-    return label.strip().lower() in _BARE_PAUSES or bool(_PAUSE.fullmatch(label.strip()))
+def unclear_marks(labels: Sequence[str]) -> regex.Pattern[str]:
+    """Polish spells a hesitation yyy. It is a mark only in a corpus that has CHAT's xxx too."""
+    return _WITH_CHAT if any("xxx" in label for label in labels) else UNTRANSCRIBED
 
 
-def pauses_among(labels: Sequence[str]) -> set[str]:
-    """Of a tier's labels. In a tier of single words, a mark that could be a word must be common, or at an end."""
+def pauses_among(clips: Sequence[Clip]) -> set[str]:
+    """The labels that mark a pause. One that may be a word must fill a tier's gaps, or stand apart from phrases."""
+    labels = [clip.texts[0].strip(" .").lower() for clip in clips]
     counts = Counter(labels)
-    is_of_words = 2 * sum(len(label.split()) == 1 for label in labels) > len(labels)
-
-    def is_a_word(label: str) -> bool:
-        is_rare = counts[label] < _PAUSES_SHARE * len(labels) and label not in (labels[0], labels[-1])
-        return is_of_words and is_rare and label.strip().lower() in _BARE_PAUSES
-
-    return {label for label in counts if is_pause(label) and not is_a_word(label)}
-
-
-def untranscribed(label: str) -> str:
-    """The first mark that stands for speech which the label does not give, or nothing."""
-    found = _UNTRANSCRIBED.search(label)
-    return found[0].strip() if found else ""
+    bare = _BARE_PAUSES.intersection(counts)
+    phrases = [label for label in labels if " " in label]
+    n_abutting = sum(bool(clip.tier) and clip.start == before.end for before, clip in pairwise(clips))
+    is_of_words = 2 * len(phrases) < len(labels) - sum(counts[label] for label in bare)
+    if bare and 2 * n_abutting < len(clips):
+        bare = set() if is_of_words else bare.difference(regex.findall(r"\w+", " ".join(phrases)))
+    elif is_of_words:
+        bare = {
+            label for label in bare if counts[label] >= _PAUSES_SHARE * len(labels) or label in (labels[0], labels[-1])
+        }
+    if any(label.isdecimal() for label in counts.keys() - bare):
+        bare.discard("0")  # in CHAT, a turn with no words
+    pairs = zip(clips, labels, strict=True)
+    return {clip.texts[0] for clip, label in pairs if label in bare or _PAUSE.fullmatch(clip.texts[0].strip())}

@@ -1,6 +1,5 @@
 """A .txt or .lab file: one transcript, or a line for each timed part. Times never become words."""
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import fitting
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.cue_text import without_constant_speakers, without_speakers
+from nanoaudio.corpora.speakers import take_names
 from nanoaudio.corpora.subtitles import TIMING, subtitle_clips
 from nanoaudio.corpora.tiers import Tier, transcription
 from nanoaudio.corpora.times import span
@@ -23,10 +22,8 @@ _TIMED_LINE = re.compile(rf"[\[(]?{_TIME}(?:\s*+(?:-{{1,2}}>|[-–,;|])\s*+|\s++
 _TIME_CELL = re.compile(rf"{_CLOCK}|{_DECIMAL}|\d{{1,12}}")
 _FREQUENCY_RANGE = "\\\t"  # Audacity puts one below a label
 _COUNTED_TIMES = re.compile(r"\d+\s+\d{4,}\s+\D")  # HTK, TIMIT
-_JSON = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 _DOCUMENT = re.compile(r"<\?xml|<!doctype|<html|<Trans\b|@UTF8|@Begin|\\_sh ", re.IGNORECASE)
 _FIELD = re.compile(r"\\[a-zA-Z]{1,12}\s|[@%]\w+:\t|SPEAKER \S+ \d ")  # Toolbox, CHAT and RTTM
-_SAMPLED_LINES = 20
 _SOME_TIME = re.compile(
     rf"^[\[(]?{_CLOCK}|[\[(]{_CLOCK}[\])]|\s{_CLOCK}$|{_DECIMAL}[\s,;]+{_DECIMAL}|^\d+[\s,;]\d+[\s,;]\D"
 )
@@ -78,35 +75,13 @@ def _timed_clips(path: Path, audio: str, parts: dict[str, _Part | None], context
     if any(tiers):
         yield from transcription(path, [Tier(name, own, own[0].speaker) for name, own in tiers.items()], context)
     else:
-        yield from without_speakers(clips, context)
-
-
-def _is_syntax(lines: list[str]) -> bool:
-    return (
-        bool(lines and _DOCUMENT.match(lines[0]))
-        or 2 * sum(bool(_FIELD.match(line)) for line in lines) > len(lines) > 1
-    )
-
-
-def is_table(path: Path, context: Context) -> bool:
-    """Whether it is JSON, or has a header over rows of as many cells, some of them numbers."""
-    lines = [line for line in context.fresh().read_lines(path) if line.strip()][:_SAMPLED_LINES]
-    lines = [line[: csv.field_size_limit() // _SAMPLED_LINES] for line in lines]
-    if _JSON.match("".join(lines[:3])):
-        return True
-    for delimiter in "\t,;|":
-        header, *rows = list(csv.reader(lines, delimiter=delimiter)) or [[]]
-        if len(header) < 3 or not rows or any(_TIME_CELL.fullmatch(cell.strip()) for cell in header):
-            continue
-        fit = [row for row in rows if len(row) == len(header) and any(_TIME_CELL.fullmatch(c.strip()) for c in row)]
-        if 2 * len(fit) > len(rows):
-            return True
-    return False
+        yield from take_names(clips, context)
 
 
 def text_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     lines = {source: line for source, line in context.filled_lines(path) if not line.startswith(_FREQUENCY_RANGE)}
-    if _is_syntax(list(lines.values())):
+    n_fields = sum(bool(_FIELD.match(line)) for line in lines.values())
+    if _DOCUMENT.match(next(iter(lines.values()), "")) or 2 * n_fields > len(lines) > 1:
         raise InputError("it holds the syntax of another format; export it as plain text, subtitles or a TextGrid")
     parts = {source: _part(line) for source, line in lines.items()}
     n_timed = sum(1 for part in parts.values() if part)
@@ -122,10 +97,7 @@ def text_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     n_with_times = sum(1 for line in lines.values() if _SOME_TIME.search(line))
     if n_timed or n_with_times >= max(2, len(lines) / 4):
         raise InputError("it has times, but not a start and an end on each line; write `0.0 3.5 text`, or remove them")
-    spoken = [Clip(source, audio, [line]) for source, line in lines.items()]
-    without_constant_speakers(spoken, context)
+    spoken = take_names([Clip(source, audio, [line]) for source, line in lines.items()], context, is_dialogue=False)
     speakers = {line.speaker for line in spoken}
     text = " ".join(line.texts[0] for line in spoken)
-    yield Clip(
-        str(path.with_name(Path(audio).name)), audio, [text], speaker=speakers.pop() if len(speakers) == 1 else ""
-    )
+    yield Clip(str(path), audio, [text], speaker=speakers.pop() if len(speakers) == 1 else "")

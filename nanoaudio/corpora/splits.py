@@ -47,26 +47,15 @@ def _siblings(path: Path) -> list[str]:
     return []
 
 
-def _is_a_person(path: Path) -> bool:
-    """Dev and Val are names too. What lies beside them tells which is meant."""
-    word = _PERSON.search(_name_of(path))
-    if not word:
-        return False
-    siblings = _siblings(path)
-    n_other_names = siblings.count("")
-    if "train" in siblings:
-        return False
-    if word[0].istitle():
-        return n_other_names > 0 or "test" not in siblings
-    return path.is_dir() and n_other_names > 1 and "test" not in siblings
-
-
 def split_of_path(path: Path, context: Context) -> str:
-    """The split that the name of a folder or a table stands for."""
+    """The split that the name of a folder or a table stands for. Dev and Val may be people, if no `train` is there."""
     split = split_of(_name_of(path))
-    if split == "val" and _is_a_person(path):
-        context.warn(path, "taken for a person's name, since no training set lies beside it; if not, give it to --val")
-        return ""
+    if split == "val" and (word := _PERSON.search(_name_of(path))):
+        siblings = _siblings(path)
+        is_among_names = path.is_dir() and siblings.count("") > 1 and "test" not in siblings
+        if "train" not in siblings and (is_among_names or (word[0].istitle() and set(siblings) != {"test"})):
+            context.warn(path, "taken for a person's name, since no training set lies beside it; if not, use --val")
+            return ""
     return split
 
 
@@ -86,7 +75,7 @@ def _split_below(folder: str, top: str, context: Context) -> str:
     return next(filter(None, (split_of_path(path, context) for path in between)), "")
 
 
-def fill_splits(found: list[Found], home: Path, split: str, context: Context) -> None:
+def filled(found: list[Found], home: Path, split: str, context: Context) -> list[Found]:
     """Give a split to clips that have none: that of their audio's folder below `home`, or else `split`."""
     clips = [clip for clip in clips_of(found) if not clip.split and not clip.embedded]
     folders = {os.path.dirname(clip.audio) + os.sep for clip in clips}
@@ -101,6 +90,7 @@ def fill_splits(found: list[Found], home: Path, split: str, context: Context) ->
         clip.split = splits[os.path.dirname(clip.audio) + os.sep]
     for item in found:
         item.split = item.split or split
+    return found
 
 
 def settle_development(found: list[Found], context: Context) -> None:

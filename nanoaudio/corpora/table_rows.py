@@ -23,6 +23,7 @@ from nanoaudio.textfiles.lines import MAX_LINE, suffix_of
 from nanoaudio.textfiles.parquet import Embedded
 from nanoaudio.textfiles.rows import Row
 
+_SAMPLE_ROWS = 200
 _VIDEO_COLUMNS = ("ytid", "youtube_id")
 _AUDIOSET_SECONDS = 10  # the length of a clip whose row has only a start
 _LOOSE_SPLIT_COLUMNS = ("subset", "set")  # these often hold something else
@@ -170,31 +171,30 @@ def _found(row: Row, split_column: str, table: Table, context: Context) -> Found
 
 def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iterator[Found]:
     """Where the text column holds paths, read the files that they name."""
-    texts = [clip.texts[0] for clip in clips if clip.texts and clip.texts[0]]
+
+    def file_of(text: str) -> Path:
+        return next(filter(os.path.isfile, [table.path.parent / text.replace("\\", "/")]), Path(text))
+
+    texts = [clip.texts[0] for clip in clips[:_SAMPLE_ROWS] if clip.texts and clip.texts[0]]
     if 2 * sum(map(is_audio, texts)) > len(texts):
         raise Undecided(f"{table.path}: its text column holds audio files; name the right one with --text-column")
-    if 2 * sum(transcripts.is_transcript(Path(text[-100:])) for text in texts) <= len(texts):
+    n_paths = sum(
+        transcripts.is_transcript(Path(text[-100:]))
+        or (os.sep in os.path.normpath(text) and os.path.isfile(file_of(text)))
+        for text in texts
+    )
+    if 2 * n_paths <= len(texts):
         yield from clips
         return
     for clip in clips:
-        try:
-            file = context.finder.text("".join(clip.texts[:1]), table.path.parent)
-            found = transcripts.read(file, clip.audio, context)
-        except Undecided:
-            raise
-        except InputError as error:
-            yield Skipped(clip.source, error, clip.split)
-            continue
+        file = file_of("".join(clip.texts[:1]))
+        found = transcripts.or_skipped(transcripts.read, file, clip.audio, context)
         for item in found:
-            if isinstance(item, Skipped):
-                yield replace(item, split=clip.split)
-                continue
-            whole = replace(clip, texts=item.texts, author=max(clip.author, item.author))
-            if item.end is None:
-                yield whole
-            else:
-                speaker = item.speaker or clip.speaker
-                yield replace(whole, source=item.source, start=item.start, end=item.end, speaker=speaker)
+            if isinstance(item, Clip) and item.end is None:
+                item = replace(clip, texts=item.texts, author=item.author)
+            elif isinstance(item, Clip):
+                item = replace(item, speaker=item.speaker or clip.speaker, channel=clip.channel)
+            yield replace(item, split=clip.split, author=max(clip.author, item.author))
 
 
 def row_clips(table: Table, context: Context) -> list[Found]:
@@ -216,7 +216,7 @@ def row_clips(table: Table, context: Context) -> list[Found]:
     if found and not clips and suffix_of(table.path) == ".json" and not any(map(has_audio_and_text, table.rows)):
         raise InputError(f"{table.path}: its audio and its texts lie in different objects; {_FLAT}")
     if roles["start"].endswith(SAMPLES):
-        fitting.from_samples(clips)
+        fitting.rescale(clips)
     elif roles["start"]:
         fitting.fit_units(clips, context)
     if roles["channel"]:

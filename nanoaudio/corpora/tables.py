@@ -1,5 +1,6 @@
 """Tables that list audio, given by name or found in a folder."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,12 @@ _MANIFEST_NAMES = ("metadata", "manifest", "validated")
 _AUDIT_COLUMNS = {"source", "text", "heard", "score"}
 _MAX_LOOSE_TEXTS = 4  # more .txt files than this are not tables
 _NAMES_SHOWN = 10
+_JSON = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_NUMBER_IN_A_CELL = re.compile(r"(^|[\t,;|])[\d:.]*\d[\t,;|]|[\t,;|][\d:.]*\d$")
+HOW_TO_MAKE = (
+    "make a CSV file with the header audio,text and a row for each clip, as in wav/a.wav,good morning "
+    "(and columns start and end, in seconds, for parts of recordings), and give that as the source"
+)
 
 
 def _stem(path: Path) -> str:
@@ -26,12 +33,10 @@ def _clips(table: Table, context: Context) -> list[Found]:
     """A table's name gives its split to the rows that state none."""
     found = row_clips(table, context)
     split = "" if table.recording else split_of_path(table.path, context)
-    is_result = "words" in table.names and "seconds" in table.names  # of infer.py, which version 0.2 did not mark
-    is_unmarked_result = is_result and context.ledger_of(table.path.parent).is_unedited(table.path)
     for item in found:
         item.split = item.split or split
-        if is_unmarked_result:
-            item.author = Author.MODEL
+        if item.author == Author.MODEL and {"words", "seconds"}.issubset(table.names):  # infer.py's --format jsonl
+            item.author = Author.DRAFT
     return found
 
 
@@ -42,13 +47,21 @@ def table_clips(path: Path, context: Context) -> list[Found]:
     if context.columns.find("audio", table.names):
         return _clips(table, context)
     if context.columns.is_timed_text(table.names):
-        table.recording = context.recording_of(unpacked(path))
-        return _clips(table, context)
-    usual = ", ".join(context.columns.names["audio"][:6])
-    raise InputError(
-        f"{path}: found no rows under a header with an audio column ({usual}); "
-        "add them, or give your columns' names or numbers to --audio-column and --text-column"
-    )
+        table.recording = context.finder.audio_near(unpacked(path)) or ""
+        if table.recording:
+            return _clips(table, context)
+        raise InputError(f"{path}: found no recording for it; put {_stem(path)}.wav, or the like, beside it")
+    flags = "give your columns' names or numbers to --audio-column and --text-column, or "
+    fix = flags * (suffix_of(path) not in (".yaml", ".yml", ".xml")) + HOW_TO_MAKE
+    raise InputError(f"{path}: found no rows under a header with an audio column; {fix}")
+
+
+def looks_like_a_table(path: Path, context: Context) -> bool:
+    """Whether a text file is JSON, or has a header with no numbers over a row with some."""
+    header, row, *_ = [*filter(str.strip, context.read_lines(path)), "", ""]
+    has_cells = any(header.count(delimiter) == row.count(delimiter) > 1 for delimiter in "\t,;|")
+    is_delimited = has_cells and _NUMBER_IN_A_CELL.search(row[:1000]) and not _NUMBER_IN_A_CELL.search(header[:1000])
+    return bool(is_delimited or _JSON.match(header + row))
 
 
 def clips_beside(path: Path, audio: str, context: Context) -> list[Found]:
@@ -97,10 +110,6 @@ def listed(paths: list[Path]) -> str:
 def is_index(table: Path) -> bool:
     """Whether its name says that it lists a corpus, so that what it leaves out is meant to be left out."""
     return _stem(table).lower() in _MANIFEST_NAMES or split_of(_stem(table)) in ("train", DEVELOPMENT)
-
-
-def has_tables(folder: Path) -> bool:
-    return any(is_table(entry) or suffix_of(entry) == ".txt" for entry in entries(folder))
 
 
 def folder_clips(folder: Path, context: Context) -> list[Found]:

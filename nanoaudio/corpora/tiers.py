@@ -1,8 +1,8 @@
 """Which of a recording's tiers hold its transcription. Tiers that hold different things are never mixed."""
 
-import copy
 import re
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import combinations
@@ -56,137 +56,113 @@ def _hosts(tier: Tier, other: Tier) -> list[Clip | None]:
 
 
 def _share_inside(tier: Tier, other: Tier) -> float:
-    return sum(1 for host in _hosts(tier, other) if host) / len(tier.clips)
+    return sum(map(bool, _hosts(tier, other))) / len(tier.clips)
 
 
-def _share_starting_together(tier: Tier, other: Tier) -> float:
-    pairs = zip(tier.clips, _hosts(tier, other), strict=True)
-    together = [clip for clip, host in pairs if host and abs(clip.start - host.start) < _NEAR_SECONDS]
-    return len(together) / min(len(tier.clips), len(other.clips))
+def _letters(clips: Iterable[Clip]) -> str:
+    return "".join(letter for clip in clips for letter in fold(clip.texts[0]) if letter.isalnum())
 
 
-def _letters(tier: Tier) -> str:
-    return "".join(letter for clip in tier.clips for letter in fold(clip.texts[0]) if letter.isalnum())
-
-
-def _is_of_words(tier: Tier) -> bool:
+def is_of_words(tier: Tier) -> bool:
     return bool(_WORD_TIER.search(column_name(tier.name)))
 
 
-def _is_not_speech(tier: Tier) -> bool:
+def is_not_speech(tier: Tier) -> bool:
     return bool(_NOT_SPEECH.search(column_name(tier.name)))
 
 
 def _times_words_of(words: Tier, tier: Tier) -> bool:
     """Whether a tier only gives the times of another's words."""
-    if words is tier or _is_of_words(tier) or _is_not_speech(tier):
+    if words is tier or is_of_words(tier) or is_not_speech(tier):
         return False
-    if (words.name, tier.name) == (drafts.WORDS, drafts.UTTERANCES):
-        return True
-    if _is_of_words(words):  # a correction may have left some of them behind
+    if is_of_words(words):  # a correction may have left some of them behind
         pairs = zip(words.clips, _hosts(words, tier), strict=True)
-        repeated = [word for word, host in pairs if host and fold(word.texts[0]) in fold(host.texts[0])]
-        return 2 * len(repeated) > len(words.clips)
-    return len(words.clips) > len(tier.clips) and _share_inside(words, tier) == 1 and _letters(words) == _letters(tier)
+        return 2 * sum(fold(word.texts[0]) in fold(host.texts[0]) for word, host in pairs if host) > len(words.clips)
+    return len(words.clips) > len(tier.clips) and _letters(words.clips) == _letters(tier.clips)
 
 
-def _are_parallel(a: Tier, b: Tier) -> bool:
-    """Whether two tiers annotate the same speech."""
-    if a.name == b.parent or b.name == a.parent:
-        return True
-    return max(_share_starting_together(a, b), _share_starting_together(b, a)) > 0.5
-
-
-def _say_as_much(a: Tier, b: Tier) -> bool:
+def annotate_the_same_speech(a: Tier, b: Tier, least_share: float = _LISTENERS_SHARE) -> bool:
     """As a translation or a gloss does. A listener whose words start on the talker's boundaries says far less."""
     if a.name == b.parent or b.name == a.parent:
         return True
-    fewer, more = sorted([a, b], key=lambda tier: len(_letters(tier)))
-    hosts = [host for host in _hosts(fewer, more) if host]
-    return len(_letters(fewer)) > _LISTENERS_SHARE * len(_letters(Tier("", hosts)))
-
-
-def annotate_the_same_speech(a: Tier, b: Tier) -> bool:
-    is_as_long = 2 * min(len(a.clips), len(b.clips)) > max(len(a.clips), len(b.clips)) > 1
-    return is_as_long and _are_parallel(a, b) and _say_as_much(a, b)
+    n_together = 0
+    for tier, other in (a, b), (b, a):
+        pairs = zip(tier.clips, _hosts(tier, other), strict=True)
+        n_together = max(n_together, sum(abs(clip.start - host.start) < _NEAR_SECONDS for clip, host in pairs if host))
+    fewer, more = sorted([a, b], key=lambda tier: len(_letters(tier.clips)))
+    says_as_much = len(_letters(fewer.clips)) >= least_share * len(_letters(filter(None, _hosts(fewer, more))))
+    return says_as_much and 2 * n_together > min(len(a.clips), len(b.clips))
 
 
 def _are_two_speakers(a: Tier, b: Tier) -> bool:
-    if a.kind != b.kind or bool(a.parent) != bool(b.parent) or _are_parallel(a, b):
+    if a.kind != b.kind or bool(a.parent) != bool(b.parent) or annotate_the_same_speech(a, b, least_share=0):
         return False
     if a.speaker and b.speaker:
         return a.speaker != b.speaker
     return max(_share_inside(a, b), _share_inside(b, a)) <= 0.5  # people mostly take turns
 
 
-def _listing(tiers: list[Tier]) -> str:
+def listing(tiers: list[Tier]) -> str:
     lines = [f"{tier.number}. {tier.name!r} ({len(tier.clips)}): {tier.clips[0].texts[0][:60]!r}" for tier in tiers]
     return "".join(f"\n  {line}" for line in lines)
 
 
-def _must_choose(path: Path, tiers: list[Tier]) -> Undecided:
+def must_choose(path: Path, tiers: list[Tier]) -> Undecided:
     fix = "choose the transcription with --tier NAME, once for each speaker"
-    return Undecided(f"{path}: its tiers may hold different things; {fix}:{_listing(tiers)}")
+    return Undecided(f"{path}: its tiers may hold different things; {fix}:{listing(tiers)}")
 
 
 def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
     timing = [words for words in tiers if any(_times_words_of(words, tier) for tier in tiers)]
     chosen = [tier for tier in tiers if not any(tier is words for words in timing)]
-    is_doubtful = any(_is_not_speech(tier) for tier in chosen)
+    is_doubtful = any(is_not_speech(tier) for tier in chosen)
     if is_doubtful or not all(_are_two_speakers(a, b) for a, b in combinations(chosen, 2)):
-        raise _must_choose(path, tiers)
-    if timing and sorted("".join(map(_letters, timing))) != sorted("".join(map(_letters, chosen))):
-        context.warn(path, "its word times differ from its utterances, which were read; for the words, give --tier")
+        raise must_choose(path, tiers)
     if len(chosen) > 1 and not all(tier.speaker for tier in chosen):
         names = ", ".join(tier.name for tier in chosen)
         context.warn(f"{path} ({names})", "each tier was read as one speaker; if some are not, choose with --tier")
     return chosen
 
 
-def _named(name: str, tiers: list[Tier]) -> list[Tier]:
-    """The tier of that name or number, or else those that fit it as a pattern, by half their name or their type."""
-    exact = [tier for tier in tiers if fold(tier.name) == fold(name)]
-    if exact := exact or [tier for tier in tiers if str(tier.number) == name]:
-        return exact
-    found = []
-    for tier in tiers:
-        names = [tier.name, tier.kind, *_SPEAKER_AND_KIND.split(tier.name)]
-        if any(fnmatchcase(fold(own.strip()), fold(name)) for own in names):
-            found.append(tier)
-    return found
+def named(names: list[str], tiers: list[Tier]) -> list[Tier]:
+    """By its name or number, or else by a pattern for its name, half of its name, or its type."""
+    found: list[int] = []
+    for name in map(fold, names):
+        fitting = [tier for tier in tiers if fold(tier.name) == name] or [
+            tier for tier in tiers if str(tier.number) == name
+        ]
+        for tier in [] if fitting else tiers:
+            if any(fnmatchcase(fold(own), name) for own in (tier.name, tier.kind, *_SPEAKER_AND_KIND.split(tier.name))):
+                fitting.append(tier)
+        found += map(id, fitting)
+    return [tier for tier in tiers if id(tier) in found]
 
 
-def _all_named(names: list[str], tiers: list[Tier]) -> list[Tier]:
-    wanted = {id(tier) for name in names for tier in _named(name, tiers)}
-    return [tier for tier in tiers if id(tier) in wanted]
-
-
-def _with_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
-    chosen = _all_named(context.tiers, tiers)
-    if not chosen:
-        raise InputError(f"it has no text in a tier {' or '.join(context.tiers)}; give --tier one of:{_listing(tiers)}")
+def _chosen(path: Path, tiers: list[Tier], context: Context, any_tier: bool) -> list[Tier]:
+    """By --tier, or by the --tier that a run remembers, in a file that has it."""
+    chosen = named(context.tiers or context.rules.get("tier", []), tiers)
+    if not chosen and context.tiers and not any_tier:
+        raise InputError(f"it has no text in a tier {' or '.join(context.tiers)}; give --tier one of:{listing(tiers)}")
     for a, b in combinations(chosen, 2):
-        are_other_people = a.speaker and b.speaker and a.speaker != b.speaker
-        if not are_other_people and _are_parallel(a, b) and _say_as_much(a, b):
-            raise Undecided(
-                f"{path}: two of the tiers annotate the same speech; give --tier one name or number:{_listing([a, b])}"
-            )
-    return chosen
+        if not (a.speaker and b.speaker and a.speaker != b.speaker) and annotate_the_same_speech(a, b):
+            fix = f"give --tier one name or number:{listing([a, b])}"
+            raise Undecided(f"{path}: two of the tiers annotate the same speech; {fix}")
+    return chosen or _without_flag(path, tiers, context)
 
 
 def tiers_to_fill(path: Path, tiers: list[Tier], usual_name: str, context: Context) -> list[Tier]:
     """Those that --tier names, or that are named as in training, or that can only be the speakers' own."""
     for names in context.tiers, [usual_name] if usual_name else []:
-        if chosen := _all_named(names, tiers):
+        if chosen := named(names, tiers):
             return chosen
         if context.tiers:
-            raise InputError(f"it has no tier {' or '.join(context.tiers)}; give --tier one of:{_listing(tiers)}")
-    spoken = [tier for tier in tiers if not _is_not_speech(tier)]
-    spoken = [tier for tier in spoken if not _is_of_words(tier)] or spoken
+            raise InputError(f"it has no tier {' or '.join(context.tiers)}; give --tier one of:{listing(tiers)}")
+    spoken = [tier for tier in tiers if not is_not_speech(tier)]
+    spoken = [tier for tier in spoken if not is_of_words(tier)] or spoken
     for a, b in combinations(spoken, 2):
         are_other_people = a.speaker != b.speaker if a.speaker and b.speaker else not _share_their_segments(a, b)
         if not are_other_people or a.kind != b.kind:
-            raise _must_choose(path, tiers)
+            raise must_choose(path, tiers)
     return spoken
 
 
@@ -195,17 +171,18 @@ def _share_their_segments(a: Tier, b: Tier) -> bool:
     return 2 * len(own & other) > min(len(own), len(other))
 
 
-def _joined(clips: list[Clip]) -> list[Clip]:
+def _joined(clips: list[Clip], context: Context) -> list[Clip]:
     """Words and phones are too short to train on one by one, so those between two pauses become one clip."""
-    is_fine = median(_end(clip) - clip.start for clip in clips) < _WORD_SECONDS
-    if not is_fine:
+    if median(_end(clip) - clip.start for clip in clips) >= _WORD_SECONDS:
         return clips
-    joined = [clips[0]]
+    joined = clips[:1]
     for clip in clips[1:]:
         last = joined[-1]
-        is_apart = marks.untranscribed(last.texts[0]) or marks.untranscribed(clip.texts[0])  # so only that is lost
-        if not is_apart and clip.start - _end(last) < _PAUSE_SECONDS and _end(clip) - last.start <= _JOINED_SECONDS:
-            joined[-1] = replace(last, texts=[f"{last.texts[0]} {clip.texts[0]}"], end=clip.end)
+        text = f"{last.texts[0]} {clip.texts[0]}"
+        is_near = clip.start - _end(last) < _PAUSE_SECONDS and _end(clip) - last.start <= _JOINED_SECONDS
+        is_alike = clip.author == last.author and not marks.UNTRANSCRIBED.search(text)  # so only the mark is lost
+        if is_near and is_alike and context.applies("joined-words", clip.source, clip.texts[0], text, is_text=False):
+            joined[-1] = replace(last, texts=[text], end=clip.end)
         else:
             joined.append(clip)
     return joined
@@ -220,29 +197,36 @@ def _speaker(tier: Tier, n_chosen: int) -> str:
     return tier.name.split(" - ")[0] if n_chosen > 1 else ""
 
 
-def transcription(path: Path, tiers: list[Tier], context: Context, may_join: bool = True) -> list[Clip]:
+def transcription(
+    path: Path, tiers: list[Tier], context: Context, may_join: bool = True, any_tier: bool = False
+) -> list[Clip]:
     """The clips of the tiers that --tier names, or of those that can only be the transcription."""
+    context.has_tiers = True
+    pauses = {}
     for number, tier in enumerate(tiers, 1):
         tier.number = number
         filled = sorted((clip for clip in tier.clips if clip.texts[0].strip()), key=lambda clip: clip.start)
-        pauses = marks.pauses_among([clip.texts[0] for clip in filled])
-        tier.clips = [clip for clip in filled if clip.texts[0] not in pauses]
+        for clip in filled:
+            clip.tier = tier.name
+        labels = marks.pauses_among(filled) if context.is_on("pause-marks") else set()
+        pauses[number] = [clip for clip in filled if clip.texts[0] in labels]
+        tier.clips = [clip for clip in filled if clip.texts[0] not in labels]
     tiers = [tier for tier in tiers if tier.clips]
     if not tiers:
-        raise InputError("none of its tiers has any text; transcribe it, or move it away")
+        fix = "transcribe it, or let a model fill its segments: infer.py MODEL --fill FILE --out FOLDER"
+        raise InputError(f"none of its tiers has any text; {fix}")
     if len(tiers) > MAX_TIERS:
         raise InputError(f"it has more than {MAX_TIERS} tiers; delete those that are not needed")
-    chosen = _with_flag(path, tiers, context) if context.tiers else _without_flag(path, tiers, context)
 
     clips = []
+    chosen = _chosen(path, tiers, context, any_tier)
     for tier in chosen:
-        for clip in _joined(tier.clips) if may_join else tier.clips:
+        for pause in pauses[tier.number]:
+            context.applies("pause-marks", pause.source, pause.texts[0], "")
+        for clip in _joined(tier.clips, context) if may_join else tier.clips:
             clip.speaker = clip.speaker or _speaker(tier, len(chosen))
-            clip.tier = tier.name
             clips.append(clip)
-    clips.sort(key=lambda clip: clip.start)
-    warn_of_overlaps(clips, context)
-    return clips
+    return sorted(clips, key=lambda clip: clip.start)
 
 
 def _texts(tiers: list[Tier]) -> list[str]:
@@ -270,19 +254,7 @@ def draft_transcription(path: Path, tiers: list[Tier], mark: str, context: Conte
             Skipped(str(path), "no utterance of this draft has any text; fill some in, or move it away", "", author)
         ]
 
-    if not any(_named(name, others) for name in context.tiers):  # --tier is for the other files
-        context = copy.copy(context)
-        context.tiers = []
-    clips = transcription(path, others, context)
+    clips = transcription(path, others, context, any_tier=True)
     for clip in clips:
         clip.author = author
     return list(clips)
-
-
-def warn_of_overlaps(clips: list[Clip], context: Context) -> None:
-    """`clips` are of one recording, in order."""
-    latest_end = 0.0
-    for clip in clips:
-        if latest_end - clip.start > _PAUSE_SECONDS:
-            context.warn(clip.source, "it overlaps the clip before, so each may hold speech that its text lacks")
-        latest_end = max(latest_end, _end(clip))

@@ -9,14 +9,13 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import fitting
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.paths import entries
 from nanoaudio.corpora.splits import split_of
 from nanoaudio.corpora.times import seconds
 
-_SPHINX_MARKS = re.compile(r"</?s>|<sil>|\+\+\w+\+\+|\(\d\)")  # sentence ends, silence, noises, pronunciations
+_SPHINX_MARKS = re.compile(r"</?s>|\(\d\)")  # its syntax for a sentence's ends, and for pronunciations
 
 
-def located(clip: Clip, folders: list[Path], context: Context) -> Found:
+def _located(clip: Clip, folders: list[Path], context: Context) -> Found:
     """The clip with the real path of its audio, or why there is none."""
     try:
         clip.audio = context.finder.audio(clip.audio, folders)
@@ -31,10 +30,6 @@ def located(clip: Clip, folders: list[Path], context: Context) -> Found:
 class _Entry(NamedTuple):
     source: str
     value: str
-
-
-def is_kaldi(folder: Path) -> bool:
-    return (folder / "wav.scp").is_file()
 
 
 def _kaldi_file(path: Path, context: Context) -> dict[str, _Entry]:
@@ -64,6 +59,8 @@ def _kaldi_segment(source: str, fields: list[str], recordings: dict[str, _Entry]
 
 def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
     recordings = _kaldi_file(folder / "wav.scp", context)
+    if not recordings:
+        return
     texts = _kaldi_file(folder / "text", context)
     speakers = _kaldi_file(folder / "utt2spk", context)
     segments = _kaldi_file(folder / "segments", context)
@@ -84,7 +81,7 @@ def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
             clip.texts = [texts[key].value if key in texts else ""]
         if key in speakers:
             clip.speaker = speakers[key].value
-        found = located(clip, folders, context)
+        found = _located(clip, folders, context)
         if found is clip and len(fields) > 3:
             clips.append(clip)
             channels.append(fields[3])
@@ -93,10 +90,6 @@ def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
 
 
 # ---- Sphinx, in which AN4 is published
-
-
-def is_sphinx(folder: Path) -> bool:
-    return any(folder.glob("etc/*.fileids"))
 
 
 def sphinx_clips(folder: Path, context: Context) -> Iterator[Found]:
@@ -108,41 +101,23 @@ def sphinx_clips(folder: Path, context: Context) -> Iterator[Found]:
         for source, name in context.filled_lines(fileids):
             text = texts.get(Path(name).name, "")
             clip = Clip(source, name, [text], speaker=Path(name).parent.name, split=split_of(fileids.stem))
-            yield located(clip, [folder / "wav"], context)
+            yield _located(clip, [folder / "wav"], context)
 
 
-# ---- LibriSpeech
-
-
-def _chapters(folder: Path) -> list[Path]:
-    return [entry for entry in entries(folder) if entry.name.endswith(".trans.txt")]
-
-
-def is_librispeech(folder: Path) -> bool:
-    return bool(_chapters(folder))
+# ---- LibriSpeech. Its multilingual kin has one transcripts.txt, and audio/SPEAKER/BOOK/SPEAKER_BOOK_NUMBER.opus
 
 
 def librispeech_clips(folder: Path, context: Context) -> Iterator[Found]:
-    for chapter in _chapters(folder):
+    for chapter in sorted(folder.glob("[!.]*.trans.txt")):
         for source, line in context.filled_lines(chapter):
             name, *text = line.split(maxsplit=1)
-            clip = Clip(source, name, text or [""], speaker=name.split("-")[0])
-            yield located(clip, [folder], context)
-
-
-# ---- Multilingual LibriSpeech: transcripts.txt, and audio/SPEAKER/BOOK/SPEAKER_BOOK_NUMBER.opus
-
-
-def is_mls(folder: Path) -> bool:
-    if not (folder / "transcripts.txt").is_file():
-        return False
-    files = folder.glob("audio/*/*/*_*_*.*")
-    return any(file.name.startswith(f"{file.parent.parent.name}_{file.parent.name}_") for file in files)
+            yield _located(Clip(source, name, text or [""], speaker=name.split("-")[0]), [folder], context)
 
 
 def mls_clips(folder: Path, context: Context) -> Iterator[Found]:
-    for source, line in context.filled_lines(folder / "transcripts.txt"):
-        name, *text = line.split(maxsplit=1)
-        speaker_and_book = name.split("_")[:2]
-        clip = Clip(source, name, text or [""], speaker=speaker_and_book[0])
-        yield located(clip, [folder.joinpath("audio", *speaker_and_book)], context)
+    files = folder.glob("audio/*/*/*_*_*.*") if (folder / "transcripts.txt").is_file() else []
+    if any(file.name.startswith(f"{file.parent.parent.name}_{file.parent.name}_") for file in files):
+        for source, line in context.filled_lines(folder / "transcripts.txt"):
+            name, *text = line.split(maxsplit=1)
+            home = folder.joinpath("audio", *name.split("_")[:2])
+            yield _located(Clip(source, name, text or [""], speaker=name.split("_")[0]), [home], context)

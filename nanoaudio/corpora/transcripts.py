@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from nanoaudio.console import InputError
 from nanoaudio.corpora import drafts
-from nanoaudio.corpora.clips import Author, Found
+from nanoaudio.corpora.clips import Author, Found, Skipped, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.elan import eaf_clips
 from nanoaudio.corpora.plain_text import text_clips
@@ -43,9 +44,22 @@ def _reader_for(path: Path) -> Reader:
 
 
 def read(path: Path, audio: str, context: Context) -> list[Found]:
+    context.used.add(path)
     found = list(_reader_for(path)(path, audio, context))
     if all(item.author == Author.PERSON for item in found):  # it holds no mark
         author = drafts.author_by_ledger(path, context.ledger_of(path.parent))
         for item in found:
             item.author = author
     return found
+
+
+def or_skipped(reader: Reader, path: Path, audio: str, context: Context) -> list[Found]:
+    """One of many files. Its fault stops the command only if the user has a choice to make."""
+    try:
+        return list(reader(path, audio, context))
+    except Undecided:
+        raise
+    except InputError as error:
+        return [Skipped(str(path), error)]
+    except OSError as error:
+        return [Skipped(str(path), f"{error.strerror}; check the path and its permissions")]

@@ -1,0 +1,107 @@
+"""Files that the walk through a folder has not used. No transcript is passed over in silence."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from nanoaudio.console import InputError, counted, some
+from nanoaudio.corpora import recordings, tables
+from nanoaudio.corpora.clips import Found, Undecided, clips_of
+from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.paths import files_under, fold, is_audio
+from nanoaudio.corpora.subtitles import SUBTITLES
+from nanoaudio.corpora.transcripts import PLAIN, is_transcript
+
+_PAPERWORK = re.compile(
+    r"^(read.?me|licen[cs]e|copy(ing|right)|notice|changelog|citation|credits|md5|sha\d)"
+    r"|\.(json|pfsx?|rttm|md|py|sh|log|ini|m3u8?|cue|[ic]mdi|md5|sha\d+|bak|00\d|pdf)$",
+    re.IGNORECASE,
+)
+_DOCUMENTS = (".docx", ".doc", ".odt", ".xlsx", ".xls", ".ods", ".gz")
+
+
+def _may_hold_text(path: Path) -> bool:
+    if is_audio(path.name) or _PAPERWORK.search(path.name) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        head = file.read(1000)
+    return (
+        path.suffix.lower() in _DOCUMENTS
+        or head.startswith((b"\xff\xfe", b"\xfe\xff"))
+        or (head != b"" and 0 not in head)
+    )
+
+
+def _unused(files: list[Path], context: Context) -> list[Path]:
+    return [file for file in files if file not in context.used and file not in context.tables and _may_hold_text(file)]
+
+
+def _name(path: str | Path) -> str:
+    return fold(Path(path).stem)
+
+
+def texts_elsewhere(folder: Path, found: list[Found], context: Context) -> list[Found]:
+    """Give each bare recording the one text file of its name in the tree, as txt/a.txt is to wav/a.wav."""
+    bare = [clip for clip in clips_of(found) if not clip.texts and clip.end is None]
+    texts = defaultdict(list)
+    for text in _unused(files_under(folder), context) if bare and context.wants_text else []:
+        texts[_name(text)].append(text)
+    n_namesakes = Counter(map(_name, {clip.audio for clip in clips_of(found)}))
+    more: list[Found] = []
+    for clip in bare:
+        own = texts[_name(clip.audio)]
+        if len(own) == n_namesakes[_name(clip.audio)] == 1 and own[0].suffix.lower() in PLAIN + SUBTITLES:
+            has_words = any(map(str.isalpha, "".join(context.read_lines(own[0]))))
+            if has_words and context.applies("texts-elsewhere", clip.source, "no text", str(own[0]), is_text=False):
+                more += [
+                    replace(item, split=clip.split) for item in recordings.transcribed(Path(clip.audio), own, context)
+                ]
+    return more
+
+
+def check_texts(folder: Path, context: Context) -> None:
+    """Stop if some recordings have no text, and some text has no recording."""
+    clips = [clip for clip in context.clips if clip.given_as == str(folder)]
+    bare = {_name(clip.audio): clip.audio for clip in clips if not clip.texts}
+    labelled = {_name(clip.audio) for clip in clips if clip.texts}.difference(bare)
+    files = [file for file in files_under(folder) if _name(file) not in labelled]
+    if not bare or not context.is_on("files-check"):
+        for file in _unused(list(filter(recordings.is_timed_transcript, files)), context):
+            context.warn(file, "not read, since no recording has its name")
+    elif texts := _unused(files, context):
+        texts.sort(key=lambda text: _name(text) not in bare)
+        one_of_each_kind = {(text.parent, text.suffix): str(text) for text in reversed(texts)}
+        raise InputError(
+            f"{folder}: found no text for {_recordings(list(bare.values()))}, and yet it holds unused files such as "
+            f"{some(sorted(one_of_each_kind.values()))}; keep one transcript for each recording, with its name and "
+            f"the suffix .txt, or {tables.HOW_TO_MAKE}. To ignore them, give --kind audio or --without files-check"
+        )
+
+
+def _recordings(paths: list[str]) -> str:
+    return f"{counted(len(paths), 'recording')} ({some(list(map(os.path.basename, paths)), 3)})"
+
+
+def check_list(folder: Path, found: list[Found], read: list[Path], context: Context) -> None:
+    """For a folder that is read through a list. A corpus's own index may leave things out on purpose."""
+    files = files_under(folder)
+    audio = [os.path.abspath(file) for file in files if is_audio(file.name)]
+    listed = {clip.audio for clip in clips_of(found)}
+    lists = tables.listed(read) or "its list of clips"
+    names = set(map(_name, audio))
+    texts = [
+        file for file in files if is_transcript(file) and (_name(file) in names or recordings.is_timed_transcript(file))
+    ]
+    texts = [text for text in _unused(texts, context) if not context.ledger_of(text.parent).is_unedited(text)]
+    if texts and context.wants_text:
+        cause = f"other transcripts lie there too, such as {texts[0]}"
+        if read and not any(map(tables.is_index, read)):
+            fix = f"move the table away to read the transcripts, or give {read[0]} as the source to read it alone"
+            raise Undecided(f"{folder}: {lists} lists clips, but {cause}; {fix}")
+        context.warn(folder, f"only {lists} was read, and {cause}; to read those, move that away")
+    if unlisted := [path for path in audio if path not in listed]:
+        real = set(map(os.path.realpath, listed))  # links are followed only now, since that is slow
+        if unlisted := [path for path in unlisted if os.path.realpath(path) not in real]:
+            context.warn(folder, f"not read, since not in {lists}: {_recordings(unlisted)}")
