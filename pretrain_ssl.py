@@ -58,6 +58,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 OBJECTIVES = {"conformer": ["wav2vec2", "bestrq"], "wav2vec2": ["wav2vec2"]}  # that suit each kind, the default first
 CONTRASTIVE_SETTINGS = ["negatives", "diversity", "feature_penalty", "feature_gradient"]
 CONTRASTIVE_SETTINGS += ["temperature", "min_temperature", "temperature_decay"]
+COLLAPSE_EXPONENT = 0.5  # a codebook has collapsed if it uses no more than this power of its codes
 FEWEST_HOURS_FOR_WAVEFORMS = 50  # a guess: five are too few, and the paper has 960
 
 
@@ -201,6 +202,7 @@ class Contrastive(models.Network):
 
         count = int(counts.sum())
         usage = (code_logits.softmax(3) * real[..., None, None]).sum((0, 1))  # (G, V)
+        likeliest = code_logits.argmax(3).flatten(0, 1).T  # (G, B * M)
         features = x if self.encoder.mel else z  # z has the scaled gradient
         squares = features.float().square().mean(2) * models.valid_mask(features, lengths)
         mean_square = squares.sum() / int(lengths.sum())
@@ -209,14 +211,14 @@ class Contrastive(models.Network):
         penalty = count * mean_square
         n_candidates = 1 + (~twins).sum(2)
         return {
-            "contrastive": contrastive,
-            "diversity": diversity,
-            "penalty": penalty,
+            "loss_contrastive": contrastive,
+            "loss_diversity": diversity,
+            "loss_penalty": penalty,
             "accuracy": ((logits.argmax(2) == 0) & real).sum(),
             "chance": (real / n_candidates).sum(),
             "loss": contrastive + cfg.diversity * diversity + cfg.feature_penalty * penalty,
             "count": count,
-            "usage": usage.detach(),
+            "usage": torch.zeros_like(usage).scatter_add(1, likeliest, real.flatten().float().expand_as(likeliest)),
         }
 
 
@@ -275,7 +277,15 @@ def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, 
     if cfg.objective == "bestrq":
         return model(x, lengths, masked)
     negatives = sample_negatives(masked.sum(1), cfg.negatives)
-    return model(x, lengths, masked, negatives, cfg, tau)
+    return model(x, lengths, masked, negatives, cfg, tau) | {"temperature": tau * int(masked.sum())}
+
+
+def codebook_health(usage: Tensor, count: Any) -> Sums:
+    """From how often each code was the likeliest, (G, V), in `count` frames. Each figure is multiplied by `count`."""
+    n_groups, n_codes = usage.shape
+    in_use = perplexity(usage)
+    fewest_useful = n_groups * min(n_codes, count) ** COLLAPSE_EXPONENT
+    return {"perplexity": count * in_use, "collapsed": count * (in_use < fewest_useful)}
 
 
 def temperature(cfg: Config, step: int) -> float:
@@ -288,33 +298,36 @@ def temperature(cfg: Config, step: int) -> float:
 # ---- Validation
 
 
-def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config, step: int) -> dict[str, Any]:
-    def measure(batch: preprocess.Batch) -> list[Sums]:
-        sums = ssl_loss(model, batch, cfg, tau=1)
-        return [{name: torch.as_tensor(value).cpu() for name, value in sums.items()}]
-
-    batches = run.evaluate(ids, measure)
+def score(batches: list[Sums]) -> dict[str, Any]:
     sums: Sums = {name: sum(batch[name] for batch in batches) for name in batches[0]}
     usage = sums.pop("usage")
     count = sums.pop("count")
     sums.setdefault("chance", usage.amax(1).mean())  # for BEST-RQ: always guess the commonest code
-    scores = {name: float(total / count) for name, total in sums.items()}
-    scores["perplexity"] = float(perplexity(usage))
+    scores = {name: float(total / count) for name, total in (sums | codebook_health(usage, count)).items()}
+    return scores | {"collapsed": bool(scores["collapsed"]) or scores["chance"] > 0.5}
 
-    fewest_useful_codes = min(2, model.codes**0.5) * model.groups
-    scores["collapsed"] = scores["perplexity"] < fewest_useful_codes or scores["chance"] > 0.5
-    if scores["collapsed"]:
-        run.say(
-            f"warning: collapsed. About {scores['perplexity']:.1f} of {usage.numel()} codes are in use, so the task is "
-            "trivial and its loss means nothing; this model is not kept as best. Check that the audio is not mostly "
-            "silence, then try a lower --lr, a longer --warmup, more --batch-seconds or more --diversity"
-        )
-    elif scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
+
+def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config, step: int) -> dict[str, Any]:
+    def measure(batch: preprocess.Batch) -> list[Sums]:
+        sums = ssl_loss(model, batch, cfg, temperature(cfg, step))
+        return [{name: torch.as_tensor(value).cpu() for name, value in sums.items()}]
+
+    _, scores = run.validate(ids, measure, score)
+    if not scores["collapsed"] and scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
         other = ", or --objective bestrq" if cfg.objective != "bestrq" else ""
         run.say(f"warning: accuracy is still near chance; try another --lr or more --steps{other}")
-    if cfg.objective == "wav2vec2":
-        scores["temperature"] = temperature(cfg, step)
     return scores
+
+
+def warn_of_collapse(run: models.Run, cfg: Config) -> None:
+    """From the last row of the log, so that it does not wait for a validation."""
+    if run.row.get("val_collapsed") or run.row.get("collapsed", 0) > 0.5:
+        in_use = run.row.get("val_perplexity") or run.row["perplexity"]
+        run.say(
+            f"warning: collapsed at step {run.row['step']}. About {in_use:.1f} of {cfg.groups * cfg.codes} codes are "
+            "in use, so the task is trivial and its loss means nothing. Check that the audio is not mostly silence, "
+            "then try a lower --lr, a longer --warmup, more --batch-seconds or more --diversity"
+        )
 
 
 # ---- The model
@@ -376,6 +389,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     if cfg.init:
         new_parts = saved.get("new", []) + load_what_fits(model, saved["weights"])
         run.say(f"{cfg.init}: loaded the encoder; made new: {', '.join(new_parts) or 'nothing'}")
+        run.say_left_out(saved, taken={key.partition(".")[0] for key in model.state_dict()} - set(new_parts))
     return model
 
 
@@ -384,7 +398,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
 
 def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg)
-    val_ids = run.validation_ids()
+    val_ids = run.validation_ids(optional=True)
     run.plan(run.data.split("train"), epochs=10, min_steps=700, max_seconds=cfg.crop_seconds, with_text=False)
 
     run.place(model)
@@ -399,16 +413,18 @@ def train(run: models.Run, cfg: Config) -> None:
         for batch in run.batches(step):
             with run.autocast():
                 sums = objective(batch, cfg, tau)
-            run.backward(sums["loss"], sums["count"], accuracy=sums["accuracy"])
+            health = codebook_health(sums.pop("usage"), sums["count"])
+            run.backward(**sums, **health)
         run.average_gradients()
         grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
             optimizer.step()
 
-        if run.due(step, cfg.val_every):
+        if run.is_validating and run.due(step, cfg.val_every):
             scores = validate(run, model, val_ids, cfg, step)
             run.report(scores, math.inf if scores["collapsed"] else scores["loss"])
         run.end_step(grad_norm)
+        warn_of_collapse(run, cfg)
         schedule.step()
         if run.save_due:
             run.save()

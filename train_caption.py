@@ -299,8 +299,8 @@ def tokens_of(model: Captioner, caption: str) -> Tensor:
 
 def caption_loss(
     model: Captioner, encoded: models.Frames, captions: list[list[str]], tagging: float = 0
-) -> tuple[Tensor, int]:
-    """Cross-entropy summed over every word of every caption of each clip, and the number of those words."""
+) -> tuple[dict[str, Tensor], int]:
+    """The parts of the loss, summed over every word of every caption of each clip, and the number of those words."""
     frames, lengths = encoded
     rows = [tokens_of(model, caption) for of_clip in captions for caption in of_clip]
     tokens, sizes = preprocess.pad(rows, frames.device)  # (B, L)
@@ -312,13 +312,14 @@ def caption_loss(
     logits, _, _ = model(tokens[:, :-1], state, audio[owners], valid[owners])
     following = tokens[:, 1:]
     loss = F.cross_entropy(logits.flatten(0, 1), following.flatten(), ignore_index=PAD, reduction="sum")
+    parts = {"loss_words": loss}
 
     if tagging:  # which words does the caption hold? This teaches the encoder long before the decoder asks
         by_frame = model.tag(audio).float().masked_fill(~valid[..., None], -math.inf)  # (clips, T, V)
         evidence = by_frame.logsumexp(1) - valid.sum(1, keepdim=True).log()
         present = evidence.new_zeros(len(tokens), len(model.words)).scatter(1, tokens, 1)
-        loss = loss + tagging * F.binary_cross_entropy_with_logits(evidence[owners], present, reduction="sum")
-    return loss, int((sizes - 1).sum())
+        parts["loss_tagging"] = tagging * F.binary_cross_entropy_with_logits(evidence[owners], present, reduction="sum")
+    return parts, int((sizes - 1).sum())
 
 
 # ---- Decoding
@@ -417,16 +418,19 @@ def validate(run: models.Run, model: Captioner, ids: list[int], encode: Encode, 
     def measure(batch: preprocess.Batch) -> list[Outcome]:
         encoded = encode(batch)
         references = [run.data.texts[i] for i in batch.ids]
-        loss, n_words = caption_loss(model, encoded, references)
+        parts, n_words = caption_loss(model, encoded, references)
         captions = [words for words, _ in describe(model, encoded, beam)]
-        return [Outcome(captions, references, float(loss), n_words)]
+        return [Outcome(captions, references, float(parts["loss_words"]), n_words)]
 
-    batches: list[Outcome] = run.evaluate(ids, measure)
-    captions = [words for batch in batches for words in batch.captions]
-    references = [texts for batch in batches for texts in batch.references]
-    run.show([texts[0] for texts in references], [" ".join(words) for words in captions])
-    loss = sum(batch.loss for batch in batches) / sum(batch.n_words for batch in batches)
-    return {"loss": loss} | score(captions, references)
+    def score_all(batches: list[Outcome]) -> dict[str, Any]:
+        captions = [words for batch in batches for words in batch.captions]
+        references = [texts for batch in batches for texts in batch.references]
+        loss = sum(batch.loss for batch in batches) / sum(batch.n_words for batch in batches)
+        return {"loss": loss} | score(captions, references)
+
+    batches, scores = run.validate(ids, measure, score_all)
+    run.show([batch.references[0][0] for batch in batches], [" ".join(batch.captions[0]) for batch in batches])
+    return scores
 
 
 # ---- The model
@@ -459,13 +463,14 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Captioner:
     counts = Counter(word for words in captions for word in words if word not in SPECIALS)
     common = sorted(word for word, count in counts.items() if count >= cfg.min_count)
     if not common:
-        raise preprocess.InputError(f"{cfg.data}: no word occurs {cfg.min_count} times; lower --min-count")
+        raise preprocess.InputError(f"--data: no word occurs {cfg.min_count} times; lower --min-count")
     words = SPECIALS + common
     vectors = glove.read_glove(cfg.glove, words) if cfg.glove else {}
 
     if cfg.init:
         cfg.use_defaults({"freeze_encoder": True})
         encoder, saved = models.pretrained_encoder(cfg.init, cfg.model, cfg.layers)
+        run.say_left_out(saved)
     elif cfg.layers:
         raise preprocess.InputError("--layers chooses among the layers of a pretrained encoder; give --init too")
     else:
@@ -522,7 +527,7 @@ def train(run: models.Run, cfg: Config) -> None:
     model = build(run, cfg, train_ids)
     run.plan(train_ids, epochs=20, min_steps=1500)
 
-    def batch_loss(model: Captioner, batch: preprocess.Batch) -> tuple[Tensor, int]:
+    def batch_loss(model: Captioner, batch: preprocess.Batch) -> tuple[dict[str, Tensor], int]:
         captions = [run.data.texts[i] for i in batch.ids]
         return caption_loss(model, encode(batch), captions, cfg.tagging)
 
@@ -540,8 +545,8 @@ def train(run: models.Run, cfg: Config) -> None:
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
-                loss, n_words = objective(batch)
-            run.backward(loss, n_words)
+                parts, n_words = objective(batch)
+            run.backward(sum(parts.values()), n_words, **parts)
         run.average_gradients()
         grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):

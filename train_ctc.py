@@ -11,7 +11,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 import torchaudio
@@ -42,6 +44,7 @@ class Config(models.RunConfig):
     ramp: float = option(
         None, "the share of the steps over which masks, joins and distortion rise from nothing", high=1
     )
+    average: str = option("labels", "the mean loss over labels, or over clips of each one's mean", "labels", "clips")
     intermediate: float = option(None, "the weight of a second CTC loss, on the middle block", high=0.9)
     consistency: float = option(0.0, "CR-CTC: mask each clip twice, and weigh the two outputs' disagreement by this")
     noise: str = option(None, "add noise: generated, or a folder of recordings")
@@ -105,6 +108,7 @@ ALIGNING_SHARES = (0.2, 0.5)  # of the steps, after each of which the spaces tha
 EARLY_SHARE = 0.3  # of the steps, after which the model is kept for audits
 WORDLESS_LABELS = 30  # what a clip with no words counts for in the mean loss
 CALIBRATION_CLIPS = 200
+DENSITY_CLIPS = 10_000  # tell whether the text is dense
 
 
 # ---- The loss
@@ -112,8 +116,8 @@ CALIBRATION_CLIPS = 200
 
 def ctc_loss(
     model: models.CTC, batch: preprocess.Batch, lower: Lower, cfg: Config, ramp: float, spaces: Spaces
-) -> tuple[Tensor, int, int]:
-    """The summed loss, the number of labels, and how many clips were too short for theirs.
+) -> tuple[Tensor, int, dict[str, Any]]:
+    """The summed loss, the number of labels or clips that it is to be divided by, and further sums for the log.
 
     `ramp`, from 0 to 1, scales the augmentation.
     """
@@ -140,16 +144,21 @@ def ctc_loss(
     states, lengths = encoder.upper(x, lengths, masked)
     log_probs = model.emit(states[-1])  # (B, T, V)
 
-    loss = models.summed_ctc(log_probs, lengths, n_views * labels)
+    by_clips = cfg.average == "clips"
+    loss = models.summed_ctc(log_probs, lengths, n_views * labels, per_label=by_clips)
+    parts = {"ctc": loss}
     if cfg.intermediate:  # Lee and Watanabe 2021, section 3: https://arxiv.org/abs/2102.03216
         halfway = model.emit(states[len(states) // 2])
-        loss = loss.lerp(models.summed_ctc(halfway, lengths, n_views * labels), cfg.intermediate)
+        parts["intermediate"] = models.summed_ctc(halfway, lengths, n_views * labels, per_label=by_clips)
+        loss = loss.lerp(parts["intermediate"], cfg.intermediate)
     if cfg.consistency:
-        loss = loss + cfg.consistency * ramp * disagreement(log_probs, lengths)
+        parts["consistency"] = disagreement(log_probs, lengths)
+        loss = loss + cfg.consistency * ramp * parts["consistency"]
 
-    n_labels = sum(len(row) or WORDLESS_LABELS for row in labels)
-    n_too_short = int((lengths[: len(labels)] < needed).sum())
-    return loss / n_views, n_labels, n_too_short
+    count = len(labels) if by_clips else sum(len(row) or WORDLESS_LABELS for row in labels)
+    logged: dict[str, Any] = {f"loss_{name}": part / n_views for name, part in parts.items()}
+    logged["n_too_short"] = int((lengths[: len(labels)] < needed).sum())
+    return loss / n_views, count, logged
 
 
 def disagreement(log_probs: Tensor, lengths: Tensor) -> Tensor:
@@ -186,7 +195,21 @@ class Outcome:
     too_short: bool
 
 
-def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -> dict[str, float]:
+def score(clips: list[Outcome], average: str) -> dict[str, float]:
+    long_enough = [clip for clip in clips if not clip.too_short]
+    if average == "clips":
+        loss = sum(clip.loss / max(1, clip.n_labels) for clip in long_enough) / max(1, len(long_enough))
+    else:
+        loss = sum(clip.loss for clip in long_enough) / max(1, sum(clip.n_labels for clip in long_enough))
+    scores = {"loss": loss}
+    scores |= preprocess.error_rates([clip.reference for clip in clips], [clip.hypothesis for clip in clips])
+    scores["blank"] = sum(clip.n_blanks for clip in clips) / sum(clip.n_frames for clip in clips)
+    if len(long_enough) < len(clips):
+        scores["too_short"] = len(clips) - len(long_enough)
+    return scores
+
+
+def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower, cfg: Config) -> dict[str, float]:
     def judge(log_probs: Tensor, text: str) -> Outcome:
         labels = model.vocab.encode(text)
         path = log_probs.argmax(1)  # (T,)
@@ -204,20 +227,10 @@ def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -
     def measure(batch: preprocess.Batch) -> list[Outcome]:
         return list(map(judge, recognise(model, batch, lower), batch.texts))
 
-    clips: list[Outcome] = run.evaluate(ids, measure)
-    references = [clip.reference for clip in clips]
-    hypotheses = [clip.hypothesis for clip in clips]
-    run.show(references, hypotheses)
+    clips, scores = run.validate(ids, measure, lambda clips: score(clips, cfg.average))
+    run.show([clip.reference for clip in clips], [clip.hypothesis for clip in clips])
 
-    n_labels = sum(clip.n_labels for clip in clips if not clip.too_short)
-    n_too_short = sum(clip.too_short for clip in clips)
-    scores = {"loss": sum(clip.loss for clip in clips) / max(1, n_labels)}
-    scores |= preprocess.error_rates(references, hypotheses)
-    scores["blank"] = sum(clip.n_blanks for clip in clips) / sum(clip.n_frames for clip in clips)
-    if n_too_short:
-        scores["too_short"] = n_too_short
-
-    steps_to_find_letters = min(1000, max(200, run.cfg.steps // 2))
+    steps_to_find_letters = min(1000, max(200, cfg.steps // 2))
     if scores["blank"] > 0.99 and run.history.step + 1 >= steps_to_find_letters:
         run.say(
             "warning: the output is still blank. Check that text and audio match (overview.png in the data folder), "
@@ -231,17 +244,24 @@ def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower) -
 
 def too_short(model: models.CTC, data: preprocess.Blob, ids: list[int], margin: float = 1) -> list[int]:
     """The clips that have fewer frames than their text needs, times `margin`."""
-    n_frames = model.encoder.n_frames(torch.tensor(data.lengths[ids])).tolist()
-    needed = [models.frames_needed(model.vocab.encode(data.text(i))) for i in ids]
-    return [i for i, have, need in zip(ids, n_frames, needed, strict=True) if have < margin * need]
+    vocab = model.vocab
+    n_frames = (model.encoder.n_frames(torch.tensor(data.lengths[ids])).numpy() / margin).tolist()
+
+    def is_short(text: str, have: float) -> bool:
+        letters = np.frombuffer(vocab.spell(text).encode("utf-32-le"), np.uint32)
+        at_most = 1 + len(letters) + np.count_nonzero(letters[1:] == letters[:-1])  # far quicker than encoding it
+        return have < at_most and have < models.frames_needed(vocab.encode(text))
+
+    return [i for i, have in zip(ids, n_frames, strict=True) if is_short(data.text(i), have)]
 
 
 def is_too_dense(run: models.Run, encoder: models.Encoder, vocab: preprocess.Vocab, ids: list[int]) -> bool:
     """Whether many transcripts would hardly fit this encoder's frames, and it could make more."""
     if not encoder.denser:
         return False
-    n_tight = len(too_short(models.CTC(encoder, vocab), run.data, ids, margin=1.1))
-    if n_tight <= len(ids) / 20:
+    sample = ids[:: math.ceil(len(ids) / DENSITY_CLIPS)]
+    n_tight = len(too_short(models.CTC(encoder, vocab), run.data, sample, margin=1.1))
+    if n_tight <= len(sample) / 20:
         return False
     run.say("this text is dense, so the model makes twice its usual frames a second")
     return True
@@ -284,6 +304,7 @@ def from_pretrained(
         message = f"{cfg.init}: loaded the encoder and {len(vocab) - len(new_symbols)} of {len(vocab)} output rows"
         new_parts = [repr(symbol) for symbol in new_symbols[:30]] + saved.get("new", [])
         run.say(f"{message}; new: {', '.join(new_parts)}" if new_parts else message)
+    run.say_left_out(saved, taken=["head"] if len(new_symbols) < len(vocab) else [])
     if cfg.lora:
         add_lora(model.encoder, cfg, saved.get("adapters", {}))
     return model, new_symbols
@@ -311,6 +332,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     cfg.only_with("--lora", cfg.lora, "lora_lr")
     cfg.only_with("--lora 0", not cfg.lora, "freeze_layers", "freeze_convs")
     cfg.only_with("--noise or --rooms", cfg.noise or cfg.rooms, "disturb")
+    cfg.only_with("--average labels", cfg.average == "labels", "consistency")
     cfg.only_with("--language-model", cfg.language_model, "lm_text")
     for name in cfg.lm_text or []:  # it is read only after training
         if not Path(name).expanduser().is_file():
@@ -341,12 +363,13 @@ def long_enough(run: models.Run, model: models.CTC, ids: list[int]) -> list[int]
     """The clips that CTC can learn from. The others are named."""
     short = too_short(model, run.data, ids)
     if short:
-        lines = ", ".join(str(i + 1) for i in run.data.unjoined(short)[:10])
-        notice = f"{len(short)} of {len(ids)} clips are too short for their text (manifest.jsonl lines {lines})"
+        places = ", ".join(map(run.data.place, run.data.unjoined(short)[:5]))
+        notice = f"{len(short)} of {len(ids)} clips are too short for their text ({places})"
         if len(short) == len(ids):
-            raise preprocess.InputError(f"{run.cfg.data}: {notice}; check the transcripts, or use --subwords")
+            raise preprocess.InputError(f"{notice}; check the transcripts, or use --subwords")
         run.say(f"warning: {notice} and are left out")
-    return sorted(set(ids) - set(short))
+    left_out = set(short)
+    return sorted(i for i in ids if i not in left_out)
 
 
 def choose_clips(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int], val_ids: list[int]) -> Splits:
@@ -396,7 +419,7 @@ def feature_reader(run: models.Run, model: models.CTC, cfg: Config, train_ids: l
     if encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms):
         lower = models.frozen_features(run, model, compute, train_ids + val_ids)
     if run.first_step == 0:
-        speech = [i for i in train_ids if run.data.text(i)]
+        speech = [i for i in train_ids if run.data.unjoined([i])]
         sample = speech[:: math.ceil(len(speech) / CALIBRATION_CLIPS)]
         with run.autocast():
             encoder.calibrate(lower(run.data.batch([i], run.device)) for i in sample)
@@ -458,7 +481,7 @@ def train(run: models.Run, cfg: Config) -> None:
     schedule = models.Schedule(optimizer, cfg, run.history)
     objective = run.across_ranks(ctc_loss)
     if cfg.lora and run.is_validating and math.isinf(run.history.best[0]):
-        scores = validate(run, model, val_ids, lower)
+        scores = validate(run, model, val_ids, lower, cfg)
         run.report_start(scores, scores[cfg.best_by])
 
     for step in run.steps():
@@ -468,8 +491,8 @@ def train(run: models.Run, cfg: Config) -> None:
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
-                loss, n_labels, n_too_short = objective(batch, lower, cfg, ramp, spaces)
-            run.backward(loss, n_labels, n_too_short=n_too_short)
+                loss, count, logged = objective(batch, lower, cfg, ramp, spaces)
+            run.backward(loss, count, **logged)
         if step < cfg.freeze_steps:
             model.encoder.zero_grad()
         run.average_gradients()
@@ -478,7 +501,7 @@ def train(run: models.Run, cfg: Config) -> None:
             optimizer.step()
 
         if run.is_validating and run.due(step, cfg.val_every):
-            scores = validate(run, model, val_ids, lower)
+            scores = validate(run, model, val_ids, lower, cfg)
             run.report(scores, scores[cfg.best_by])
         run.end_step(grad_norm)
         schedule.step()

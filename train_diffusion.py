@@ -27,12 +27,14 @@ option = models.option
 send = preprocess.send
 Encode = Callable[[preprocess.Batch], models.Frames]  # a batch through the encoder, perhaps from a cache
 Predict = Callable[[Tensor, int], Tensor]  # a noisy canvas and its level, to logits of the clean text
+Parts = dict[str, Tensor]  # of a loss, by their names in the log
 Watch = Callable[[str], None] | None  # is shown the text after each step
 
 LEVELS = 200  # of uniform noise
 CLEAN = -1  # the level with no noise
 SPARE = 6  # slots beyond the expected length of the text
 DOUBT = 0.01  # a draft's slot is open to revision if the CTC head gives other symbols this much
+DENSITY_CLIPS = 10_000  # tell how many slots a frame needs
 DENOISERS: dict[str, dict[str, int]] = {
     "tiny": dict(dim=128, layers=3, heads=4, hidden=384, audio_every=1, kernel=8, groups=8),
     "small": dict(dim=256, layers=8, heads=4, hidden=1024, audio_every=2, kernel=32, groups=16),
@@ -58,12 +60,13 @@ class Config(models.RunConfig):
     align: bool = option(True, "place audio frames on the text by the running label count of an auxiliary CTC head")
     draft: bool = option(None, "revise the CTC head's text, not noise (with a CTC --init)", on_resume="kept")
     cross_entropy: float = option(0.1, "uniform noise: the weight of the clean text's cross-entropy beside the KL")
+    average: str = option("labels", "divide the summed loss by the characters, or by the clips", "labels", "clips")
     drop_audio: float = option(None, "the share of clips trained without audio, for guidance (uniform: 0.1)", high=1)
     augment: float = option(None, "the strength of tempo, warp and mask augmentation (1)", high=3)
     join: float = option(None, "the share of batches whose short clips are joined in pairs (0.3)", high=1)
     variants: int = option(None, "with --init: versions of each clip to cache, all but one augmented; 0 caches none")
     sample_steps: int = option(8, "sampling steps for each validation transcript", low=1)
-    val_clips: int = option(200, "validate on at most this many clips", low=1, on_resume="fixed")
+    val_clips: int = option(200, "validate on at most this many clips of each blob", low=1, on_resume="fixed")
 
 
 # ---- Multinomial diffusion, in fp32 log space. Level t keeps a symbol with probability A_t.
@@ -195,8 +198,8 @@ class Layer(models.Block):
         self.audio = nn.Linear(dim, 2 * dim) if listens else None
         self.mlp = models.feed_forward(dim, hidden, nn.SELU())
         self.dropout = models.Dropout()
-        self.attention_norm = nn.LayerNorm(dim)
-        self.mlp_norm = nn.LayerNorm(dim)
+        self.attention_norm = models.LayerNorm(dim)
+        self.mlp_norm = models.LayerNorm(dim)
 
     def keys_values(self, audio: Tensor) -> Tensor | None:
         return models.split_heads(self.audio(audio), 2, self.heads) if self.audio else None
@@ -376,8 +379,8 @@ def clean_canvas(
     return F.pad(x0, (0, int(slots.max()) - x0.shape[1])), slots
 
 
-def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cfg: Config) -> tuple[Tensor, int]:
-    """The loss summed over the batch, and its number of characters."""
+def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cfg: Config) -> tuple[Parts, int]:
+    """The parts of the loss, each summed over the batch, and its number of characters or clips."""
     frames, lengths = encode(batch)
     texts = batch.texts
     if model.training and torch.rand(()) < cfg.join:
@@ -398,11 +401,11 @@ def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cf
         losses = absorbing_losses(denoiser, x0, mask_symbol=len(model.vocab))
     else:
         losses = uniform_losses(denoiser, x0, len(model.vocab), cfg.cross_entropy)
-    loss = (losses * models.valid_mask(x0, slots)).sum()
+    parts = {"loss_denoising": (losses * models.valid_mask(x0, slots)).sum()}
     if model.aligned and model.head.weight.requires_grad:
         log_probs = model.head(frames).float().log_softmax(2)
-        loss = loss + models.summed_ctc(log_probs, lengths, labels)
-    return loss, sum(len(row) for row in labels)
+        parts["loss_ctc"] = models.summed_ctc(log_probs, lengths, labels)
+    return parts, len(labels) if cfg.average == "clips" else sum(map(len, labels))
 
 
 # ---- Sampling
@@ -560,27 +563,29 @@ class Outcome:
     references: list[str]
     hypotheses: list[str]
     loss: float
-    n_characters: int
+    count: int
+
+
+def score(batches: list[Outcome]) -> dict[str, float]:
+    references = [text for batch in batches for text in batch.references]
+    hypotheses = [text for batch in batches for text in batch.hypotheses]
+    scores = {"loss": sum(batch.loss for batch in batches) / max(1, sum(batch.count for batch in batches))}
+    scores |= preprocess.error_rates(references, hypotheses)
+    by_clip = [preprocess.error_rates([ref], [hyp]) for ref, hyp in zip(references, hypotheses, strict=True)]
+    for name in "wer", "cer":
+        scores[f"{name}_std"] = float(np.std([rates[name] for rates in by_clip]))
+    return scores
 
 
 def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Encode, cfg: Config) -> dict[str, float]:
     def measure(batch: preprocess.Batch) -> list[Outcome]:
         encoded = encode(batch)
-        loss, n_characters = diffusion_loss(model, batch, lambda _: encoded, cfg)
+        parts, count = diffusion_loss(model, batch, lambda _: encoded, cfg)
         hypotheses = transcribe(model, encoded, Sampler(cfg.sample_steps), watch=None)
-        return [Outcome(batch.texts, hypotheses, float(loss), n_characters)]
+        return [Outcome(batch.texts, hypotheses, float(sum(parts.values())), count)]
 
-    batches: list[Outcome] = run.evaluate(ids, measure)
-    references = [text for batch in batches for text in batch.references]
-    hypotheses = [text for batch in batches for text in batch.hypotheses]
-    run.show(references, hypotheses)
-
-    n_characters = sum(batch.n_characters for batch in batches)
-    scores = {"loss": sum(batch.loss for batch in batches) / max(1, n_characters)}
-    scores |= preprocess.error_rates(references, hypotheses)
-    by_clip = [preprocess.error_rates([ref], [hyp]) for ref, hyp in zip(references, hypotheses, strict=True)]
-    for name in "wer", "cer":
-        scores[f"{name}_std"] = float(np.std([rates[name] for rates in by_clip]))
+    batches, scores = run.validate(ids, measure, score)
+    run.show([batch.references[0] for batch in batches], [batch.hypotheses[0] for batch in batches])
     return scores
 
 
@@ -599,11 +604,11 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
         encoder = models.fresh_encoder(cfg)
     cfg.use_defaults({"layers": "last"})
 
-    n_frames = encoder.n_frames(torch.tensor(run.data.lengths[ids])).numpy()
-    density = np.array([len(vocab.encode(text)) for text in texts]) / n_frames
-    n_too_dense = int((density > 1).sum())
-    if cfg.align and n_too_dense:
-        run.say(f"warning: too few frames to align the text in {n_too_dense} of {len(ids)} clips; try --align false")
+    stride = math.ceil(len(ids) / DENSITY_CLIPS)
+    n_frames = encoder.n_frames(torch.tensor(run.data.lengths[ids[::stride]])).numpy()
+    density = np.array([len(vocab.encode(text)) for text in texts[::stride]]) / n_frames
+    if cfg.align and density.max() > 1:
+        run.say(f"warning: too few frames to align the text in {(density > 1).mean():.1%} of clips; try --align false")
     options: dict[str, Any] = {
         **DENOISERS[cfg.denoiser],
         "noise": cfg.noise,
@@ -620,8 +625,11 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> Diffusion:
     if cfg.draft:
         options["draft"] = True
     model = Diffusion(encoder, vocab, options)
-    if cfg.init and cfg.align and max(options["average"]) == len(encoder.blocks):
+    keeps_head = old_symbols and cfg.align and max(options["average"]) == len(encoder.blocks)
+    if keeps_head:
         models.keep_head_rows(model.head, vocab, saved)
+    if cfg.init:
+        run.say_left_out(saved, taken=["head"] if keeps_head else [])
     if cfg.align and head_fits:  # the draft and the slots stay the CTC model's own
         model.head.requires_grad_(False)
 
@@ -668,8 +676,8 @@ def encoding(run: models.Run, model: Diffusion, cfg: Config, ids: list[int]) -> 
 
 def train(run: models.Run, cfg: Config) -> None:
     train_ids = run.data.split("train", "speech")
-    val_ids = run.validation_ids("speech")
-    val_ids = val_ids[:: math.ceil(len(val_ids) / cfg.val_clips) or 1]
+    of_each_blob = run.data.by_folder(run.validation_ids("speech")).values()
+    val_ids = [i for ids in of_each_blob for i in ids[:: math.ceil(len(ids) / cfg.val_clips)]]
     model = build(run, cfg, train_ids)
     run.plan(train_ids, epochs=15, min_steps=1500)
 
@@ -684,8 +692,8 @@ def train(run: models.Run, cfg: Config) -> None:
         optimizer.zero_grad()
         for batch in run.batches(step):
             with run.autocast():
-                loss, n_characters = objective(batch, encode, cfg)
-            run.backward(loss, n_characters)
+                parts, count = objective(batch, encode, cfg)
+            run.backward(sum(parts.values()), count, **parts)
         run.average_gradients()
         grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):

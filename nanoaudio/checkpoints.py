@@ -2,7 +2,7 @@
 
 A checkpoint is a dictionary of tensors and plain data. `spec` describes the network, `weights` is its state, and
 `clip_seconds` the length of the clips that it was trained on. runfolder.py adds what resuming needs.
-What is private lies beside it, in the data record: which clips it has heard, and the user's own words in its text rules.
+What is private lies beside it, in the data record: which clips it has heard, and the text rules that hold words.
 The frozen weights of a large encoder lie in a file of their own, beside it, which `frozen` names.
 """
 
@@ -28,6 +28,7 @@ VERSION = 2
 EARLY = "early.pt"
 DATA_RECORD = "data-record.pt"
 LANGUAGE_MODEL = "lm.pt"
+TEACHER = "teacher."  # a network's part of this name serves only in training
 MAX_LAYERS = 1000
 MAX_SIZE = 1 << 24  # of any other number that describes a network
 
@@ -144,7 +145,7 @@ def frozen_weights(model: Any) -> dict[str, Tensor]:
 
 def digest(weights: dict[str, Tensor]) -> str:
     def checksum(weight: Tensor) -> int:
-        return zlib.crc32(weight.cpu().contiguous().numpy().data)
+        return zlib.crc32(weight.cpu().flatten().view(torch.uint8).numpy().data)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         checksums = dict(zip(weights, threads.map(checksum, weights.values()), strict=True))
@@ -196,7 +197,8 @@ def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, i
     shapes = {key: weight.shape for key, weight in network.state_dict().items()}
     if any(shapes.get(key, weight.shape) != weight.shape for key, weight in weights.items()):
         raise InputError("the model's weights do not have the sizes that it states; copy it again, whole")
-    missing, unused = network.load_state_dict(weights, strict=False, assign=mapped)
+    misfits = network.load_state_dict(weights, strict=False, assign=mapped)
+    missing, unused = ([key for key in keys if not key.startswith(TEACHER)] for keys in misfits)
     if missing:
         raise InputError(f"the model lacks {len(missing)} of its weights, such as {missing[0]}; copy it again, whole")
     if unused and not is_cut:

@@ -1,4 +1,4 @@
-"""The pictures: a corpus at a glance, a run's curves, and a captioner's attention."""
+"""The pictures: a corpus at a glance, the curves of a run or a sweep, and a captioner's attention."""
 
 import math
 import warnings
@@ -62,23 +62,39 @@ def overview(
     _save(figure, file)
 
 
+def _plot(axes: Any, rows: list[dict[str, Any]], key: str, style: str, label: str | None) -> None:
+    logged = [row for row in rows if row.get(key) is not None]
+    axes.plot([row["step"] for row in logged], [row[key] for row in logged], style, label=label)
+
+
 def curves(file: IO[bytes], rows: list[dict[str, Any]]) -> None:
-    """One panel for each metric; `x` and `val_x` share theirs."""
+    """One panel for each metric that is not always 0. `x`, `val_x` and each blob's `val_x/NAME` share theirs."""
     panels = defaultdict(list)
-    for key in dict.fromkeys(key for row in rows for key in row):
+    for key in dict.fromkeys(key for row in rows for key in row if row[key]):
         if key not in ("step", "epoch", "seconds"):
-            panels[key.removeprefix("val_")].append(key)
+            panels[key.removeprefix("val_").partition("/")[0]].append(key)
     n_rows = max(1, math.ceil(len(panels) / _CURVES_IN_A_ROW))
     figure = _figure(13, 2.5 * n_rows)
     for i, (name, keys) in enumerate(panels.items(), 1):
         scale = "log" if name == "loss" else "linear"
         axes = figure.add_subplot(n_rows, _CURVES_IN_A_ROW, i, title=name, xlabel="step", yscale=scale)
         for key in keys:
-            logged = [row for row in rows if row.get(key) is not None]
-            style = "C1.-" if key.startswith("val_") else "C0-"
-            axes.plot([row["step"] for row in logged], [row[key] for row in logged], style, label=key)
+            _plot(axes, rows, key, ".-" if key.startswith("val_") else "-", key.replace("$", ""))
         if len(keys) > 1:
             axes.legend()
+    _save(figure, file)
+
+
+def sweep(file: IO[bytes], settings: dict[str, list[list[dict[str, Any]]]], keys: list[str]) -> None:
+    """A panel for each metric, a colour for each setting, and a line for the rows of each of its runs."""
+    figure = _figure(5 * len(keys), 4 + 0.25 * len(settings))
+    for i, key in enumerate(keys, 1):
+        axes = figure.add_subplot(1, len(keys), i, title=key, xlabel="step")
+        for colour, (label, runs) in enumerate(settings.items()):
+            for rows in runs:
+                is_named = i == 1 and rows is runs[0]
+                _plot(axes, rows, key, f"C{colour % 10}.-", label.replace("$", "") if is_named else None)
+    figure.legend(loc="outside lower left")
     _save(figure, file)
 
 

@@ -41,7 +41,8 @@ def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
     flags = ["--out", str(tmp_path / "speech"), "--val", str(held), "--min-kept", "0"]
     preprocess.main([str(corpus / "speech.csv"), str(wordy), *flags])
     train("train_ctc", tmp_path, tmp_path / "run", "--steps 1")
-    assert "2 of 42 clips are too short for their text (manifest.jsonl lines 41, 42)" in capsys.readouterr().err
+    manifest = tmp_path / "speech/manifest.jsonl"
+    assert f"2 of 42 clips are too short for their text ({manifest}:41, {manifest}:42)" in capsys.readouterr().err
 
 
 def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys):

@@ -3,10 +3,14 @@
 import copy
 import json
 import os
+import re
 import shlex
+import sys
+from bisect import bisect_right
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +22,7 @@ from nanoaudio import SAMPLE_RATE
 from nanoaudio.alphabet import Rules
 from nanoaudio.blobs import format1, identity, nonspeech
 from nanoaudio.blobs.batches import Batch, pad, send
-from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples
+from nanoaudio.blobs.identity import FULL_SCALE, Sound, Sounds, hash_samples
 from nanoaudio.blobs.passages import passages
 from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
@@ -27,6 +31,9 @@ from nanoaudio.storage import load_tensors
 VERSION = 2
 INDEX = "index.pt"
 MANIFEST = "manifest.jsonl"
+_SHARED_FROM_BYTES = 16_000_000  # a larger index is mapped, and so shared by the ranks
+_MOST_MAPPED_SHARDS = 8192  # Linux lets a process map 65,530 things, and a run opens its data more than once
+_JSON_STRINGS = re.compile(rb'\[(?:"(?:[^"\\]++|\\.)*+",? ?)*+\]')  # a list of them
 _HOW_TO_GET = {
     "train": "if its sources are held-out sets and you want to train on them, give preprocess.py --ignore-splits",
     "val": "preprocess more audio that was transcribed without a draft, or give preprocess.py --val",
@@ -46,11 +53,15 @@ def read_index(folder: Path) -> dict[str, Any]:
     fix = f"make the blob with: python preprocess.py SOURCE --out {shlex.quote(str(folder))}"
     if not (folder / INDEX).exists() and _looks_like_a_source(folder):
         fix = f"if that is your data, first run: python preprocess.py {shlex.quote(str(folder))} --out data/NAME"
-    return copy.deepcopy(load_tensors(folder / INDEX, "blob", VERSION, fix))  # off the file, which may be copied over
+    index = load_tensors(folder / INDEX, "blob", VERSION, fix)
+    is_small = (folder / INDEX).stat().st_size < _SHARED_FROM_BYTES
+    return copy.deepcopy(index) if is_small else index  # off the file, which may be copied over
 
 
-def open_blob(folder: Path) -> "Blob":
-    return Blob(folder, read_index(folder))
+def open_blob(*folders: Path) -> "Blob":
+    """Several folders make one corpus."""
+    first, *others = [(folder, read_index(folder)) for folder in folders]
+    return Blob(*first, others)
 
 
 def _crop(clip: Tensor, max_samples: int) -> Tensor:
@@ -59,101 +70,212 @@ def _crop(clip: Tensor, max_samples: int) -> Tensor:
     return clip[start : start + max_samples]
 
 
-class Blob:
-    """A preprocessed folder. The audio is mapped, not read, so that ranks share one copy. It never changes."""
+class _Labels(Sequence[list[str]]):
+    """The lists of strings in an index's JSON: each clip's texts, and then all the splits. Each is parsed when read."""
 
-    def __init__(self, folder: Path, index: dict[str, Any]) -> None:
-        labels = json.loads(index["labels"].numpy().tobytes())
-        self.folder = folder
-        self.kind: str = index["kind"]  # speech, captions or audio
-        self.rules: Rules = index["rules"]
-        self.fingerprint: str = index["fingerprint"]
-        self.tier: str = index.get("tier", "")  # the usual name of the ELAN or Praat tier that its text is from
-        self.texts: list[list[str]] = labels["texts"]
-        self.splits: list[str] = labels["splits"]
-        self._places = index["places"].numpy()  # a row for each clip: shard, offset, length
-        self.lengths: np.ndarray = self._places[:, 2]  # in samples
-        self._index = index
-        self._paths = [folder / name for name in index["shards"]]
-        self.has_sounds = "sounds" in index  # if so, no audio is in two of its splits
-        self._is_format1 = "digests" not in index
-        self.parts: dict[int, list[int]] = {}  # the clips of each passage; none for a synthetic sound
-        self._synthetic: dict[int, Tensor] = {}
+    def __init__(self, labels: Tensor) -> None:
+        self._json = labels.numpy().data
+        self._parse = json.JSONDecoder().raw_decode
+        spans = np.fromiter((found.span() for found in _JSON_STRINGS.finditer(self._json)), (np.int64, 2))
+        self.has_text = spans[:-1, 1] - spans[:-1, 0] > len("[]")
+        self._spans = spans.data  # quick to read one by one
+
+    def __len__(self) -> int:
+        return len(self.has_text)
+
+    def __getitem__(self, i: Any) -> Any:
+        return self._parse(str(self._json[self._spans[i, 0] : self._spans[i, 1]], "utf-8"))[0]
+
+
+class _Chain(Sequence[Any]):
+    """Sequences end to end, with no copy."""
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts = parts
+        self.starts = [0, *accumulate(map(len, parts))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def locate(self, i: int) -> tuple[Any, int]:
+        i = i + len(self) if i < 0 else i
+        number = bisect_right(self.starts, i) - 1
+        return self.parts[number], i - self.starts[number]
+
+    def __getitem__(self, i: Any) -> Any:
+        part, place = self.locate(i)
+        return part[place]
+
+
+class _Folder:
+    """The clips that one run of preprocess.py stored."""
+
+    def __init__(self, path: Path, index: dict[str, Any], n_mapped: int) -> None:
+        """Shards beyond the first `n_mapped` are mapped anew for each clip."""
+        self.path = path
+        self.index = index
+        self.places = index["places"].numpy()  # a row for each clip: shard, offset, length
+        self.is_format1 = "digests" not in index
         self._checked = np.zeros(len(self), bool)
-        self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
-        if self._is_format1:
-            self._archives = [format1.Shard(path) for path in self._paths]
+        if self.is_format1:
+            self._archives = [format1.Shard(path / name) for name in index["shards"]]
             self._shards = [archive.samples for archive in self._archives]
         else:
-            self._shards = list(map(map_shard, self._paths, index["shard_sizes"]))
+            self._shards = [self._map(shard) for shard in range(min(n_mapped, len(index["shards"])))]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def _map(self, shard: int) -> Tensor:
+        return map_shard(self.path / self.index["shards"][shard], self.index["shard_sizes"][shard])
+
+    @cached_property
+    def labels(self) -> _Labels:
+        return _Labels(self.index["labels"])
+
+    def samples(self, i: int) -> Tensor:
+        """A clip's first reading checks it, when it has to come from the disk anyway."""
+        shard, offset, length = self.places[i]
+        samples = (self._shards[shard] if shard < len(self._shards) else self._map(shard))[offset : offset + length]
+        if not self._checked[i]:
+            if self.is_format1:
+                is_sound = self._archives[shard].is_sound()
+            else:
+                is_sound = hash_samples(samples.numpy()) == self.digest(i)
+            if not is_sound:
+                file = self.path / self.index["shards"][shard]
+                raise InputError(f"{file}: damaged, for its samples have changed; {REBUILD}")
+            self._checked[i] = True
+        return samples
+
+    def digest(self, i: int) -> bytes:
+        return hash_samples(self.samples(i).numpy()) if self.is_format1 else self.index["digests"][i].numpy().tobytes()
+
+    def sounds(self, ids: np.ndarray) -> np.ndarray:
+        """Blobs of version 0.2 and before do not hold their clips' identities, and do not know their recordings."""
+        if "sounds" in self.index:
+            return identity.unpack(self.index["sounds"])[ids]
+        unknown = identity.UNKNOWN_RECORDING
+        return Sounds(Sound(identity.shorten(self.digest(i)), unknown, 0, self.places[i, 2]) for i in ids).rows
+
+
+class Blob:
+    """One or more preprocessed folders. They are mapped, not read, so that ranks share one copy. It never changes."""
+
+    def __init__(self, folder: Path, index: dict[str, Any], others: Sequence[tuple[Path, dict[str, Any]]] = ()) -> None:
+        n_mapped = _MOST_MAPPED_SHARDS // (1 + len(others))
+        self._folders = [_Folder(*each, n_mapped) for each in [(folder, index), *others]]
+        self._stored = _Chain(self._folders)
+        self.folder = folder  # the first
+        self.kind: str = index["kind"]  # speech, captions or audio
+        self.tier: str = index.get("tier", "")  # the usual name of the ELAN or Praat tier that its text is from
+        fingerprints = [each.index["fingerprint"] for each in self._folders]
+        if len(set(fingerprints)) < len(fingerprints):
+            raise InputError("two of --data hold the same clips; give each blob once")
+        self.fingerprint = "+".join(fingerprints)
+        self.lengths = np.concatenate([each.places[:, 2] for each in self._folders])  # in samples
+        self.has_splits_apart = "sounds" in index and not others  # whether no audio is in two of its splits
+        self.parts: dict[int, list[int]] = {}  # the clips of each passage; none for a synthetic sound
+        self._synthetic: dict[int, Tensor] = {}
+        self._ahead: dict[tuple[int, ...], Future[Tensor]] = {}  # padded samples, by the ids of a batch to come
 
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @cached_property
+    def texts(self) -> Sequence[list[str]]:
+        return _Chain([each.labels for each in self._folders])
+
+    @cached_property
+    def splits(self) -> list[str]:
+        return [sys.intern(split) for each in self._folders for split in each.labels[-1]]
+
+    @cached_property
+    def rules(self) -> Rules:
+        """A model has one spelling. It keeps the signs that any of its blobs keeps."""
+        rules = dict(self._folders[0].index["rules"])
+        for folder in self._folders[1:]:
+            for name in rules | folder.index["rules"]:
+                ours, theirs = rules.get(name), folder.index["rules"].get(name)
+                if name == "keep":
+                    rules[name] = "".join(sorted({*(ours or ""), *(theirs or "")}))
+                elif name in ("version", "turkish", "tier"):
+                    rules[name] = max(ours, theirs) if ours and theirs else ours or theirs
+                elif (ours or theirs) and ours != theirs:
+                    flag = f"--{name.replace('_', '-')}"
+                    raise InputError(f"{self.folder} and {folder.path} differ in {flag}; preprocess them with the same")
+        return rules
+
+    def by_folder(self, ids: Sequence[int]) -> dict[Path, list[int]]:
+        """These clips and passages, under the folder that each is from."""
+        found: dict[Path, list[int]] = {}
+        for i in ids:
+            found.setdefault(self._stored.locate(self.unjoined([i])[0])[0].path, []).append(i)
+        return found
+
+    def place(self, i: int) -> str:
+        """Where a user can look up a stored clip."""
+        folder, number = self._stored.locate(i)
+        return f"{folder.path / MANIFEST}:{number + 1}"
+
     def _samples(self, i: int) -> Tensor:
-        """A clip as it is stored. Its first reading checks it, when it has to come from the disk anyway."""
         if i in self._synthetic:
             return self._synthetic[i]
         if i in self.parts:
             return torch.cat([self._samples(part) for part in self.parts[i]])
-        shard, offset, length = self._places[i]
-        samples = self._shards[shard][offset : offset + length]
-        if not self._checked[i]:
-            if self._is_format1:
-                is_sound = self._archives[shard].is_sound()
-            else:
-                is_sound = hash_samples(samples.numpy()).hex() == self.digest(i)
-            if not is_sound:
-                raise InputError(f"{self._paths[shard]}: damaged, for its samples have changed; {REBUILD}")
-            self._checked[i] = True
-        return samples
+        folder, number = self._stored.locate(i)
+        return folder.samples(number)
 
     def audio(self, i: int) -> Tensor:
         return self._samples(i) / FULL_SCALE
 
     def digest(self, i: int) -> str:
         """A hash of a clip's samples: the same in any blob that holds them, whatever its text or split."""
-        if self._is_format1 or i in self.parts:
+        if i in self.parts:
             return hash_samples(self._samples(i).numpy()).hex()
-        return self._index["digests"][i].numpy().tobytes().hex()
+        folder, number = self._stored.locate(i)
+        return folder.digest(number).hex()
 
-    @cached_property
-    def _sounds(self) -> list[Sound]:
-        return identity.unpack(self._index["sounds"])
+    def sounds(self, ids: Sequence[int]) -> Sounds:
+        """The identities of stored clips, in their order."""
+        wanted = np.array(ids, int)
+        rows = np.empty((len(wanted), len(Sound._fields)), np.int64)
+        for folder, first in zip(self._folders, self._stored.starts, strict=False):
+            is_here = (first <= wanted) & (wanted < first + len(folder))
+            rows[is_here] = folder.sounds(wanted[is_here] - first)
+        return Sounds(rows)
 
     def sound(self, i: int) -> Sound:
-        """A clip's identity. Blobs of version 0.2 and before do not hold it, and do not know their recordings."""
-        if self.has_sounds:
-            return self._sounds[i]
-        return Sound(
-            identity.shorten(bytes.fromhex(self.digest(i))), identity.UNKNOWN_RECORDING, 0, int(self.lengths[i])
-        )
+        return next(iter(self.sounds([i])))
 
     def origins(self) -> list[dict[str, Any]]:
-        """Where each clip came from, and who wrote its text. No edit of the manifest changes it."""
-        if self._is_format1:
+        """Where each clip of one folder came from, and who wrote its text. No edit of the manifest changes it."""
+        (folder,) = self._folders
+        if folder.is_format1:
             texts = [self.text(i) for i in range(len(self))]
             return format1.origins(self.folder / MANIFEST, texts, self.splits, self.lengths.tolist())
-        origins = json.loads(self._index["origins"].numpy().tobytes())
-        for i in self._index.get("corrected", torch.zeros(0)).tolist():
+        origins = json.loads(folder.index["origins"].numpy().tobytes())
+        for i in folder.index.get("corrected", torch.zeros(0)).tolist():
             origins[i]["corrected"] = True
         return origins
 
     def _extended(self, parts: list[list[int]], lengths: list[int], gap: str = "") -> tuple["Blob", list[int]]:
         """A new blob with further clips, which are in no split, and their ids."""
         ids = list(range(len(self), len(self) + len(parts)))
+        if not ids:
+            return self, ids
         blob = copy.copy(self)
         blob.parts = self.parts | dict(zip(ids, parts, strict=True))
-        blob.texts = self.texts + [[gap.join(map(self.text, clips))] for clips in parts]
+        blob.texts = _Chain([self.texts, [[gap.join(map(self.text, clips))] for clips in parts]])
         blob.splits = self.splits + [""] * len(ids)
         blob.lengths = np.append(self.lengths, np.array(lengths, int))
         return blob, ids
 
     def with_passages(self, ids: Sequence[int], max_seconds: float, gap: str) -> tuple["Blob", list[int]]:
         """A blob in which neighbours among these clips are also joined into passages, and ids for the same audio."""
-        if not max_seconds or not self.has_sounds:
+        if not max_seconds:
             return self, list(ids)
-        runs = [[ids[k] for k in run] for run in passages([self.sound(i) for i in ids], max_seconds)]
+        runs = [[ids[k] for k in run] for run in passages(list(self.sounds(ids)), max_seconds)]
         joined = [run for run in runs if len(run) > 1]
         blob, new_ids = self._extended(joined, [self.lengths[run].sum() for run in joined], gap)
         return blob, [run[0] for run in runs if len(run) == 1] + new_ids
@@ -178,14 +300,16 @@ class Blob:
 
     def split(self, name: str, kind: str | None = None) -> list[int]:
         """The ids of a split. With a `kind`, "speech" or "captions", only those that have such text."""
-        if kind and kind != self.kind:
-            raise InputError(
-                f"{self.folder} holds {self.kind}, and this script needs {kind}; give preprocess.py a source "
-                f"with text, and --kind {kind} if it mistakes what the text is"
-            )
         ids = [i for i, split in enumerate(self.splits) if split == name]
         if kind:
-            ids = [i for i in ids if self.texts[i]]
+            for folder in self._folders:
+                if kind != folder.index["kind"]:
+                    raise InputError(
+                        f"{folder.path} holds {folder.index['kind']}, and this script needs {kind}; give preprocess.py "
+                        f"a source with text, and --kind {kind} if it mistakes what the text is"
+                    )
+            has_text = np.concatenate([each.labels.has_text for each in self._folders])
+            ids = np.array(ids, int)[has_text[ids]].tolist()
         if not ids:
             raise InputError(
                 f"{self.folder} has no {name} clips; {_HOW_TO_GET.get(name, 'preprocess a source with some')}"

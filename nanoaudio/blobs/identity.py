@@ -5,10 +5,8 @@ Neither holds a path, a word or a sound.
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,43 +47,45 @@ def shorten(digest: bytes) -> int:
     return int.from_bytes(digest[:8], signed=True)
 
 
-def _spans(sound: Sound) -> Iterator[tuple[int, int, int]]:
-    """A clip is a part of its recording, and the whole of itself: it may be saved as a file and cut again."""
-    yield sound.digest, 0, sound.length
-    if sound.recording not in (UNKNOWN_RECORDING, sound.digest):
-        yield sound.recording, sound.start, sound.start + sound.length
+def _spans(sounds: np.ndarray) -> np.ndarray:
+    """Rows of recording, start and end. A clip is also the whole of itself: it may be saved as a file and cut again."""
+    digest, recording, start, length = sounds.T
+    of_itself = np.column_stack([digest, 0 * start, length])
+    of_recording = np.column_stack([recording, start, start + length])
+    return np.concatenate([of_itself, of_recording[(recording != UNKNOWN_RECORDING) & (recording != digest)]])
 
 
 class Sounds:
-    """A set of clips. `sound in sounds` tells whether it shares audio with any of them."""
+    """A set of clips, with a row of numbers for each. `sound in sounds` tells whether it shares audio with any."""
 
-    def __init__(self, sounds: Iterable[Sound] = ()) -> None:
-        self.sounds = list(dict.fromkeys(sounds))
+    def __init__(self, sounds: Iterable[Sound] | np.ndarray = ()) -> None:
+        self.rows = sounds if isinstance(sounds, np.ndarray) else np.array(list(sounds), np.int64).reshape(-1, 4)
 
     def __iter__(self) -> Iterator[Sound]:
-        return iter(self.sounds)
+        return map(Sound._make, self.rows.tolist())
 
     def __len__(self) -> int:
-        return len(self.sounds)
+        return len(self.rows)
 
     def __or__(self, other: "Sounds") -> "Sounds":
-        return Sounds(chain(self, other))
+        if not (self and other):
+            return self or other
+        return Sounds(np.unique(np.concatenate([self.rows, other.rows]), axis=0))
 
     @cached_property
-    def _spans_in(self) -> dict[int, np.ndarray]:
-        spans = defaultdict(list)
-        for recording, start, end in chain.from_iterable(map(_spans, self.sounds)):
-            spans[recording].append((start, end))
-        return {recording: np.array(rows).T for recording, rows in spans.items()}
+    def _by_recording(self) -> np.ndarray:
+        spans = _spans(self.rows)
+        return spans[spans[:, 0].argsort()].T.copy()
 
     def __contains__(self, sound: Sound) -> bool:
-        for recording, start, end in _spans(sound):
-            if recording in self._spans_in:
-                starts, ends = self._spans_in[recording]
-                shared = np.minimum(ends, end) - np.maximum(starts, start)
-                shorter = np.minimum(ends - starts, end - start)
-                if (shared > np.minimum(_SHARED_SAMPLES, shorter // 2)).any():
-                    return True
+        recordings = self._by_recording[0]
+        for recording, start, end in _spans(np.array([sound], np.int64)).tolist():
+            first, last = recordings.searchsorted(recording), recordings.searchsorted(recording, "right")
+            _, starts, ends = self._by_recording[:, first:last]
+            shared = np.minimum(ends, end) - np.maximum(starts, start)
+            shorter = np.minimum(ends - starts, end - start)
+            if (shared > np.minimum(_SHARED_SAMPLES, shorter // 2)).any():
+                return True
         return False
 
 
@@ -94,9 +94,9 @@ class Sounds:
 
 def pack(sounds: Iterable[Sound]) -> dict[str, Tensor]:
     """The last column counts a clip's `pulses`, a fingerprint that release 0.3 expects."""
-    clips = torch.tensor([(*sound, 0) for sound in sounds], dtype=torch.long).view(-1, 5)
-    return {"clips": clips, "pulses": torch.zeros(0, dtype=torch.int32)}
+    rows = sounds.rows if isinstance(sounds, Sounds) else Sounds(sounds).rows
+    return {"clips": torch.from_numpy(np.pad(rows, [(0, 0), (0, 1)])), "pulses": torch.zeros(0, dtype=torch.int32)}
 
 
-def unpack(packed: dict[str, Tensor]) -> list[Sound]:
-    return list(map(Sound._make, packed["clips"][:, :-1].tolist()))
+def unpack(packed: dict[str, Tensor]) -> np.ndarray:
+    return packed["clips"].numpy()[:, :-1]

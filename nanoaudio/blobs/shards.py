@@ -17,7 +17,7 @@ from nanoaudio.console import MEMORY_FIX, InputError, OutOfMemory, is_out_of_mem
 from nanoaudio.storage import write_error
 
 SHARD_SAMPLES = 1 << 25  # 64 MB, 35 minutes
-SHARD_NAME = re.compile(r"audio-[0-9a-f]{8}-\d{5}\.(pcm|pt)")  # format 1 wrote them with torch.save
+SHARD_NAME = re.compile(r"audio-[0-9a-f]{8}-\d{5,}\.(pcm|pt)")  # format 1 wrote them with torch.save
 REBUILD = "copy the blob again, or run preprocess.py again"
 
 

@@ -1,6 +1,5 @@
 """What a run remembers of its past, beside weights and optimiser."""
 
-import json
 import math
 import secrets
 from dataclasses import dataclass, field
@@ -46,7 +45,7 @@ class History:
         n_steps = sums.pop("steps", 0) or math.nan
         audio_seconds = sums.pop("audio", 0)
         grad_norm = sums.pop("grad_norm", 0)
-        previous_seconds = json.loads(self.rows[-1])["seconds"] if self.rows else 0
+        training_seconds = sums.pop("training_seconds", 0) or math.nan
 
         row = {"step": self.step, "epoch": self.step / steps_per_epoch}
         for name, total in sums.items():
@@ -56,5 +55,5 @@ class History:
             "grad_norm": grad_norm / n_steps,
             "skipped": self.skipped,
             "seconds": self.seconds,
-            "audio_seconds_per_second": audio_seconds / (self.seconds - previous_seconds),
+            "audio_seconds_per_second": audio_seconds / training_seconds,
         }

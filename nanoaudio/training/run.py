@@ -8,10 +8,9 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints
-from nanoaudio.blobs.identity import Sounds
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.experience import Experience
@@ -34,8 +32,11 @@ from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
 from nanoaudio.training.trackers import Trackers
 
+Scores = dict[str, Any]  # figures by their names
+
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
+_APART_FROM_WEIGHTS = 5e6  # so many frozen ones are saved once, in a file of their own
 _MOST_LAPTOP_FRAMES = 800  # whose activations in w2v-BERT fit in memory beside it; longer batches are recomputed
 
 
@@ -44,13 +45,17 @@ def _running_statistics(model: nn.Module) -> list[Tensor]:
     return [buffer for norm in batch_norms for buffer in norm.buffers()]
 
 
+def _teacher_in(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: weight for key, weight in weights.items() if key.startswith(checkpoints.TEACHER)}
+
+
 class _Step:
     """What happens in one step, from its first batch until it is saved."""
 
     def __init__(self, model: nn.Module) -> None:
         self.statistics = [(buffer, buffer.clone()) for buffer in _running_statistics(model)]
         self.is_skipped = False
-        self.scores: dict[str, Any] = {}  # of its validation
+        self.scores: Scores = {}  # of its validation
         self.is_best = False
 
 
@@ -70,12 +75,14 @@ class Run:
         self.rank = ranks.rank()
         self.world = ranks.world()
         self.pacer = pacing.Pacer(cfg)
-        self.data = blobs.open_blob(Path(cfg.data).expanduser())
+        self.data = blobs.open_blob(*cfg.folders)
         self.history = History()
         self.first_step = 0
         self.save_due = False
         self.notes: dict[str, Any] = {}  # a script's own keys for its checkpoints
+        self.row: dict[str, Any] = {}  # of metrics.jsonl, if the last step logged one
         self._stop_due = False
+        self._training_since = 0.0  # while the clock of the throughput runs
         self._experience = checkpoints.inherited_experience(cfg.init)
         self._val_ids: list[int] = []
         self._cleanup = cleanup
@@ -87,30 +94,31 @@ class Run:
 
     # ---- Before the loop
 
+    def say_left_out(self, saved: Checkpoint, taken: Collection[str] = ()) -> None:
+        """Name the parts of --init that are neither its encoder nor `taken`."""
+        parts = {key.partition(".")[0] for key in saved.get("weights", ())} - {"encoder", *taken}
+        if parts:
+            self.say(f"{self.cfg.init}: left out its {', '.join(sorted(parts))}")
+
     def validation_ids(self, kind: str | None = None, optional: bool = False) -> list[int]:
-        """The validation split, less any audio that --init, or a blob of version 0.2, has on the training side."""
+        """The validation split, less any audio that --init, or any of the blobs, has on the training side."""
         if self.cfg.overfit:
             return []
         if optional and "val" not in self.data.splits:
-            self.say(f"{self.cfg.data} has no validation clips, so the last model will be kept")
+            self.say("--data has no validation clips, so the last model will be kept")
             self.cfg.only_with("validation clips", False, "patience")
             return []
         ids = self.data.split("val", kind)
         trained = self._experience.trained
-        if not self.data.has_sounds:
-            trained |= self._sounds(self.data.split("train"))
-        self._val_ids = [i for i in ids if self.data.sound(i) not in trained]
+        if not self.data.has_splits_apart:
+            trained |= self.data.sounds(self.data.split("train"))
+        self._val_ids = [i for i, sound in zip(ids, self.data.sounds(ids), strict=True) if sound not in trained]
         who = f"{self.cfg.init} was" if self._experience.trained else "the model is"
         if not self._val_ids:
-            raise InputError(
-                f"{self.cfg.data}: {who} trained on all its validation clips; give preprocess.py another --val"
-            )
+            raise InputError(f"--data: {who} trained on all its validation clips; give preprocess.py another --val")
         if len(self._val_ids) < len(ids):
             self.say(f"{who} trained on {counted(len(ids) - len(self._val_ids), 'validation clip')}; using the others")
         return self._val_ids
-
-    def _sounds(self, ids: list[int]) -> Sounds:
-        return Sounds(map(self.data.sound, ids))
 
     def plan(
         self, ids: list[int], epochs: float, min_steps: int, max_seconds: float | None = None, with_text: bool = True
@@ -124,8 +132,8 @@ class Run:
         self._lengths = self.data.lengths.clip(min=0, max=self._max_samples)
         self._plan = blobs.Plan(ids, self._lengths[ids], cfg.batch_seconds * SAMPLE_RATE, cfg.seed)
         self.notes["clip_seconds"] = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
-        heard = self._sounds(self.data.unjoined(self._plan[0] if cfg.overfit else ids))
-        validated = self._sounds(self._val_ids)
+        heard = self.data.sounds(self.data.unjoined(self._plan[0] if cfg.overfit else ids))
+        validated = self.data.sounds(self._val_ids)
         self._experience |= Experience(heard, validated=validated) if with_text else Experience(pretrained=heard)
 
         per_epoch = len(self._plan)
@@ -146,8 +154,19 @@ class Run:
             cfg.use_defaults({"steps": max(min_steps, round(epochs * per_epoch))}, reason)
         n_clips = len(self.data.unjoined(ids))
         self.say(f"{counted(n_clips, 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
+        self._warn_of_idle_ranks(self._lengths[ids].max() / SAMPLE_RATE)
         if cfg.steps != pacing.UNDECIDED:
             self._fix_length(cfg.steps)
+
+    def _warn_of_idle_ranks(self, longest_seconds: float) -> None:
+        """The batch does not grow with the ranks, since a command learns the same on every machine."""
+        sizes = np.array(self._plan.sizes[:-1] or self._plan.sizes)  # the last holds what is left over
+        if share := (sizes < self.world).mean():
+            enough = math.ceil(self.world * longest_seconds * blobs.Plan.JITTER)
+            self.say(
+                f"warning: {share:.0%} of the batches have fewer clips than the {self.world} ranks, so some ranks are "
+                f"idle; use fewer, or --batch-seconds {enough} if there is so much audio"
+            )
 
     def _fix_length(self, n_steps: int) -> None:
         cfg = self.cfg
@@ -172,9 +191,12 @@ class Run:
         """Move the model to this rank's device, and apply --dropout, --recompute and --compile to it."""
         cfg, encoder = self.cfg, model.encoder
         n_weights = sum(weight.numel() for weight in model.parameters())
-        self._frozen = checkpoints.frozen_weights(model) if encoder.stays_mapped or encoder.has_lora else {}
+        frozen = checkpoints.frozen_weights(model)
+        is_large = cfg.init and sum(weight.numel() for weight in frozen.values()) >= _APART_FROM_WEIGHTS
+        self._frozen = frozen if is_large or encoder.stays_mapped or encoder.has_lora else {}
         self._model: Any = model.to(self.device).train()
         how = self._choose_precision()
+        self._teacher_digest = checkpoints.digest(_teacher_in(model.state_dict()))
         self._gradients = Gradients(model, self.device, cfg)
         blocks = [module for module in model.modules() if isinstance(module, Block)]
         for module in model.modules():
@@ -243,7 +265,8 @@ class Run:
         }
 
     def _restore(self, saved: Checkpoint) -> None:
-        self._model.load_state_dict(saved["weights"], strict="frozen" not in saved)
+        weights = _teacher_in(self._model.state_dict()) | saved["weights"]
+        self._model.load_state_dict(weights, strict="frozen" not in saved)
         self.history = History(**saved["state"])
         if "experience" in saved:  # --init may have changed since
             self._experience |= Experience.of(saved)
@@ -293,6 +316,7 @@ class Run:
     def batches(self, step: int) -> Iterator[blobs.Batch]:
         """This rank's share of a step: --accumulate pieces, each with a random seed of its own."""
         cfg, gradients = self.cfg, self._gradients
+        self._training_since = time.perf_counter()
         ids = self._plan[0 if cfg.overfit else step]
         n_parts = self.world * cfg.accumulate
         own_parts = range(self.rank, n_parts, self.world)
@@ -361,6 +385,7 @@ class Run:
     def evaluate(self, ids: list[int], measure: Callable[[blobs.Batch], list[Any]]) -> list[Any]:
         """All that `measure` returns, over ranks, with each clip seen once and the same randomness every time."""
         cfg = self.cfg
+        self._stop_the_clock()
         if self.world > 1:
             for buffer in _running_statistics(self._model):
                 dist.broadcast(buffer, 0)
@@ -376,6 +401,30 @@ class Run:
         by_number = dict(ranks.gather(results))
         return [item for number in range(len(groups)) for item in by_number[number]]
 
+    def validate(
+        self, ids: list[int], measure: Callable[[blobs.Batch], list[Any]], score: Callable[[list[Any]], Scores]
+    ) -> tuple[list[Any], Scores]:
+        """All that `measure` returns, and its `score`. Of several blobs, each also gets its own, as in cer/NAME."""
+        folders = self.cfg.folders
+        if len(folders) == 1 or self.cfg.overfit:
+            results = self.evaluate(ids, measure)
+            return results, score(results)
+        names = [folder.resolve().name for folder in folders]
+        results, of_each = [], {}
+        for folder, own_ids in self.data.by_folder(ids).items():
+            number = folders.index(folder)
+            name = names[number] if len(set(names)) == len(names) else f"{names[number]}-{number + 1}"
+            own_results = self.evaluate(own_ids, measure)
+            of_each |= {f"{figure}/{name}": value for figure, value in score(own_results).items()}
+            results += own_results
+        return results, score(results) | of_each
+
+    def _stop_the_clock(self) -> None:
+        """The throughput leaves out validating and saving."""
+        if self._training_since:
+            self.history.add({"training_seconds": time.perf_counter() - self._training_since})
+        self._training_since = 0.0
+
     def show(self, references: Sequence[str], outputs: Sequence[str]) -> None:
         """Print three examples."""
         for i in sorted({len(outputs) * quarter // 4 for quarter in (1, 2, 3)}):
@@ -385,12 +434,12 @@ class Run:
     def is_validating(self) -> bool:
         return self.cfg.overfit or bool(self._val_ids)
 
-    def report(self, scores: dict[str, Any], score: float) -> None:
+    def report(self, scores: Scores, score: float) -> None:
         """Record a validation. The lowest finite `score` makes best.pt, and scores["loss"] breaks ties."""
         self._step.scores = {f"val_{name}": value for name, value in scores.items()}
         self._step.is_best = self.history.add_validation(score, scores["loss"], self.cfg.plateau_patience)
 
-    def report_start(self, scores: dict[str, Any], score: float) -> None:
+    def report_start(self, scores: Scores, score: float) -> None:
         """Before step 0, as `report`: the model that the run starts from is best.pt until it is beaten."""
         self.say("before training: " + "  ".join(f"val_{name} {value:.4g}" for name, value in scores.items() if value))
         self._step = _Step(self._model)
@@ -402,6 +451,7 @@ class Run:
     def end_step(self, grad_norm: Tensor) -> None:
         """Count and log the step, and agree with the other ranks on whether to save and to stop."""
         cfg, history, scores = self.cfg, self.history, self._step.scores
+        self._stop_the_clock()
         if not self._step.is_skipped:
             history.streak = 0
             history.add(self._gradients.totals | {"grad_norm": grad_norm, "steps": 1})
@@ -412,9 +462,10 @@ class Run:
         self._step_started = now
         if cfg.steps == pacing.UNDECIDED:
             self._keep_pace()
+        self.row = {}
         if scores or self.due(history.step - 1, cfg.log_every) and cfg.steps != pacing.UNDECIDED:
-            row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"])
-            self._trackers.log(row | scores)
+            self.row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"]) | scores
+            self._trackers.log(self.row)
             hardware.wait_for(self.device)
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
@@ -447,9 +498,16 @@ class Run:
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                self._folder.write(self._folder.prepare(model, self._experience), self._training_state(), is_best)
+                prepared = self._folder.prepare(model, self._experience)
+                self._summarise(is_best=self._folder.write(prepared, self._training_state(), is_best))
         ranks.wait_for_all()
         self._trackers.draw(final=self._stop_due)
+
+    def _summarise(self, is_best: bool) -> None:
+        history = self.history
+        best = {"step": history.step} | self._step.scores if is_best else {}
+        progress = {"steps": history.step, "minutes": history.seconds / 60, "finished": self.is_finished()}
+        self._trackers.summarise(progress | {f"best_{name}": value for name, value in best.items()})
 
     def save_model(self, file_name: str) -> None:
         """Write the model as it is now, with nothing for resuming."""
@@ -461,7 +519,11 @@ class Run:
         if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
             raise self._diverged()
         run_id = hashlib.sha1(self.history.tracker_id.encode()).hexdigest()[:12]  # tells its files from another's
-        return {"spec": self._model.spec, "weights": self._model.state_dict(), "run": run_id, **self.notes}
+        weights = self._model.state_dict()
+        teacher = _teacher_in(weights)
+        if teacher and checkpoints.digest(teacher) == self._teacher_digest:  # the script will make it again
+            weights = {key: weight for key, weight in weights.items() if key not in teacher}
+        return {"spec": self._model.spec, "weights": weights, "run": run_id, **self.notes}
 
     def _training_state(self) -> Checkpoint:
         return {
@@ -480,11 +542,16 @@ class Run:
         """Whether this rank is the one that writes to its machine's --out."""
         return self._folder.writes
 
+    def report_final(self, scores: Scores) -> None:
+        """Store the figures that a run closes with. It is for a rank that `writes`."""
+        if scores:
+            self._trackers.summarise({f"final_{name}": value for name, value in scores.items()})
+
     def _ending(self) -> str:
         cfg, history = self.cfg, self.history
         summary = f"{cfg.out}, {counted(history.step, 'step')} in {history.seconds / 60:.1f} minutes"
-        if self._val_ids:
-            summary += ". Validation chose best.pt, so its figures there are optimistic"
+        if self._val_ids and (best_step := self._trackers.summary.get("best_step")) is not None:
+            summary += f". Validation chose step {best_step} as best.pt, so its figures there are optimistic"
         if self.first_step == cfg.steps:
             advice = "raise --steps or --patience to train on"
             return f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}"

@@ -113,7 +113,7 @@ class RunFolder:
         self.writes = self._lock(cleanup)
         self.writers: list[int] = ranks.gather([ranks.rank()] if self.writes else [])
         if len(set(ranks.gather([fingerprint]))) > 1:
-            raise InputError(f"{cfg.data} differs between machines; copy one blob to all of them")
+            raise InputError("--data differs between machines; copy the same blobs to all of them")
         if self.writes:
             if not cfg.overwrite:
                 self._guard_models()
@@ -215,17 +215,17 @@ class RunFolder:
         learnt = {key: weight for key, weight in model["weights"].items() if plain_key(key) not in self.frozen}
         return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
 
-    def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> None:
-        """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
+    def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> bool:
+        """`model` is enough to apply the network, and `training` is the rest. Returns whether it is now best.pt."""
+        step = training["state"]["step"]
         score = training["state"]["best"]  # infinite with no validation
         if is_best and score <= self._best_on_disk:
-            checkpoints.write(self.path / "best.pt", model | {"score": score})
+            checkpoints.write(self.path / "best.pt", model | {"score": score, "step": step})
         elif is_best:
             say(f"{self.path / 'best.pt'} stays, since no validation shows the model in last.pt to be better")
         if self._best_on_disk < score:
             training = training | {"best_on_disk": self._best_on_disk}
         if self.cfg.keep:
-            step = training["state"]["step"]
             checkpoints.write(self.path / f"step-{step:08}.pt", model | training)
         checkpoints.write(self.path / "last.pt", model | training)  # the last, since a resume redoes what it lacks
         (self.path / _FIRST_SAVE).unlink(missing_ok=True)
@@ -233,6 +233,7 @@ class RunFolder:
             numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
             for old in numbered[: -self.cfg.keep]:
                 old.unlink()
+        return is_best and score <= self._best_on_disk
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint to go on from: the newest that any machine has."""
@@ -291,7 +292,7 @@ class RunFolder:
         if saved["data"] != self.fingerprint:
             raise InputError(
                 f"{path} was trained on other data ({saved['settings']['data']}, fingerprint {saved['data']}) than "
-                f"{self.cfg.data} now holds ({self.fingerprint}); choose another --out, and --init from this one"
+                f"--data now holds ({self.fingerprint}); choose another --out, and --init from this one"
             )
         fixed = [name for name in self.cfg.named("fixed") if name in saved["settings"]]
         before = {name: saved["settings"][name] for name in fixed}
@@ -300,7 +301,7 @@ class RunFolder:
         changes = differences(saved["spec"], self.spec, ignored=["rules"]) or differences(before, now)
         if changes:
             raise InputError(f"{path} has another architecture ({changes}); undo that, or choose another --out")
-        if saved.get("frozen") != self.frozen_name:
+        if saved.get("frozen", self.frozen_name) != self.frozen_name:
             raise InputError(
                 f"{path} was trained over other frozen weights than {self.cfg.init}'s; choose another --out"
             )

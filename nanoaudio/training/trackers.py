@@ -1,16 +1,17 @@
-"""Where a run's numbers go: the terminal, metrics.jsonl, curves.png, and on request wandb and TensorBoard."""
+"""Where a run's numbers go: the terminal, the files of its folder, and on request wandb and TensorBoard."""
 
+import hashlib
 import json
 import math
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,16 @@ import nanoaudio
 from nanoaudio import plots
 from nanoaudio.console import InputError, needs, say, say_or_count
 from nanoaudio.storage import foreign_files, replacing
+from nanoaudio.training import ranks
 from nanoaudio.training.history import History
 from nanoaudio.training.pacing import UNDECIDED
 from nanoaudio.training.settings import RunConfig
 
+SUMMARY = "summary.json"
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_PICTURES = 120
 _WANDB_TIMEOUT_SECONDS = 30
+_LONGEST_WANDB_NAME = 128
 _HEAD_BYTES = 4096
 _PACKAGES = "nanoaudio torch torchaudio triton apex numpy av soundfile soxr sentencepiece huggingface_hub".split()
 
@@ -44,20 +48,38 @@ def peak_memory_mb() -> float:
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10  # bytes there, kilobytes elsewhere
 
 
-def versions() -> dict[str, Any]:
-    """The checkout's commit, whether it has been edited since, and the versions of the packages that shape a result."""
-    found: dict[str, Any] = {"commit": None, "edited": None}
+def _git(*words: str) -> bytes:
+    """Its output, in the checkout. Nothing, in an installed package or with no git."""
     checkout = Path(nanoaudio.__file__).parent.parent
-    with suppress(OSError, subprocess.CalledProcessError):
-        if (checkout / ".git").exists():
-            git = partial(subprocess.check_output, cwd=checkout, stderr=subprocess.DEVNULL, text=True)
-            found["commit"] = git(["git", "rev-parse", "HEAD"]).strip()
-            found["edited"] = bool(git(["git", "status", "--porcelain", "--", "*.py"]))
+    if not (checkout / ".git").exists() or not shutil.which("git"):
+        return b""
+    return subprocess.run(["git", *words], cwd=checkout, capture_output=True, check=False).stdout
+
+
+def edits() -> bytes:
+    """How the code differs from its commit, new scripts included, as `git apply` takes it."""
+    code = [":(glob)*.py", "nanoaudio/*.py"]
+    diff = ["diff", "--no-ext-diff", "--no-color"]
+    new_files = os.fsdecode(_git("ls-files", "-z", "--others", "--exclude-standard", *code)).split("\0")[:-1]
+    of_new_files = [_git(*diff, "--no-index", "--", "/dev/null", name) for name in new_files]
+    return b"".join([_git(*diff, "HEAD", "--", *code), *of_new_files])
+
+
+def versions() -> dict[str, Any]:
+    """The checkout's commit, the name for any edit of it, and the versions of the packages that shape a result."""
     packages = {"python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
-    return found | {"packages": packages}
+    diff = edits()
+    edited = f"edit-{hashlib.sha1(diff).hexdigest()[:8]}.diff" if diff else False
+    return {"commit": _git("rev-parse", "HEAD").decode().strip() or None, "edited": edited, "packages": packages}
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return ",".join(map(_without_paths, value))
+    return Path(value).name if isinstance(value, str) else value
 
 
 def is_metrics_file(path: Path) -> bool:
@@ -72,7 +94,7 @@ def is_metrics_file(path: Path) -> bool:
 def _status_line(row: dict[str, Any], total_steps: int) -> str:
     parts = [f"step {row['step']}/{total_steps}", f"loss {row['loss']:.3f}"]
     for name, value in row.items():
-        if name.startswith("val_"):
+        if name.startswith(("loss_", "perplexity", "val_")):
             parts.append(f"{name} undefined" if value is None else f"{name} {value:.4g}")
     for name, value in row.items():
         if name.startswith(("n_", "skipped")) and value:
@@ -94,6 +116,9 @@ class Trackers:
         self.rows = history.rows
         self.active = active
         self.out = Path(cfg.out)
+        self.summary: dict[str, Any] = {}
+        if history.step and not foreign_files([self.out / SUMMARY]) and (self.out / SUMMARY).exists():
+            self.summary = json.loads((self.out / SUMMARY).read_bytes())
         self.wandb: Any = None
         self.board: Any = None
         self.drawn_at = time.monotonic()
@@ -103,10 +128,12 @@ class Trackers:
         if cfg.tensorboard:
             self._open_tensorboard()
         self.write_settings()
+        self.versions = versions()
         self._note_versions(self.out / "versions.jsonl")
+        self.summary = {name: value for name, value in self.summary.items() if name.startswith("best_")}
         with replacing(self.out / "metrics.jsonl") as file:
             file.write("".join(self.rows).encode())
-        if os.environ.get("WAN", "0") not in ("", "0"):
+        if os.environ.get("WAN", "0") not in ("", "0") or "WANDB_SWEEP_ID" in os.environ:
             with self._surviving_wandb():
                 self._open_wandb(history.tracker_id)
 
@@ -133,7 +160,10 @@ class Trackers:
         step = json.loads(self.rows[-1])["step"] if self.rows else 0
         earlier = path.read_bytes() if self.rows and path.exists() else b""
         with replacing(path, record=True) as file:
-            file.write(earlier + json.dumps({"step": step} | versions()).encode() + b"\n")
+            file.write(earlier + json.dumps({"step": step} | self.versions).encode() + b"\n")
+        if self.versions["edited"]:
+            with replacing(self.out / self.versions["edited"]) as file:
+                file.write(edits())
 
     def _open_tensorboard(self) -> None:
         with needs("tensorboard", "--tensorboard"):
@@ -146,18 +176,17 @@ class Trackers:
 
         # It gets numbers and settings. By itself it would also take what is printed, which holds sentences.
         private = {"console": "off", "save_code": False, "disable_git": True, "x_disable_meta": True}
+        private |= {"host": "hidden", "x_save_requirements": False}
         limits = {"init_timeout", "login_timeout", "finish_timeout"} & wandb.Settings.model_fields.keys()
+        flags = [f"{name}={_without_paths(value)}" for name, value in self.cfg.flags.items() if name != "out"]
+        code = {"commit": self.versions["commit"], "edited": self.versions["edited"], "ranks": ranks.world()}
         self.wandb = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "nanoaudio"),
-            name=self.out.name,
-            id=run_id,
+            name=os.environ.get("WANDB_NAME") or " ".join([self.out.name, *flags])[:_LONGEST_WANDB_NAME],
+            id=os.environ.get("WANDB_RUN_ID", run_id),  # a sweep's agent chooses it
             resume="allow",
             dir=self.out,
-            config={
-                name: os.path.basename(value) if isinstance(value, str) else value
-                for name, value in self.settings.items()
-                if not isinstance(value, list)
-            },
+            config={name: _without_paths(value) for name, value in self.settings.items()} | code,
             settings=wandb.Settings(**private, **dict.fromkeys(limits, _WANDB_TIMEOUT_SECONDS)),
         )
         self.wandb.define_metric("*", step_metric="step")  # its own counter drops steps that a resume redoes
@@ -191,6 +220,16 @@ class Trackers:
         if self.wandb:
             with self._surviving_wandb():
                 self.wandb.log(numbers)
+
+    def summarise(self, results: dict[str, Any]) -> None:
+        """Add to what summary.json and wandb's summary say of the whole run."""
+        self.summary |= results
+        if self.cfg.overwrite or not foreign_files([self.out / SUMMARY]):
+            with replacing(self.out / SUMMARY, record=True) as file:
+                file.write(json.dumps(self.summary, indent=1).encode())
+        if self.wandb:
+            with self._surviving_wandb():
+                self.wandb.summary.update(self.summary)
 
     def draw(self, final: bool) -> None:
         due = final or time.monotonic() - self.drawn_at > _SECONDS_BETWEEN_PICTURES
