@@ -26,9 +26,9 @@ def test_losses_equal_transformers(tmp_path):
     cfg = pretrain_ssl.Config(diversity=0.1, feature_penalty=10)
     ours = model(*encoder.features(batch.audio, batch.lengths), masked, negatives, cfg, 1)
     run = dict(input_values=batch.audio, mask_time_indices=masked, sampled_negative_indices=flat)
-    torch.testing.assert_close(ours["contrastive"], peer(**run).contrastive_loss, rtol=1e-4, atol=0)
+    torch.testing.assert_close(ours["loss_contrastive"], peer(**run).contrastive_loss, rtol=1e-4, atol=0)
     peer.quantizer.train()  # only then does it use soft probabilities
-    torch.testing.assert_close(ours["diversity"], peer(**run).diversity_loss, rtol=1e-4, atol=0)
+    torch.testing.assert_close(ours["loss_diversity"], peer(**run).diversity_loss, rtol=1e-4, atol=0)
 
 
 @given(st.lists(st.integers(4, 300), min_size=1, max_size=4))
