@@ -22,10 +22,16 @@ _MARGIN_BLOCKS = 2  # a quarter of a second of hiss stays on either side of a so
 _CHUNK_BLOCKS = 512  # measured at a time, to bound memory
 
 
-def _faint(blocks: np.ndarray) -> np.ndarray:
-    """For each block, whether it is faint."""
-    means = np.einsum("ij->i", blocks) / _BLOCK
-    powers = np.einsum("ij,ij->i", blocks, blocks) / _BLOCK - means**2  # var() would copy the recording
+def variances(audio: np.ndarray, size: int) -> np.ndarray:
+    """The power of each whole block of so many samples. var() would copy the recording."""
+    blocks = audio[: len(audio) // size * size].reshape(-1, size)
+    means = blocks @ np.full(size, 1 / size, audio.dtype)
+    return np.vecdot(blocks, blocks) / size - means**2
+
+
+def _faint(audio: np.ndarray) -> np.ndarray:
+    """For each whole block, whether it is faint."""
+    powers = variances(audio, _BLOCK)
     loud = np.interp(_LOUD_SHARE * (len(powers) - 1), np.arange(len(powers)), np.sort(powers))
     return powers < max(_FAINT, _FAINT_BESIDE_LOUD * loud)
 
@@ -52,7 +58,7 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
     if n_blocks < _FEWEST_BLOCKS:
         return np.zeros(max(1, n_blocks), bool)
     blocks = audio[: n_blocks * _BLOCK].reshape(n_blocks, _BLOCK)
-    faint = _faint(blocks)
+    faint = _faint(audio)
     width = min(_STRETCH_BLOCKS, n_blocks)
     if np.convolve(faint, np.ones(width), "valid").max() < width:  # as in most clips of speech
         return np.zeros(n_blocks, bool)
@@ -69,7 +75,10 @@ def _hiss(audio: np.ndarray) -> np.ndarray:
 def is_silent(audio: np.ndarray) -> bool:
     if len(audio) < MIN_SECONDS * SAMPLE_RATE:
         return True
-    if np.ptp(audio[:_BLOCK]) < 2 * SILENCE and np.ptp(audio) < 2 * SILENCE:  # the start usually settles it
+    middle = len(audio) // 2 // _BLOCK * _BLOCK
+    if audio[middle : middle + _BLOCK].var() > 2 * _FAINT:  # that usually settles it
+        return False
+    if np.ptp(audio[:_BLOCK]) < 2 * SILENCE and np.ptp(audio) < 2 * SILENCE:
         return True
     return bool(_hiss(audio).all())
 
