@@ -4,11 +4,16 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
 
 from nanoaudio import checkpoints, models, pretrain_ssl, train_caption, train_ctc, train_diffusion  # noqa: F401
 from nanoaudio.checkpoints import load_weights, uninitialised
 from nanoaudio.console import InputError
-from nanoaudio.nn import precisions
+from nanoaudio.nn import hardware, precisions
+
+_BASES: WeakValueDictionary[str, models.Encoder] = WeakValueDictionary()  # frozen encoders that are on a GPU
 
 
 def restore_model(saved: dict[str, Any]) -> Any:
@@ -21,6 +26,12 @@ def restore_model(saved: dict[str, Any]) -> Any:
         network = models.NETWORKS[name].from_spec(models.build_encoder(spec["encoder"]), spec)
     load_weights(network, saved["weights"], network.encoder.stays_mapped)
     return network.eval().requires_grad_(False)
+
+
+def _share_the_base(encoder: models.Encoder, saved: dict[str, Any], place: torch.device) -> None:
+    """Heads on the same frozen weights need only one copy of them on a GPU."""
+    if isinstance(encoder, models.Head) and "frozen" in saved and not saved["adapters"]:
+        encoder.base = _BASES.setdefault(f"{saved['frozen']} {encoder.base.config} {place}", encoder.base)
 
 
 def load_as(
@@ -41,6 +52,10 @@ def load_as(
     with checkpoints.interpreting_spec(model):
         network = restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
+    if device == "auto":
+        place = hardware.roomy(place, network)
+    if place.type != "cpu":
+        _share_the_base(network.encoder, saved, place)
     precision = precisions.prepare(network, place, precision)
     with checkpoints.interpreting_spec(model):
         return kind(str(model), network, saved, place, precision, batch_seconds)

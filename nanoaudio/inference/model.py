@@ -1,5 +1,6 @@
 """What every kind of model does: read recordings, batch them by length, answer in order, and score."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,10 +13,11 @@ import torch
 from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, blobs
+from nanoaudio.alphabet import Rules
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, read_audio
 from nanoaudio.audiofiles.silence import is_silent
 from nanoaudio.blobs.identity import Sound, hash_samples
-from nanoaudio.checkpoints import Checkpoint
+from nanoaudio.checkpoints import Checkpoint, digest
 from nanoaudio.console import InputError, progress, progress_bar, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.experience import Experience
@@ -49,7 +51,7 @@ def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
         audio = audio.detach().cpu()
     samples = np.asarray(audio)
     is_mono_float = samples.ndim == 1 and samples.dtype.kind == "f"
-    if not is_mono_float or not np.isfinite(samples).all():
+    if not is_mono_float or not np.isfinite(np.einsum("i->", samples.astype(np.float32, copy=False))):
         raise InputError("audio in memory must be one channel of finite floats; convert it, or give a file")
     if not MIN_RATE <= sample_rate <= MAX_RATE:
         raise InputError(f"a sample_rate of {sample_rate} is outside {MIN_RATE} to {MAX_RATE}; give it in Hz")
@@ -94,14 +96,19 @@ class Model:
         self.features: feature_cache.FeatureCache | None = None
         self.is_caching = False
         if network.encoder.has_frozen_bottom and saved.get("n_frozen", 0) >= feature_cache.ON_DISK_FROM_PARAMETERS:
-            digest = saved["frozen"].removeprefix("frozen-").removesuffix(".pt")
-            self.features = feature_cache.FeatureCache(self._lower_afresh, device, precision, 0, digest)
+            identity = saved["frozen"].removeprefix("frozen-").removesuffix(".pt")
+            self.features = feature_cache.FeatureCache(self._lower_afresh, device, precision, 0, identity)
         self.network = network
         self.device = device
         self.precision = precision
         self.batch_samples = (batch_seconds or hardware.batch_seconds(device)) * SAMPLE_RATE
         self.pool_samples = max(_POOL_SECONDS * SAMPLE_RATE, _POOL_BATCHES * self.batch_samples)
         self.window_samples = window_samples(saved["clip_seconds"])
+
+    @property
+    def rules(self) -> Rules:
+        """The choices of preprocess.py that it was trained under."""
+        return self.network.options["rules"] if self.writes_captions else self.network.vocab.rules
 
     def transcribe(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> str:
         """The transcript, or the caption, of one recording."""
@@ -159,6 +166,7 @@ class Model:
     def evaluate(
         self, source: str | Path, split: str | None, corpus: Corpus, rivals: Sequence["Model"] = ()
     ) -> Evaluation:
+        corpus.rules = self.rules
         labelled = sources.labelled(source, split or "test val", corpus, self.writes_captions, or_all=split is None)
         models = [self, *rivals]
         works: list[scoring.Work] = [model.texts_in_context for model in models]
@@ -193,21 +201,43 @@ class Model:
     @contextmanager
     def cached_features(self) -> Iterator[None]:
         """For clips that are likely to be heard again: within it, a large frozen encoder's output is kept on disk."""
+        was_caching = self.is_caching
         self.is_caching = bool(self.features and self.features.store)  # opened now, before any threads start
         try:
             yield
         finally:
-            self.is_caching = False
+            self.is_caching = was_caching
+
+    def keep_features(self) -> None:
+        """Cache them from now on. It is for commands, in which nothing changes a network once it is loaded.
+
+        A GPU computes them faster than a disk takes them.
+        """
+        if self.features and self.device.type == "cpu":
+            self.features.making = self._making()
+            self.features.store.holds_on = False
+            self.is_caching = True
+
+    def _making(self) -> str:
+        """All but the frozen weights that decides the encoder's output: its code, its sizes and the arithmetic."""
+        encoder = self.network.encoder
+        names = {kind.__module__ for layer in encoder.modules() for kind in type(layer).__mro__[:-1]}
+        names |= {name for name in sys.modules if name.startswith("nanoaudio.nn.")}
+        code = [Path(str(sys.modules[name].__file__)).read_bytes() for name in sorted(names)]
+        adapters = digest(self.saved["adapters"])
+        arithmetic = self.precision, torch.__version__, torch.cpu.get_capabilities()
+        return repr([code, encoder.config, adapters, arithmetic])
 
     def _lower_afresh(self, audio: Tensor, lengths: Tensor, *_: Any) -> Frames:
         return self.network.encoder.lower(audio, lengths)
 
     def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
         """encoder.lower, from the cache if that is in use."""
-        if not (self.features and self.is_caching):
-            return self._lower_afresh(audio, lengths)
-        digests = [hash_samples(clip[:n].numpy()).hex() for clip, n in zip(audio.cpu(), lengths, strict=True)]
-        return self.features(audio, lengths, digests)
+        if self.features and self.is_caching:
+            digests = [hash_samples(clip[:n].numpy()).hex() for clip, n in zip(audio.cpu(), lengths, strict=True)]
+            return self.features(audio, lengths, digests)
+        x, lengths = self._lower_afresh(audio, lengths)
+        return x.half().float() if self.features else x, lengths  # rounded as the cache rounds it
 
     def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         """The scores of `texts` against the clips' own."""

@@ -22,6 +22,7 @@ from nanoaudio.nn import crowding
 _CGROUP = Path("/sys/fs/cgroup")
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_WORKERS = 4  # each takes memory of its own
+_WORKING_BYTES = 1e9  # on a GPU: CUDA itself, and a small batch
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_TOP_PAD = -2
 _M_MMAP_THRESHOLD = -3
@@ -134,6 +135,15 @@ def pick_device(name: str | torch.device = "auto", index: int = 0) -> torch.devi
         return torch.device(kind)
     torch.cuda.set_device(index)
     return torch.device(kind, index)
+
+
+def roomy(device: torch.device, network: torch.nn.Module) -> torch.device:
+    """For --device auto: the CPU, if a network's weights would leave a GPU no room to work in."""
+    n_bytes = sum(weight.nbytes for weight in network.parameters())
+    if device.type != "cuda" or n_bytes + _WORKING_BYTES < gpu_bytes(device):
+        return device
+    say(f"the {torch.cuda.get_device_name(device)} has no room for {n_bytes / 1e9:.1f} GB of weights; using the CPU")
+    return torch.device("cpu")
 
 
 def batch_seconds(device: torch.device) -> float:

@@ -16,7 +16,7 @@ from nanoaudio.nn import hardware, precisions
 from nanoaudio.nn.layers import Frames
 from nanoaudio.nn.randomness import evaluating, seed_from
 from nanoaudio.training import ranks
-from nanoaudio.training.feature_store import FeatureStore
+from nanoaudio.training.feature_store import TEST_SOUND, FeatureStore, test_sound
 from nanoaudio.training.run import Run
 
 Compute = Callable[..., Frames]
@@ -38,12 +38,21 @@ class FeatureCache:
         self.precision = precision
         self.free_bytes = n_bytes
         self.identity = identity
+        self.making = ""  # all else that decides the frames, if it is known; the test sound is then heard only once
         self.kept: dict[Any, Tensor] = {}
         self.seconds_filling = 0.0
 
     @cached_property
     def store(self) -> FeatureStore:
-        return FeatureStore(self.identity, lambda audio: self.rows(*blobs.pad([audio], self.device))[0])
+        """It is named after the frames of a test sound, so an edit that changes those changes the folder."""
+        answers = FeatureStore(f"{self.identity} {self.making}".encode())
+        answer = answers.read(TEST_SOUND) if self.making else None
+        if answer is None:
+            with hardware.using_threads(1):  # threads may round differently
+                (answer,) = self.rows(*blobs.pad([test_sound()], self.device))
+            if self.making:
+                answers.write(TEST_SOUND, answer)
+        return FeatureStore(f"{self.identity} {tuple(answer.shape)}".encode() + answer.numpy().tobytes())
 
     def rows(self, audio: Tensor, lengths: Tensor, key: Any = None) -> list[Tensor]:
         with torch.no_grad(), hardware.autocast(self.device, self.precision):

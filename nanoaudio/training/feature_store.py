@@ -8,7 +8,6 @@ import hashlib
 import io
 import math
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,11 +17,11 @@ from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, cache_folder, storage
 from nanoaudio.console import InputError
-from nanoaudio.nn import hardware
 
 _TRIM_EVERY_BYTES = 1e8
 _CHECKSUM_BYTES = 4
 _TEST_SECONDS = 13  # longer than a passage, so that it shows any edit that a passage would
+TEST_SOUND = 40 * "0"  # stands for its digest
 
 
 def test_sound() -> Tensor:
@@ -38,13 +37,10 @@ def _checksum(content: bytes) -> bytes:
 
 
 class FeatureStore:
-    def __init__(self, weights_digest: str, features_of: Callable[[Tensor], Tensor]) -> None:
-        """`features_of` takes one clip's samples. An edit that changes its result changes the folder."""
-        with hardware.using_threads(1):  # threads may round differently
-            answer = features_of(test_sound()).half().cpu().numpy()
-        identity = f"{weights_digest} {answer.shape}".encode() + answer.tobytes()
+    def __init__(self, identity: bytes) -> None:
         self.folder = cache_folder.root() / "features" / hashlib.sha1(identity).hexdigest()[:16]
         self.in_use: set[Path] = set()  # by this job
+        self.holds_on = True  # to those, even beyond the cache's bound, as training must
         self.n_unchecked_bytes = math.inf  # written since the last trim
 
     def path(self, digest: str) -> Path:
@@ -80,4 +76,4 @@ class FeatureStore:
 
     def trim(self, room_bytes: float = 0) -> None:
         self.n_unchecked_bytes = 0
-        cache_folder.trim(set(self.in_use), room_bytes)  # other threads add to it
+        cache_folder.trim(set(self.in_use) if self.holds_on else (), room_bytes)  # other threads add to it
