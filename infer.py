@@ -53,6 +53,7 @@ def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, ar
         rivals: list[Model] = []
         if args.compare:
             rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision))
+            rivals[0].keep_features()
             if type(rivals[0]) is type(model):
                 flags.configure(rivals[0], args)
         return review.review(model, rivals, corpus, args)
@@ -80,6 +81,8 @@ def main(argv: list[str] | None = None) -> None:
     hardware.tune_process()
     model = load(args.model, args.device, args.batch_seconds, args.precision)
     flags.check_for_model(args, model)
+    if args.audio != ["-"]:  # a stream is never heard again
+        model.keep_features()
     flags.configure(model, args)
     if args.save_lm:
         outputs.save_language_model(cast(CtcModel, model), args)

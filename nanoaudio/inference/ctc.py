@@ -1,6 +1,6 @@
 """Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -206,30 +206,40 @@ class CtcModel(Model):
 
         It hears the rest in one piece, since a lone cough between two pauses would be scaled up into words.
         """
-        spans_of = [silence.sounding_spans(audio, self.network.encoder.hop) for audio in recordings]
-        sounds = [silence.join(audio, spans) for audio, spans in zip(recordings, spans_of, strict=True)]
-        each = zip(self._windowed(sounds), spans_of, recordings, strict=True)
-        return [self._with_pauses(emissions, spans, len(audio)) for emissions, spans, audio in each]
-
-    def _with_pauses(self, emissions: Emissions, spans: list[slice], n_samples: int) -> Emissions:
-        """Put the frames of joined spans back at their times, with silence around them."""
-        if spans == [slice(0, n_samples)]:
-            return emissions
         hop = self.network.encoder.hop
-        seams = np.cumsum([(span.stop - span.start) // hop for span in spans[:-1]], dtype=int)
-        sounds = map(Emissions, np.split(emissions.log_p, seams), np.split(emissions.ids, seams))
+        spans_of = [silence.sounding_spans(audio, hop) for audio in recordings]
+        sounds = [silence.join(audio, spans) for audio, spans in zip(recordings, spans_of, strict=True)]
+        wholes = []
+        for joined, spans, audio in zip(self._in_pieces(sounds), spans_of, recordings, strict=True):
+            seams = np.cumsum([(span.stop - span.start) // hop for span in spans[:-1]], dtype=int)
+            parts = map(Emissions, np.split(joined.log_p, seams), np.split(joined.ids, seams))
+            wholes.append(self._with_pauses(parts, spans, len(audio)))
+        return wholes
+
+    def _in_pieces(self, recordings: list[np.ndarray]) -> list[Emissions]:
+        """Long recordings are cut at pauses, where a frame is left free for a space."""
+        hop = self.network.encoder.hop
+        n_spare_frames = self._n_frames(100 * hop) - 100  # which the encoder makes at the ends of a piece
+        gap = max(0, 1 + n_spare_frames) * hop
+        reach = windows.SURE_OF_A_PAUSE
+        spans_of = [windows.quiet_spans(audio, self.window_samples, reach, hop, gap) for audio in recordings]
+        pieces = [audio[span] for audio, spans in zip(recordings, spans_of, strict=True) for span in spans]
+        emitted = iter(self._emit(pieces))
+        return [self._with_pauses(emitted, spans, spans[-1].stop) for spans in spans_of]
+
+    def _with_pauses(self, sounds: Iterator[Emissions], spans: list[slice], n_samples: int) -> Emissions:
+        """Take the frames of each span from `sounds`, and put them at their time, with silence around them."""
+        if spans == [slice(0, n_samples)]:
+            return next(sounds)
         parts = []
         n_frames = 0
-        for span, sound in zip(spans, sounds, strict=False):  # there may be no span
-            pause = self._silence(span.start // hop - n_frames)
+        for span in spans:
+            pause = self._silence(span.start // self.network.encoder.hop - n_frames)
+            sound = next(sounds)
             parts += [pause, sound]
             n_frames += len(pause.ids) + len(sound.ids)
         parts.append(self._silence(self._n_frames(n_samples) - n_frames))
         return windows.concatenate(parts)
-
-    def _windowed(self, recordings: list[np.ndarray]) -> list[Emissions]:
-        """Run long recordings in overlapping windows, and join those so that each frame appears once."""
-        return windows.overlapping(recordings, self.window_samples, self.network.encoder.hop, self._emit)
 
     def _emit(self, pieces: list[np.ndarray]) -> list[Emissions]:
         outputs = zip(pieces, self.in_batches(pieces, self._top_symbols), strict=True)
