@@ -13,6 +13,7 @@ MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is 
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,18 +34,23 @@ Loaded = CtcModel | DiffusionModel | CaptionModel | TextModel
 _KINDS: dict[str, type[Loaded]] = {"ctc": CtcModel, "diffusion": DiffusionModel, "caption": CaptionModel}
 
 
-def _of_its_kind(name: str, network: models.Network, *others: Any) -> Loaded:
-    kind = TextModel if hasattr(network, "transcribe") else _KINDS.get(network.task)
+def _of_its_kind(name: str, network: models.Network, *others: Any, ctc: bool) -> Loaded:
+    by_itself = hasattr(network, "transcribe") and not (ctc and isinstance(network, models.CTC))
+    kind = TextModel if by_itself else _KINDS.get(network.task)
     if not kind:
         raise InputError(f"{type(network).__name__} writes no text; give it a method transcribe(audio, lengths)")
     return kind(name, network, *others)
 
 
 def load(
-    model: str | Path, device: str = "auto", batch_seconds: float | None = None, precision: str = "auto"
+    model: str | Path,
+    device: str = "auto",
+    batch_seconds: float | None = None,
+    precision: str = "auto",
+    ctc: bool = False,
 ) -> Loaded:
-    """Open a run folder, a checkpoint, or a Hugging Face name or folder, as a Model."""
-    return loading.load_as(_of_its_kind, model, device, batch_seconds, precision)
+    """Open a run folder, a checkpoint, or a Hugging Face name or folder. `ctc` prefers CTC to a model's own decoder."""
+    return loading.load_as(partial(_of_its_kind, ctc=ctc), model, device, batch_seconds, precision)
 
 
 def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, args: argparse.Namespace) -> bool:
@@ -52,8 +58,12 @@ def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, ar
     if args.score or args.audit:
         rivals: list[Model] = []
         if args.compare:
+<<<<<<< ours
             rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision))
             rivals[0].keep_features()
+=======
+            rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision, flags.asks_for_ctc(args)))
+>>>>>>> theirs
             if type(rivals[0]) is type(model):
                 flags.configure(rivals[0], args)
         return review.review(model, rivals, corpus, args)
@@ -79,7 +89,7 @@ def main(argv: list[str] | None = None) -> None:
     outputs.check(clips, args)
 
     hardware.tune_process()
-    model = load(args.model, args.device, args.batch_seconds, args.precision)
+    model = load(args.model, args.device, args.batch_seconds, args.precision, flags.asks_for_ctc(args))
     flags.check_for_model(args, model)
     if args.audio != ["-"]:  # a stream is never heard again
         model.keep_features()

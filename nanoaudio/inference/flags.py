@@ -153,6 +153,11 @@ def check_together(args: argparse.Namespace) -> None:
         raise InputError("- (standard input) is printed as text or jsonl, by itself; for more, record to a file")
 
 
+def asks_for_ctc(args: argparse.Namespace) -> bool:
+    """A CTC model that has gained a second decoder uses that one, unless a flag needs its CTC head."""
+    return bool(_needs_times(args) or _given(**vars(args)).keys() & {*CtcModel.own_flags} - {*TextModel.own_flags})
+
+
 def check_for_model(args: argparse.Namespace, model: Model) -> None:
     """Refuse the flags that are for another kind of model."""
     task = model.network.task if type(model) is not TextModel else type(model.network).__name__
