@@ -58,12 +58,8 @@ def _answer(model: Loaded, clips: list[corpora.Clip], corpus: corpora.Corpus, ar
     if args.score or args.audit:
         rivals: list[Model] = []
         if args.compare:
-<<<<<<< ours
-            rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision))
-            rivals[0].keep_features()
-=======
             rivals.append(load(args.compare, args.device, args.batch_seconds, args.precision, flags.asks_for_ctc(args)))
->>>>>>> theirs
+            rivals[0].keep_features()
             if type(rivals[0]) is type(model):
                 flags.configure(rivals[0], args)
         return review.review(model, rivals, corpus, args)
@@ -90,6 +86,7 @@ def main(argv: list[str] | None = None) -> None:
 
     hardware.tune_process()
     model = load(args.model, args.device, args.batch_seconds, args.precision, flags.asks_for_ctc(args))
+    corpus.rules = model.rules
     flags.check_for_model(args, model)
     if args.audio != ["-"]:  # a stream is never heard again
         model.keep_features()
