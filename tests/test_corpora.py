@@ -174,7 +174,7 @@ def test_any_alphabet_prints_in_an_ascii_locale(tmp_path, monkeypatch):
         ({"t.csv": "audio,text\na,w\na,x\na,y\na,z"}, "no end times"),
         ({"t.csv": "audio,start,text\na,0,x\na,0.5,y"}, "no end times"),
         ({"a.mp4": None, "a.txt": "x"}, "it is the text of a.mp4"),
-        ({"a.lab": "0 2500000 sil"}, "unknown units"),
+        ({"a.lab": "0 2500000 sil"}, "no start and end in seconds"),
     ],
 )
 def test_ambiguous_sources_say_why(files, reason, tmp_path, capsys):

@@ -161,12 +161,9 @@ def test_ways_to_write_a_time(text):
     assert seconds(text, "start") == 1234.5
 
 
-@pytest.mark.parametrize(
-    "start, end, expected",
-    [("1,200.5", "1,203", 1203), ("1.200,5", "1.203", 1203), ("999", "1,003", 1003), ("0,250", "1,203", 1.203)],
-)
-def test_other_cells_tell_thousands_from_decimals(read, start, end, expected):
-    assert read(f"audio;start;end;text\na;{start};{end};x").clips[0].end == expected
+@pytest.mark.parametrize("start, end", [("1,200.5", "1,203"), ("1.200,5", "1.203"), ("999", "1,003")])
+def test_a_mark_that_may_be_for_thousands_is_named(read, start, end):
+    assert "mark no thousands" in str(read(f"audio;start;end;text\na;{start};{end};x").skipped[0].reason)
 
 
 def test_an_ambiguous_comma_is_named(read):
@@ -227,11 +224,11 @@ def test_split_names(split, names):
     assert {split_of(name) for name in names.split()} == {split}
 
 
-def test_doubtful_split_values_never_reach_training(read, capsys):
+def test_doubtful_split_values_never_reach_training(read):
     table = "audio,text,split\na,x,train\na,x,holdout\na,x,development\na,x,unassigned"
     corpus = read(table)
     assert [clip.split for clip in corpus.clips] == ["train", "test", "val"]
-    assert "'unassigned' is unknown" in str(corpus.skipped[0].reason) and "'holdout'" in capsys.readouterr().err
+    assert "'unassigned' is unknown" in str(corpus.skipped[0].reason)
     assert [clip.split for clip in read(table, split="none").clips] == [""] * 4
 
 

@@ -23,6 +23,7 @@ RULES = {
     "texts-elsewhere": Rule("gives a recording the one transcript of its name in another folder"),
     "moved-paths": Rule("finds a missing recording by the end of its path"),
     "time-units": Rule("reads whole-number times as milliseconds or samples, where only that fits the audio"),
+    "grid-start": Rule("moves back to 0 a TextGrid that starts later and is as long as its recording"),
     "repeated-cues": Rule("keeps the words of rolling or highlighted subtitles only where they first appear"),
     "lingering-cues": Rule("ends each subtitle where the next starts, if most overlap"),
     "sound-descriptions": Rule("removes what subtitles have in brackets or parentheses"),

@@ -1,14 +1,11 @@
 """From listed clips to their samples: each recording is decoded once, cut, checked and stored."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +21,6 @@ _PIECE_SECONDS = 16  # audio with no text is cut to this, since attention makes 
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
 _FRAME = 640  # samples
-_QUEUED_PER_WORKER = 16  # recordings, so that one long file does not leave the other workers idle
 
 
 @dataclass(slots=True)
@@ -181,21 +177,6 @@ def _store_recording(clips: dict[int, Clip], corpus: Corpus, shards: ShardWriter
     return stored, skipped, warnings
 
 
-def _in_threads(work: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Generator[Any, None, None]:
-    """map(), a bounded distance ahead. The decoders release the GIL, so threads run side by side."""
-    pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Any]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > _QUEUED_PER_WORKER * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers: int) -> list[Stored]:
     """Write the clips' samples to shards. Memory holds one recording a worker. The corpus notes what is skipped."""
     recordings: dict[tuple[str, int | None], dict[int, Clip]] = defaultdict(dict)
@@ -203,10 +184,13 @@ def store_audio(corpus: Corpus, shards: ShardWriter, max_seconds: float, workers
         recordings[clip.audio, clip.channel][order] = clip
     store = partial(_store_recording, corpus=corpus, shards=shards, max_seconds=max_seconds)
     stored = []
-    with closing(_in_threads(store, recordings.values(), workers)) as outcomes:
-        for kept, skipped, warnings in progress(outcomes, "decoding", len(recordings)):
+    pool = ThreadPoolExecutor(workers)  # the decoders release the GIL
+    try:
+        for kept, skipped, warnings in progress(pool.map(store, recordings.values()), "decoding", len(recordings)):
             stored += kept
             corpus.skipped += skipped
             corpus.remarks += [f"warning: {warning}" for warning in warnings]
+    finally:
+        pool.shutdown(cancel_futures=True)
     shards.end()
     return sorted(stored, key=lambda item: item.order)

@@ -64,6 +64,10 @@ class Context(Rulebook):
             for item in self.skipped:
                 say_or_count(f"{label} {item.source}: {item.reason}")
 
+    def rewrite(self, rule: str, clip: Clip, text: str) -> None:
+        if self.applies(rule, clip.source, clip.texts[0], text):
+            clip.texts = [text]
+
     def leaves_out(self, rule: str, clip: Clip, reason: str) -> bool:
         """Whether a rule may leave out a clip. If so, that is counted."""
         may = self.applies(rule, clip.source, clip.texts[0], "")

@@ -79,20 +79,12 @@ def set_channels(clips: list[Clip], names: list[str], context: Context, from_zer
     """Give each clip the channel that is named for it: 0, 1, ... or 1, 2, ... or A and B, or left and right."""
     names = [name.lower().removesuffix(".0") for name in names]
     numbers = {name: int(name) for name in names if name.isdecimal() and len(name) <= 2}
-    for clip, name in zip(clips, names, strict=True):
-        if name not in numbers and name not in _SIDES and name not in _MIXED:
-            context.warn(clip.source, f"{name!r} is no audio channel, so all channels are mixed; write 0 or 1")
-            return
-
-    header = cache(_header)
-    n_channels = [header(clip.audio).channels or 2 for clip in clips]
-    numbered = [(numbers[name], n) for name, n in zip(names, n_channels, strict=True) if name in numbers and n > 1]
-    first = 0
-    if numbered and not from_zero and 0 not in numbers.values():
-        if any(number == n for number, n in numbered):  # there is no such channel, counting from 0
-            first = 1
-        else:
-            context.warn(clips[0].source, "channels are counted from 0, so 1 is the second; or write left and right")
-    for clip, name, n in zip(clips, names, n_channels, strict=True):
-        if n > 1:
-            clip.channel = numbers[name] - first if name in numbers else _SIDES.get(name)
+    if unknown := set(names).difference(numbers, _SIDES, _MIXED):
+        return context.warn(clips[0].source, f"{min(unknown)!r} is no audio channel, so all are mixed; write 0 or 1")
+    n_channels = cache(lambda audio: _header(audio).channels or 2)
+    named = [(clip, name) for clip, name in zip(clips, names, strict=True) if name and n_channels(clip.audio) > 1]
+    is_from_one = not from_zero and any(numbers.get(name) == n_channels(clip.audio) for clip, name in named)
+    if named and set(numbers) == {"1"} and not from_zero:
+        context.warn(clips[0].source, "channels are counted from 0, so 1 is the second; or write left and right")
+    for clip, name in named:
+        clip.channel = numbers[name] - (is_from_one and "0" not in numbers) if name in numbers else _SIDES.get(name)

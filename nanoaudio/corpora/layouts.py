@@ -75,5 +75,7 @@ def read_source(path: Path, context: Context) -> list[Found]:
         found = splits.filled(recordings.file_clips(path, context), path.parent, split, context)
     else:
         raise InputError(f"{path}: no such file or folder; check the path")
-    splits.settle_development(found, context)
+    development = "val" if any(item.split == "train" for item in found) else "train"
+    for item in found:
+        item.split = development if item.split == splits.DEVELOPMENT else item.split
     return found

@@ -28,15 +28,6 @@ def _lhotse_cells(supervision: dict[str, Any], recording: dict[str, Any], offset
     return cells
 
 
-def _lhotse_recordings(path: Path, context: Context) -> dict[str, Any]:
-    """The recordings that go with a file of supervisions."""
-    beside = path.with_name(path.name.replace("supervisions", "recordings"))
-    if beside == path or not beside.is_file():
-        return {}
-    values = [value for _, value, _ in json_values(context.read_lines(beside), beside)]
-    return {str(value.get("id")): value for value in values if isinstance(value, dict)}
-
-
 def is_lhotse(path: Path, first: Any) -> bool:
     if not isinstance(first, dict):
         return False
@@ -46,11 +37,11 @@ def is_lhotse(path: Path, first: Any) -> bool:
 
 def lhotse_rows(path: Path, values: list[Value], context: Context) -> Iterator[Row]:
     """A row for each supervision, whether in a cut or on its own. A cut with none is bare audio."""
-    recordings = _lhotse_recordings(path, context)
+    beside = path.with_name(path.name.replace("supervisions", "recordings"))
+    listed = json_values(context.read_lines(beside), beside) if beside != path and beside.is_file() else []
+    recordings = {str(value.get("id")): value for _, value, _ in listed if isinstance(value, dict)}
     for line, value, fault in values:
         try:
-            if fault:
-                raise InputError(fault)
             if "recording_id" in value:
                 yield Row(line, _lhotse_cells(value, recordings[value["recording_id"]], 0))
                 continue
@@ -59,7 +50,7 @@ def lhotse_rows(path: Path, values: list[Value], context: Context) -> Iterator[R
         except InputError as error:
             yield Row(line, fault=str(error))
         except (LookupError, TypeError, ValueError, AttributeError, StopIteration):
-            yield Row(line, fault="not a Lhotse cut or supervision of one known recording; export unmixed cuts")
+            yield Row(line, fault=fault or "not a Lhotse cut or supervision of one recording; export unmixed cuts")
 
 
 # ---- fairseq: a line with the audio's folder, then files and their lengths. The text is in a second file.
@@ -72,26 +63,14 @@ def is_fairseq(lines: list[str]) -> bool:
     return is_audio(name) and n_samples.isdecimal()
 
 
-def _fairseq_texts(path: Path, n_rows: int, context: Context) -> list[str] | None:
-    for suffix in (".wrd", ".ltr"):
-        labels = path.with_suffix(suffix)
-        if labels.is_file():
-            texts = context.read_lines(labels)
-            if len(texts) < n_rows or any(text.strip() for text in texts[n_rows:]):
-                raise InputError(f"{labels}: it must have a line for each of the {n_rows} rows of {path.name}")
-            if suffix == ".ltr":  # F O U R | S T A R T |
-                return [text.replace(" ", "").replace("|", " ").strip() for text in texts]
-            return texts
-    return None
-
-
-def fairseq_rows(path: Path, lines: list[str], context: Context) -> Iterator[Row]:
-    root = lines[0].strip()
-    listed = [(number, line) for number, line in enumerate(lines[1:], 2) if line.strip()]
-    texts = _fairseq_texts(path, len(listed), context)
-    for index, (number, line) in enumerate(listed):
-        name = line.split("\t")[0]
-        cells = {"audio": f"{root}/{name}" if root and not Path(name).is_absolute() else name}
-        if texts:
-            cells["text"] = texts[index]
-        yield Row(number, cells)
+def fairseq_rows(path: Path, lines: list[str], context: Context) -> list[Row]:
+    root = Path(lines[0].strip())
+    listed = [(number, line.split("\t")[0]) for number, line in enumerate(lines[1:], 2) if line.strip()]
+    rows = [Row(number, {"audio": str(root / name)}) for number, name in listed]
+    if labels := next(filter(Path.is_file, map(path.with_suffix, (".wrd", ".ltr"))), None):
+        texts = context.read_lines(labels)
+        if len(texts) < len(rows) or any(map(str.strip, texts[len(rows) :])):
+            raise InputError(f"{labels}: it must have a line for each of the {len(rows)} rows of {path.name}")
+        for row, text in zip(rows, texts, strict=False):  # letters are written as F O U R | S T A R T |
+            row.cells["text"] = text.replace(" ", "").replace("|", " ").strip() if labels.suffix == ".ltr" else text
+    return rows

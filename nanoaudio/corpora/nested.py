@@ -1,6 +1,5 @@
 """Rows from JSON of any shape: a list, an object keyed by id, or either of those under some key."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from nanoaudio.corpora.columns import Columns
@@ -8,9 +7,10 @@ from nanoaudio.corpora.paths import is_audio
 from nanoaudio.corpora.splits import split_of
 from nanoaudio.textfiles.rows import Row, column_name
 
-_USUAL_KEYS = ("segments", "utterances", "sentences", "data")  # preferred where several keys hold rows
+_USUAL_KEYS = ("segments", "utterances", "sentences", "data")  # other lists beside these hold the same speech again
 _INHERITED = ("audio", "speaker", "split", "channel", "model_labelled", "corrected_draft")  # by its segments
 _MAX_DEPTH = 4
+NO_ROW = 'it has no audio; write {"audio": ..., "text": ...}'
 
 
 def _cells(value: dict[str, Any], columns: Columns) -> dict[str, Any]:
@@ -24,66 +24,28 @@ def _cells(value: dict[str, Any], columns: Columns) -> dict[str, Any]:
     return cells
 
 
-def _items(value: Any) -> dict[str, Any]:
-    """The members of a list or of an object keyed by id. Where the keys are audio files, they join their rows."""
-    if isinstance(value, list):
-        return {str(number): item for number, item in enumerate(value, 1)}
-    if not isinstance(value, dict):
-        return {}
-    items = {}
-    for key, item in value.items():
-        if is_audio(key) and isinstance(item, dict):
-            item = {"audio": key} | item
-        elif is_audio(key) and isinstance(item, str):
-            item = {"audio": key, "text": item}
-        items[key] = item
-    return items
+def unnest(place: str, value: Any, columns: Columns, inherited: dict[str, Any], depth: int = 0) -> list[Row]:
+    """The rows within a value, or the one that it is. An item of a list of rows counts even if it is faulty."""
+    if depth > _MAX_DEPTH or not isinstance(value, (list, dict)):
+        return []
+    cells = _cells(value, columns) if isinstance(value, dict) else {}
+    if columns.rate_header(cells) > 1:
+        return [Row(place, inherited | cells)]
+    names = [columns.find(role, cells) for role in _INHERITED]
+    passed_on = inherited | {name: cells[name] for name in names if isinstance(cells.get(name), (str, bool))}
 
-
-def _holds_rows(value: Any, columns: Columns, depth: int) -> bool:
-    """Whether rows can be found among the members of a list or an object."""
-    if depth > _MAX_DEPTH:
-        return False
-    for item in _items(value).values():
-        if isinstance(item, dict) and columns.rate_header(_cells(item, columns)):
-            return True
-        if _holds_rows(item, columns, depth + 1):
-            return True
-    return False
-
-
-def _chosen(members: dict[str, Any], columns: Columns, depth: int) -> dict[str, Any]:
-    """The members of an object that are rows, or that hold rows."""
-    found = {key: item for key, item in members.items() if _holds_rows([item], columns, depth)}
-    lists = [key for key, item in found.items() if isinstance(item, list)]
-    usual = [key for key in _USUAL_KEYS if key in lists]
-    if usual:  # the other lists hold the same speech again, as words
-        return {usual[0]: found[usual[0]]}
-    if found and not lists:  # keyed by id, so an entry that is no row is a faulty one
-        return {key: item for key, item in members.items() if isinstance(item, dict)}
-    return found
-
-
-def unnest(place: str, value: Any, columns: Columns, inherited: dict[str, Any], depth: int = 0) -> Iterator[Row]:
-    if isinstance(value, list) and 0 < depth <= _MAX_DEPTH:
-        for number, item in enumerate(value, 1):
-            yield from unnest(f"{place}/{number}", item, columns, inherited, depth + 1)
-        return
-    if not isinstance(value, dict):
-        yield Row(place, fault='not a JSON object; write {"audio": ..., "text": ...}')
-        return
-
-    cells = _cells(value, columns)
-    is_whole_row = columns.rate_header(cells) > 1
-    members = {} if is_whole_row else _chosen(_items(value), columns, depth)
-    if not members:
-        yield Row(place, inherited | cells)
-        return
-    for role in _INHERITED:
-        name = columns.find(role, cells)
-        if name and isinstance(cells[name], (str, bool)):
-            inherited = inherited | {name: cells[name]}
+    found = {}
+    members = value if isinstance(value, dict) else {str(number): item for number, item in enumerate(value, 1)}
     for key, member in members.items():
-        is_collection = isinstance(member, list) or not columns.rate_header(_cells(member, columns))
-        split = {"split": split_of(key)} if is_collection and split_of(key) else {}
-        yield from unnest(f"{place}/{key}", member, columns, inherited | split, depth + 1)
+        if is_audio(key) and isinstance(member, (str, dict)):
+            member = {"audio": key} | (member if isinstance(member, dict) else {"text": member})
+        is_row = isinstance(member, dict) and columns.rate_header(_cells(member, columns))
+        split = {"split": split_of(key)} if not is_row and split_of(key) else {}
+        found[key] = unnest(f"{place}/{key}", member, columns, passed_on | split, depth + 1)
+        if isinstance(value, list) and not found[key]:
+            found[key] = [Row(f"{place}/{key}", fault=NO_ROW)]
+    usual = next((key for key in _USUAL_KEYS if found.get(key)), None)
+    rows = found[usual] if usual else [row for own in found.values() for row in own]
+    if any(row.cells for row in rows):
+        return rows
+    return [Row(place, inherited | cells)] if columns.rate_header(cells) else []

@@ -37,12 +37,13 @@ class _Part(NamedTuple):
     speaker: str = ""
 
 
-def _tabbed_part(line: str) -> _Part | None:
-    """Audacity's start, end and text. ELAN's export has a tier and a speaker first, and may give times twice."""
+def _part(line: str) -> _Part | None:
+    """ELAN's export has a tier and a speaker before the times, and may give times twice."""
+    timed = _TIMED_LINE.fullmatch(line)
+    if timed and "\t" not in timed[3]:
+        return _Part(timed[1], timed[2], timed[3])
     cells = [cell.strip() for cell in line.split("\t")]
-    first = next((index for index, cell in enumerate(cells[:3]) if _TIME_CELL.fullmatch(cell)), None)
-    if first is None:
-        return None
+    first = next((index for index, cell in enumerate(cells[:3]) if _TIME_CELL.fullmatch(cell)), len(cells) - 1)
     start, *times = cells[first:]
     text = times.pop() if len(times) > 1 else ""
     if not times or not all(map(_TIME_CELL.fullmatch, times)):
@@ -51,37 +52,27 @@ def _tabbed_part(line: str) -> _Part | None:
     return _Part(start, (of_same_form or times)[0], text, *cells[:first])
 
 
-def _part(line: str) -> _Part | None:
-    timed = _TIMED_LINE.fullmatch(line)
-    if timed and "\t" not in timed[3]:
-        return _Part(timed[1], timed[2], timed[3])
-    return _tabbed_part(line)
-
-
 def _timed_clips(path: Path, audio: str, parts: dict[str, _Part | None], context: Context) -> Iterator[Found]:
-    clips = []
     tiers = defaultdict(list)
     for source, part in parts.items():
         try:
             if not part:
                 raise InputError("expected a start, an end and a text; mend the line")
-            clip = Clip(source, audio, [part.text], *span(part.start, part.end), speaker=part.speaker)
+            tiers[part.tier].append(Clip(source, audio, [part.text], *span(part.start, part.end), part.speaker))
         except InputError as error:
             yield Skipped(source, error)
-            continue
-        clips.append(clip)
-        tiers[part.tier].append(clip)
-    fitting.fit_units(clips, context)
+    fitting.fit_units(sum(tiers.values(), []), context)
     if any(tiers):
         yield from transcription(path, [Tier(name, own, own[0].speaker) for name, own in tiers.items()], context)
     else:
-        yield from take_names(clips, context)
+        yield from take_names(tiers[""], context)
 
 
 def text_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     lines = {source: line for source, line in context.filled_lines(path) if not line.startswith(_FREQUENCY_RANGE)}
+    first = next(iter(lines.values()), "")
     n_fields = sum(bool(_FIELD.match(line)) for line in lines.values())
-    if _DOCUMENT.match(next(iter(lines.values()), "")) or 2 * n_fields > len(lines) > 1:
+    if _DOCUMENT.match(first) or 2 * n_fields > len(lines) > 1:
         raise InputError("it holds the syntax of another format; export it as plain text, subtitles or a TextGrid")
     parts = {source: _part(line) for source, line in lines.items()}
     n_timed = sum(1 for part in parts.values() if part)
@@ -92,11 +83,9 @@ def text_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     if 2 * n_timed > len(lines):
         yield from _timed_clips(path, audio, parts, context)
         return
-    if lines and all(_COUNTED_TIMES.match(line) for line in lines.values()):
-        raise InputError("its lines start with times in unknown units; remove them, or write seconds")
     n_with_times = sum(1 for line in lines.values() if _SOME_TIME.search(line))
-    if n_timed or n_with_times >= max(2, len(lines) / 4):
-        raise InputError("it has times, but not a start and an end on each line; write `0.0 3.5 text`, or remove them")
+    if n_timed or n_with_times >= max(2, len(lines) / 4) or _COUNTED_TIMES.match(first):
+        raise InputError("it has times, but no start and end in seconds; write `0.0 3.5 text`, or remove them")
     spoken = take_names([Clip(source, audio, [line]) for source, line in lines.items()], context, is_dialogue=False)
     speakers = {line.speaker for line in spoken}
     text = " ".join(line.texts[0] for line in spoken)

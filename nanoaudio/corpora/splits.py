@@ -68,36 +68,20 @@ def split_among_siblings(folder: Path) -> str:
     return split if split in ("val", "test") and "train" in _siblings(folder) else ""
 
 
-def _split_below(folder: str, top: str, context: Context) -> str:
-    """The split that the innermost of the folders between `top` and `folder` names."""
-    n_between = len(Path(folder).parts) - len(Path(top).parts)
-    between = [Path(folder), *Path(folder).parents][:n_between]
-    return next(filter(None, (split_of_path(path, context) for path in between)), "")
-
-
 def filled(found: list[Found], home: Path, split: str, context: Context) -> list[Found]:
-    """Give a split to clips that have none: that of their audio's folder below `home`, or else `split`."""
+    """Give a split to clips that have none: that of their audio's innermost folder below `home`, or else `split`."""
     clips = [clip for clip in clips_of(found) if not clip.split and not clip.embedded]
-    folders = {os.path.dirname(clip.audio) + os.sep for clip in clips}
-    top = os.path.join(os.path.abspath(home), "")
-    elsewhere = [folder for folder in folders if not folder.startswith(top)]
-    shared = os.path.dirname(os.path.commonprefix(elsewhere))
-
-    splits = {folder: _split_below(folder, top, context) for folder in folders.difference(elsewhere)}
-    for folder in elsewhere:  # only the names that tell them apart count, not /home/dev
-        splits[folder] = split or _split_below(folder, shared, context)
+    folders = {name: Path(name) for name in {os.path.dirname(clip.audio) for clip in clips}}
+    home = Path(os.path.abspath(home))
+    elsewhere = [name + os.sep for name, folder in folders.items() if not folder.is_relative_to(home)]
+    shared = Path(os.path.dirname(os.path.commonprefix(elsewhere)))  # only names that tell them apart, not /home/dev
+    splits = {}
+    for name, folder in folders.items():
+        top = home if folder.is_relative_to(home) else folder if split else shared
+        between = [folder, *folder.parents][: len(folder.parts) - len(top.parts)]
+        splits[name] = next(filter(None, (split_of_path(path, context) for path in between)), "")
     for clip in clips:
-        clip.split = splits[os.path.dirname(clip.audio) + os.sep]
+        clip.split = splits[os.path.dirname(clip.audio)]
     for item in found:
         item.split = item.split or split
     return found
-
-
-def settle_development(found: list[Found], context: Context) -> None:
-    """A development set is for training only where nothing else is."""
-    has_train = any(item.split == "train" for item in found)
-    for item in found:
-        if item.split == DEVELOPMENT:
-            item.split = "val" if has_train else "train"
-            if has_train:
-                context.warn(item.source, "the split 'development' is read as val, since there is a training split")

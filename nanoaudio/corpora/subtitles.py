@@ -23,7 +23,7 @@ TIMING = re.compile(r"(-?\d++[:.,]\d[\w:.,]*+)\s*+--?>\s*+(\S*)|(\d++:\d\d:\d\d\
 _WORD_TIME = re.compile(r"<\d\d:[\d:.]+><c>")  # only YouTube's rolling captions have these
 _VOICE = re.compile(r"<v(?:\.[\w.-]+)? ([^<>]{1,100})>")
 _SOUND = re.compile(r"(?<![a-z])\[[^][]*+\]|［[^［］]*+］|【[^【】]*+】|\([^()]*+\)|（[^（）]*+）")
-_VTT_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
+_VTT_BLOCK = re.compile(r"\n\n(NOTE|STYLE|REGION)(\s.*|$)", re.DOTALL)
 _SUBSTATION_FIELDS = 10  # layer, start, end, style, name, three margins, effect, text
 _ROLLING_LINES = 4  # the most that a screen shows
 _GAP_SECONDS = 0.1
@@ -41,35 +41,21 @@ class _Cue(NamedTuple):
     style: str = ""
 
 
-def _body(lines: list[str], is_vtt: bool, is_last: bool, next_number: str) -> list[str]:
-    """A cue's text among the lines up to the next timing, which end with that cue's number or name."""
-    if lines and lines[-1] and not is_last:
-        stands_apart = len(lines) > 1 and not lines[-2]
-        if lines[-1].isdecimal() or is_vtt and stands_apart:
-            lines = lines[:-1]
-    elif not is_last:  # double-spaced
-        filled = [line for line in lines if line]
-        if len(filled) > 1 and filled[-1] == next_number:
-            return filled[:-1]
-    paragraphs = "\n".join(lines).split("\n\n")
-    spoken = [text for text in paragraphs[1:] if not (is_vtt and _VTT_BLOCK.match(text.lstrip()))]
-    return [line for text in paragraphs[:1] + spoken for line in text.split("\n") if line]
-
-
 def _block_cues(lines: list[str]) -> Iterator[_Cue]:
+    """A cue's text runs to the next timing, less that cue's number or name."""
     is_vtt = any(line.startswith("WEBVTT") for line in lines[:5])
-    timings = [index for index, line in enumerate(lines) if TIMING.match(line)]
-    is_numbered = bool(timings) and any(line.isdecimal() for line in lines[: timings[0]])
-    for number, (index, following) in enumerate(pairwise([*timings, len(lines)]), 1):
-        timing = TIMING.match(lines[index])
-        assert timing
-        start, end = (time for time in timing.groups() if time is not None)
-        next_number = str(number + 1) if is_numbered else ""
-        body = _body(lines[index + 1 : following], is_vtt, following == len(lines), next_number)
-        voices = set(_VOICE.findall(" ".join(body)))
-        yield _Cue(
-            index + 1, start, end, "\n".join(body), html.unescape(voices.pop()).strip() if len(voices) == 1 else ""
-        )
+    timings = {index: timing for index, line in enumerate(lines) if (timing := TIMING.match(line))}
+    is_numbered = any(line.isdecimal() for line in lines[: min(timings, default=0)])
+    number = r"\n\d+\n*\Z" if is_numbered else r"\n\d+\Z"
+    for index, following in pairwise([*timings, len(lines)]):
+        text = "\n".join(["", *lines[index + 1 : following]])
+        if following < len(lines):
+            text = re.sub(number + (r"|\n\n.+\Z" if is_vtt else ""), "", text)
+        if is_vtt:
+            text = _VTT_BLOCK.sub("", text)
+        voices = set(map(html.unescape, _VOICE.findall(text)))
+        start, end = (time for time in timings[index].groups() if time is not None)
+        yield _Cue(index + 1, start, end, text.strip(), voices.pop().strip() if len(voices) == 1 else "")
 
 
 def _substation_cues(lines: list[str]) -> Iterator[_Cue]:
@@ -112,29 +98,19 @@ def _without_translations(clips: list[Clip], path: Path, context: Context) -> li
     return transcription(path, tiers, context, may_join=False)
 
 
-def _carried_over(before: str, text: str) -> int:
-    """The length of the start of a cue that only repeats the last lines of the one before."""
-    lines = before.split("\n")[-_ROLLING_LINES:]
-    for first in range(len(lines)):
-        shown = "\n".join(lines[first:])
-        if shown and text.startswith(shown) and not text[len(shown) : len(shown) + 1].strip():
-            return len(shown)
-    return 0
-
-
 def _unroll(clips: list[Clip], is_rolling: bool, context: Context) -> None:
     """Live captions keep a line on the screen while the next is spoken. Keep each line where it first appears."""
-    carried = [_carried_over(before.texts[0], clip.texts[0]) for before, clip in pairwise(clips)]
-    steps = [
-        (clip, length)
-        for (before, clip), length in zip(pairwise(clips), carried, strict=True)
-        if length and clip.start - (before.end or 0) < _GAP_SECONDS
-    ]
-    adds_text = any(length < len(clip.texts[0]) for clip, length in steps)  # unlike a phrase that is said again
-    if is_rolling or adds_text and 2 * len(steps) > len(carried):
-        for clip, length in zip(clips[1:], carried, strict=True):
-            if context.applies("repeated-cues", clip.source, clip.texts[0], clip.texts[0][length:]):
-                clip.texts = [clip.texts[0][length:]]
+    new_texts = []
+    for before, clip in pairwise(clips):
+        lines, text = before.texts[0].split("\n")[-_ROLLING_LINES:], clip.texts[0]
+        endings = ["\n".join(lines[first:]) for first in range(len(lines))]
+        shown = next((end for end in endings if end and f"{text} ".startswith((f"{end} ", f"{end}\n"))), "")
+        if shown and (is_rolling or clip.start - (before.end or 0) < _GAP_SECONDS):
+            new_texts.append((clip, text[len(shown) :]))
+    adds_text = any(text for _, text in new_texts)  # unlike a phrase that is said again
+    if is_rolling or (adds_text and 2 * len(new_texts) > len(clips) - 1):
+        for clip, text in new_texts:
+            context.rewrite("repeated-cues", clip, text)
 
 
 def _merged(clips: list[Clip]) -> list[Clip]:
@@ -186,11 +162,8 @@ def subtitle_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     _unroll(clips, is_rolling, context)
     clips = take_names(_without_translations(clips, path, context), context)
     for clip in clips:
-        text = clip.texts[0]
-        if not marks.UNTRANSCRIBED.search(text) and context.applies(
-            "sound-descriptions", clip.source, text, _SOUND.sub(" ", text)
-        ):
-            clip.texts = [_SOUND.sub(" ", text)]
+        if not marks.UNTRANSCRIBED.search(clip.texts[0]):
+            context.rewrite("sound-descriptions", clip, _SOUND.sub(" ", clip.texts[0]))
     clips = _merged(clips)
     if not clips:
         raise InputError("it has no cues with both times and words; export the subtitles again")

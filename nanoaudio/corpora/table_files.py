@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import manifests
 from nanoaudio.corpora.columns import Columns
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.headerless import Exists, headerless_rows, row_test
-from nanoaudio.corpora.nested import unnest
+from nanoaudio.corpora.headerless import Exists, invent_header
+from nanoaudio.corpora.nested import NO_ROW, unnest
 from nanoaudio.corpora.paths import audio_folders, is_audio
 from nanoaudio.corpora.splits import split_of
 from nanoaudio.textfiles.delimited import Header, delimited_rows, find_header, split_line
@@ -55,35 +56,36 @@ def _header(lines: list[str], columns: Columns) -> Header | None:
 
 
 def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Columns) -> Iterable[Row]:
-    header = _header(lines, columns)
-    if not header:
-        return headerless_rows(path, lines, exists, columns)
-    twice = [name for names in columns.names.values() for name in names if header.names.count(name) > 1]
-    if twice:
-        raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
-    unquoted = '"' not in lines[header.first_row - 1]
-    is_common_voice = header.delimiter == "\t" and "client_id" in header.names and unquoted
-    return delimited_rows(lines, header, None if is_common_voice else row_test(exists, columns))
+    def is_row(cells: dict[str, str]) -> bool:
+        """A line that names audio is no part of a quoted text."""
+        name = cells.get(columns.find("audio", cells), "").strip(' "')
+        return is_audio(name) or exists(name)
+
+    if header := _header(lines, columns):
+        if twice := [name for names in columns.names.values() for name in names if header.names.count(name) > 1]:
+            raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
+        is_common_voice = header.delimiter == "\t" and "client_id" in header.names
+        quotes_are_text = is_common_voice and '"' not in lines[header.first_row - 1]
+    elif header := invent_header(path, lines, exists, columns):
+        quotes_are_text = header.delimiter == "|" and not lines[header.first_row].startswith('"')  # as in LJSpeech
+    else:
+        return []
+    return delimited_rows(lines, header, None if quotes_are_text else is_row)
 
 
 def _workbook_rows(path: Path, exists: Exists, context: Context) -> Iterable[Row]:
     """The rows of every sheet that lists clips. Among several, a sheet's name may give its split."""
-    sheets = {}
-    for name, lines in read_sheets(path).items():
-        rows = list(_delimited_rows(path, lines, exists, context.columns))
-        if rows:
-            sheets[name] = rows
-    best = max((context.columns.rate_header(_names(rows)) for rows in sheets.values()), default=0)
-    read = [name for name, rows in sheets.items() if context.columns.rate_header(_names(rows)) == best]
+    columns = context.columns
+    sheets = {name: list(_delimited_rows(path, lines, exists, columns)) for name, lines in read_sheets(path).items()}
+    ratings = {name: columns.rate_header(_names(rows)) for name, rows in sheets.items() if rows}
+    read = [name for name in ratings if ratings[name] == max(ratings.values())]
     if len(read) > 1:
         context.warn(path, f"read its sheets {', '.join(read)}; hide any that should be left out")
     for name in read:
-        split = split_of(name) if len(read) > 1 else ""
         for row in sheets[name]:
-            row.place = f"{name}:{row.place}"
-            if split and not context.columns.find("split", row.cells):
-                row.cells["split"] = split
-            yield row
+            if len(read) > 1 and split_of(name) and not columns.find("split", row.cells):
+                row.cells["split"] = split_of(name)
+            yield Row(f"{name}:{row.place}", row.cells, row.fault)
 
 
 def _parquet_rows(path: Path, columns: Columns) -> Iterable[Row]:
@@ -100,16 +102,11 @@ def _json_rows(path: Path, lines: list[str], context: Context) -> Iterable[Row]:
         yield from manifests.lhotse_rows(path, values, context)
         return
     for line, value, fault in values:
-        if fault:
-            yield Row(line, fault=fault)
-        else:
-            yield from unnest(str(line), value, context.columns, {})
+        yield from unnest(str(line), value, context.columns, {}) or [Row(line, fault=fault or NO_ROW)]
 
 
 def _rows(path: Path, folders: list[Path], context: Context) -> Iterable[Row]:
-    def exists(name: str) -> bool:
-        return context.finder.exists(name, folders)
-
+    exists = partial(context.finder.exists, folders=folders)
     if is_workbook(path):
         return _workbook_rows(path, exists, context)
     if path.suffix.lower() == ".parquet":
@@ -130,6 +127,6 @@ def _names(rows: list[Row]) -> list[str]:
 def open_table(path: Path, context: Context) -> Table:
     folders = audio_folders(unpacked(path))
     rows = list(_rows(path, folders, context))
-    if rows and all(row.fault for row in rows):
+    if rows and all(row.fault for row in rows) and rows[0].fault != NO_ROW:
         raise InputError(f"{path}:{rows[0].place}: {rows[0].fault}")
     return Table(path, rows, _names(rows), folders)

@@ -14,12 +14,11 @@ from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided, cli
 from nanoaudio.corpora.columns import CAPTION
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import is_audio
-from nanoaudio.corpora.splits import DEVELOPMENT, split_of
-from nanoaudio.corpora.table_checks import check_columns
+from nanoaudio.corpora.splits import split_of
 from nanoaudio.corpora.table_files import Table
 from nanoaudio.corpora.tiers import Tier, transcription
-from nanoaudio.corpora.times import SAMPLES, check_order, seconds, thousands_mark, without_mark
-from nanoaudio.textfiles.lines import MAX_LINE, suffix_of
+from nanoaudio.corpora.times import SAMPLES, seconds, span
+from nanoaudio.textfiles.lines import MAX_LINE
 from nanoaudio.textfiles.parquet import Embedded
 from nanoaudio.textfiles.rows import Row
 
@@ -27,13 +26,14 @@ _SAMPLE_ROWS = 200
 _VIDEO_COLUMNS = ("ytid", "youtube_id")
 _AUDIOSET_SECONDS = 10  # the length of a clip whose row has only a start
 _LOOSE_SPLIT_COLUMNS = ("subset", "set")  # these often hold something else
-_USUAL_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test", DEVELOPMENT)
+
 
 # As people, data frames and the spreadsheets of some languages write them.
 _TRUE = set("true t 1 1.0 1,0 yes y x ja oui sí si wahr vrai verdadero verdadeiro vero waar pravda истина".split())
 _FALSE = set("false f 0 0.0 0,0 no n nein non falsch faux falso onwaar nepravda ложь nan na none null -".split()) | {""}
 
 _JSON_CELL = re.compile(r"""\s*(\[\s*["'].*["']\s*\]|\[?\s*\{\s*["'].*\}\s*\]?)\s*""", re.DOTALL)
+_TIME = re.compile(r"\d[\d.,:]* ?m?s?")
 _FLAT = "write one row for each clip, with its audio, start, end and text"
 
 Cells = dict[str, Any]
@@ -61,29 +61,13 @@ def _texts(cells: Cells, context: Context) -> list[str]:
     return [_string(text) for text in texts]
 
 
-def _times(cells: Cells, column: dict[str, str], table: Table, context: Context) -> tuple[float, float | None]:
-    def time(role: str) -> float:
-        return seconds(cells[column[role]], column[role])
-
-    has_starts = context.columns.roles(cells)["start"]
-    if has_starts and not column["start"] and (column["end"] or column["duration"]):
-        raise InputError("the row has no start; fill it in, with 0 for the beginning")
-    start = time("start") if column["start"] else 0
+def _times(cells: Cells, column: dict[str, str]) -> tuple[float, float | None]:
     if column["end"]:
-        return start, time("end")
+        return span(cells.get(column["start"], 0), cells[column["end"]], (column["start"], column["end"]))
+    start = seconds(cells.get(column["start"], 0), column["start"])
     if column["start"] and column["duration"]:  # a duration alone only describes the file
-        return start, start + time("duration")
-    if column["start"] and context.columns.roles(table.names)["end"] and start:
-        context.warn(table.path, "rows that have a start and no end run to the end of their recording")
+        return span(start, start + seconds(cells[column["duration"]], column["duration"]))
     return start, None
-
-
-def _remove_thousands(table: Table, names: list[str]) -> None:
-    places = [(row.cells, name) for row in table.rows for name in names if isinstance(row.cells.get(name), str)]
-    mark = thousands_mark([cells[name] for cells, name in places])
-    if mark:
-        for cells, name in places:
-            cells[name] = without_mark(cells[name], mark)
 
 
 def _set_audio(clip: Clip, cells: Cells, column: str, table: Table, context: Context) -> None:
@@ -113,39 +97,27 @@ def _clip(source: str, cells: Cells, table: Table, context: Context) -> Clip:
     if not columns.texts(cells) and columns.texts(table.names):
         raise InputError("the row has no text; fill it in")
 
-    clip = Clip(source, table.recording, _texts(cells, context))
-    clip.start, clip.end = _times(cells, column, table, context)
+    if columns.roles(cells)["start"] and not column["start"] and (column["end"] or column["duration"]):
+        raise InputError("the row has no start; fill it in, with 0 for the beginning")
+
+    clip = Clip(
+        source, table.recording, _texts(cells, context), *_times(cells, column), _cell(cells, column["speaker"])
+    )
     if column["audio"]:
         _set_audio(clip, cells, column["audio"], table, context)
-    check_order(clip.start, clip.end)
-    clip.speaker = _cell(cells, column["speaker"])
-    if _is_true(source, cells, column["model_labelled"]):
-        clip.author = Author.MODEL
-    elif _is_true(source, cells, column["corrected_draft"]):
-        clip.author = Author.CORRECTED
+    for role, author in ("corrected_draft", Author.CORRECTED), ("model_labelled", Author.MODEL):
+        value = _cell(cells, column[role]).casefold()
+        if value in _TRUE:
+            clip.author = author
+        elif value not in _FALSE:
+            raise Undecided(f"{source}: its {column[role]} is {value[:40]!r}; write true or false")
     return clip
-
-
-def _is_true(source: str, cells: Cells, name: str) -> bool:
-    value = _cell(cells, name).casefold()
-    if value not in _TRUE and value not in _FALSE:
-        raise Undecided(f"{source}: its {name} is {value[:40]!r}; write true or false")
-    return value in _TRUE
 
 
 def _cell(cells: Cells, name: str) -> str:
     """The text in a column that the table, or this row, may lack."""
     cell = cells.get(name) if name else None
     return "" if cell is None else str(cell).strip()
-
-
-def _split_column(table: Table, context: Context) -> str:
-    name = context.columns.find("split", table.names)
-    if name in _LOOSE_SPLIT_COLUMNS and "split" not in context.columns.named:
-        if not any(split_of(_cell(row.cells, name)) for row in table.rows):
-            context.warn(table.path, f"its column {name} names no split that is known, so it is ignored")
-            return ""
-    return name
 
 
 def _found(row: Row, split_column: str, table: Table, context: Context) -> Found:
@@ -155,18 +127,39 @@ def _found(row: Row, split_column: str, table: Table, context: Context) -> Found
     if value and not split:
         fix = "write train, val or test, or ignore the column with --split-column none"
         return Skipped(source, f"the split {value[:40]!r} is unknown; {fix}")
-    if value and value.lower() not in _USUAL_SPLITS:
-        context.warn(source, f"the split {value!r} is read as {split}")
-    if row.fault:
-        return Skipped(source, row.fault, split)
     try:
-        clip = _clip(source, row.cells, table, context)
+        found = Skipped(source, row.fault) if row.fault else _clip(source, row.cells, table, context)
     except Undecided:
         raise
     except InputError as error:
-        return Skipped(source, error, split)
-    clip.split = split
-    return clip
+        found = Skipped(source, error)
+    found.split = split
+    return found
+
+
+def _check_columns(table: Table, context: Context) -> None:
+    """A column of times that is not recognised would give wrong clips if it were ignored."""
+    columns, roles = context.columns, context.columns.roles(table.names)
+    for role, name in columns.named.items():
+        if name not in table.names:
+            choices = ", ".join(table.names)
+            raise Undecided(f"{table.path}: no column is named {name}; give --{role}-column one of {choices}")
+    unknown = columns.unknown(table.names)
+    if unknown and not columns.texts(table.names):
+        context.warn(table.path, f"no text column; if it is one of {', '.join(sorted(unknown))}, use --text-column")
+    top = [row.cells for row in table.rows[:_SAMPLE_ROWS] if row.cells]
+    suspects = [name for name in unknown if all(_TIME.fullmatch(_cell(cells, name) or "0") for cells in top)]
+    has_parts = 2 * len({_cell(cells, roles["audio"]) for cells in top}) <= len(top)
+    if roles["start"]:
+        starts_late = any(_cell(cells, roles["start"]).strip("0.,:") for cells in top)
+        is_lacking = suspects and starts_late and not (roles["end"] or roles["duration"])
+    else:
+        is_lacking = (roles["end"] and (unknown or has_parts)) or (
+            has_parts and len(suspects) + bool(roles["duration"]) > 1
+        )
+    if is_lacking and not context.captions:
+        among = f"among {', '.join(suspects or table.names)}"
+        raise Undecided(f"{table.path}: its times are unclear; give --start-column and --end-column, {among}")
 
 
 def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iterator[Found]:
@@ -198,23 +191,17 @@ def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iter
 
 
 def row_clips(table: Table, context: Context) -> list[Found]:
-    def has_audio_and_text(row: Row) -> bool:
-        return bool((table.recording or context.columns.find("audio", row.cells)) and context.columns.texts(row.cells))
-
-    check_columns(table, context)
     roles = context.columns.roles(table.names)
-    if any(CAPTION.fullmatch(name) for name in context.columns.texts(table.names)):
-        context.captions = True
+    context.captions |= any(map(CAPTION.fullmatch, context.columns.texts(table.names)))
+    _check_columns(table, context)
     context.tables[table.path] = None
 
-    if roles["start"]:
-        _remove_thousands(table, [roles[role] for role in ("start", "end", "duration") if roles[role]])
-    split_column = _split_column(table, context)
+    split_column = roles["split"]
+    if split_column in _LOOSE_SPLIT_COLUMNS and not any(split_of(_cell(row.cells, split_column)) for row in table.rows):
+        split_column = ""
     found = [_found(row, split_column, table, context) for row in table.rows]
     clips = clips_of(found)
     cells = [row.cells for row, item in zip(table.rows, found, strict=True) if isinstance(item, Clip)]
-    if found and not clips and suffix_of(table.path) == ".json" and not any(map(has_audio_and_text, table.rows)):
-        raise InputError(f"{table.path}: its audio and its texts lie in different objects; {_FLAT}")
     if roles["start"].endswith(SAMPLES):
         fitting.rescale(clips)
     elif roles["start"]:

@@ -1,7 +1,7 @@
 """Tables that list audio, given by name or found in a folder."""
 
 import re
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from nanoaudio.console import InputError, say_or_count, some
@@ -16,7 +16,6 @@ from nanoaudio.textfiles.lines import suffix_of, unpacked
 _MANIFEST_NAMES = ("metadata", "manifest", "validated")
 _AUDIT_COLUMNS = {"source", "text", "heard", "score"}
 _MAX_LOOSE_TEXTS = 4  # more .txt files than this are not tables
-_NAMES_SHOWN = 10
 _JSON = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 _NUMBER_IN_A_CELL = re.compile(r"(^|[\t,;|])[\d:.]*\d[\t,;|]|[\t,;|][\d:.]*\d$")
 HOW_TO_MAKE = (
@@ -76,35 +75,18 @@ def clips_beside(path: Path, audio: str, context: Context) -> list[Found]:
     return _clips(table, context)
 
 
-def _choices(folder: Path, tables: list[Path], context: Context) -> Iterator[list[Path]]:
+def _choices(folder: Path, tables: list[Path], context: Context) -> list[list[Path]]:
     """Sets of tables, each to be read alone, the most telling first."""
     validated = [table for table in tables if table.name == "validated.tsv"]  # Common Voice
     by_split = [table for table in tables if split_of(_stem(table))]
-    if validated or any(split_of(_stem(table)) in ("train", DEVELOPMENT) for table in by_split):
-        yield by_split
-    yield validated
-    yield tables
+    has_train = any(split_of(_stem(table)) in ("train", DEVELOPMENT) for table in by_split)
     texts = [entry for entry in entries(folder) if suffix_of(entry) == ".txt"]
     loose = [text for text in texts if not context.finder.audio_named(text) and text.is_file()]
-    if len(loose) <= _MAX_LOOSE_TEXTS:
-        yield loose
-
-
-def _labelled_clips(path: Path, context: Context) -> list[Found]:
-    """Nothing, if the table turns out to be about something else."""
-    table = open_table(path, context)
-    columns = context.columns
-    if _AUDIT_COLUMNS.issubset(table.names):
-        context.warn(path, "not read, since it is an audit; to train on it, give it as a source of its own")
-        context.tables[path] = None
-        return []
-    if columns.find("audio", table.names) and columns.texts(table.names):
-        return _clips(table, context)
-    return []
+    return [by_split if validated or has_train else [], validated, tables, loose * (len(loose) <= _MAX_LOOSE_TEXTS)]
 
 
 def listed(paths: list[Path]) -> str:
-    return some([path.name for path in paths], _NAMES_SHOWN)
+    return some([path.name for path in paths], 10)
 
 
 def is_index(table: Path) -> bool:
@@ -113,29 +95,33 @@ def is_index(table: Path) -> bool:
 
 
 def folder_clips(folder: Path, context: Context) -> list[Found]:
-    tables = [entry for entry in entries(folder) if is_table(entry) and entry.is_file()]
-    found: dict[Path, list[Found]] = {}
+    """From the tables that have audio and text. Others are about something else, and so may be faulty."""
     undecided = []
+
+    @cache
+    def clips_in(path: Path) -> list[Found]:
+        try:
+            table = open_table(path, context)
+            if _AUDIT_COLUMNS.issubset(table.names):
+                context.warn(path, "not read, since it is an audit; to train on it, give it as a source of its own")
+                context.used.add(path)
+            elif context.columns.find("audio", table.names) and context.columns.texts(table.names):
+                return _clips(table, context)
+        except InputError as error:
+            if split_of(_stem(path)) or is_index(path):
+                raise
+            if isinstance(error, Undecided) and context.wants_text:
+                undecided.append(error)
+            if not context.finder.audio_named(path):
+                context.warn("not read", str(error))
+        return []
+
+    tables = [entry for entry in entries(folder) if is_table(entry) and entry.is_file()]
     for choice in _choices(folder, tables, context):
-        for table in choice:
-            try:
-                found[table] = found[table] if table in found else _labelled_clips(table, context)
-            except InputError as error:
-                if split_of(_stem(table)) or _stem(table).lower() in _MANIFEST_NAMES:
-                    raise
-                found[table] = []
-                if isinstance(error, Undecided):
-                    undecided.append(error)
-                elif not context.finder.audio_named(table):
-                    context.warn("not read", str(error))
-        read = [table for table in choice if found[table]]
-        if read:
-            for refusal in undecided:
-                context.warn("not read", str(refusal))
+        if read := list(filter(clips_in, choice)):
             unread = sorted(set(tables) - set(read))
-            remark = f"; not {listed(unread)}" if unread else ""
-            say_or_count(f"{folder}: read {listed(read)}{remark}")
-            return [item for table in read for item in found[table]]
-    if undecided and context.wants_text:
+            say_or_count(f"{folder}: read {listed(read)}" + (f"; not {listed(unread)}" if unread else ""))
+            return [item for table in read for item in clips_in(table)]
+    if undecided:
         raise undecided[0]
     return []

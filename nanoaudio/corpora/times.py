@@ -13,22 +13,7 @@ SAMPLES = ("_sample", "_samples")
 UNITS = ("", *_SECONDS, *_MILLISECONDS, *SAMPLES)  # the endings that a column's name may have
 
 _GROUPED = re.compile(r"(\d{1,3}(?:([,. '])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")  # 1,234.5 or 1.234,5 or 1 234
-_DECIMAL_MARK = re.compile(r"([.,])(?:\d{1,2}|\d{4,})$|(?:^0|\d{4}|:\d\d)([.,])\d")  # one that cannot mark thousands
 _UNIT = re.compile(r"(?<=\d) ?(ms|s|sec)$")
-
-
-def thousands_mark(cells: list[str]) -> str:
-    """Alone, 1,203 could be a little over one. The table's other times may show that its comma marks thousands."""
-    decimal_marks = {found[1] or found[2] for found in map(_DECIMAL_MARK.search, cells) if found}
-    if len(decimal_marks) == 1:
-        return "," if "." in decimal_marks else "."
-    has_whole_hundreds = any(len(cell) == 3 and cell.isdecimal() for cell in cells)
-    return "," if has_whole_hundreds and not decimal_marks else ""
-
-
-def without_mark(cell: str, mark: str) -> str:
-    grouped = _GROUPED.fullmatch(cell)
-    return cell.replace(mark, "") if grouped and grouped[2] == mark else cell
 
 
 def _without_thousands(text: str, column: str) -> str:
@@ -62,13 +47,9 @@ def seconds(value: Any, column: str) -> float:
     return total / 1000 if in_milliseconds else total
 
 
-def span(start: Any, end: Any) -> tuple[float, float]:
+def span(start: Any, end: Any, columns: tuple[str, str] = ("start", "end")) -> tuple[float, float]:
     """The start and the end of something that lasts a while."""
-    first, last = seconds(start, "start"), seconds(end, "end")
-    check_order(first, last)
+    first, last = map(seconds, (start, end), columns)
+    if last <= first:
+        raise InputError(f"it ends at {last:g} s, not after its start; mend the times, and mark no thousands")
     return first, last
-
-
-def check_order(start: float, end: float | None) -> None:
-    if end is not None and end <= start:
-        raise InputError(f"it ends at {end:g} s, not after its start; mend the times")

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import fitting
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.splits import split_of
-from nanoaudio.corpora.times import seconds
+from nanoaudio.corpora.times import seconds, span
 
 _SPHINX_MARKS = re.compile(r"</?s>|\(\d\)")  # its syntax for a sentence's ends, and for pronunciations
 
@@ -27,66 +26,41 @@ def _located(clip: Clip, folders: list[Path], context: Context) -> Found:
 # ---- Kaldi: https://kaldi-asr.org/doc/data_prep.html
 
 
-class _Entry(NamedTuple):
-    source: str
-    value: str
-
-
-def _kaldi_file(path: Path, context: Context) -> dict[str, _Entry]:
-    found: dict[str, _Entry] = {}
-    if path.is_file():
-        for source, line in context.filled_lines(path):
-            key, *value = line.split(maxsplit=1)
-            if key in found:
-                raise InputError(f"{source}: {key} is listed twice; keep one")
-            found[key] = _Entry(source, "".join(value))
+def _kaldi_file(path: Path, context: Context) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for source, line in context.filled_lines(path) if path.is_file() else []:
+        key, *value = line.split(maxsplit=1)
+        if key in found:
+            raise InputError(f"{source}: {key} is listed twice; keep one")
+        found[key] = "".join(value)
     return found
 
 
-def _kaldi_segment(source: str, fields: list[str], recordings: dict[str, _Entry]) -> Clip:
-    """From a recording's id, a start and an end, which is -1 for the recording's own."""
-    if len(fields) < 3 or fields[0] not in recordings:
-        raise InputError("expected an utterance, a recording from wav.scp, a start and an end")
-    recording, start, end = fields[:3]
-    name = recordings[recording].value
-    if name.endswith("|"):
-        raise InputError("wav.scp gives a command, and commands are never run; list the file's path")
-    clip = Clip(source, name, start=seconds(start, "start"))
-    if not re.fullmatch(r"-1(\.0*)?", end):
-        clip.end = seconds(end, "end")
-    return clip
-
-
 def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
-    recordings = _kaldi_file(folder / "wav.scp", context)
-    if not recordings:
+    if not (folder / "wav.scp").is_file():
         return
-    texts = _kaldi_file(folder / "text", context)
-    speakers = _kaldi_file(folder / "utt2spk", context)
-    segments = _kaldi_file(folder / "segments", context)
-    utterances = segments or recordings
-    folders = [folder, *folder.absolute().parents[:2]]  # recipes write paths from two levels up
+    files = ("wav.scp", "text", "utt2spk", "segments")
+    recordings, texts, speakers, segments = (_kaldi_file(folder / name, context) for name in files)
+    listing = folder / ("segments" if segments else "wav.scp")
+    segments = segments or {key: f"{key} 0 -1" for key in recordings}
+    for key in sorted(texts.keys() - segments.keys()):
+        yield Skipped(f"{folder / 'text'}:{key}", f"it is not in {listing.name}; add it")
 
-    for key in sorted(texts.keys() - utterances.keys()):
-        yield Skipped(texts[key].source, f"{key} is not in {'segments' if segments else 'wav.scp'}; add it")
     clips, channels = [], []
-    for key, entry in utterances.items():
-        fields = entry.value.split() if segments and entry.value else [key, "0", "-1"]
+    for key, segment in segments.items():
+        recording, start, end, channel, *_ = [*segment.split(), "", "", "", ""]
+        source, name = f"{listing}:{key}", recordings.get(recording, "")
         try:
-            clip = _kaldi_segment(entry.source, fields, recordings)
+            if not name or name.endswith("|"):
+                raise InputError(f"wav.scp must give the path of {recording}, for commands are never run; add that")
+            first, last = (seconds(start, "start"), None) if re.fullmatch(r"-1(\.0*)?", end) else span(start, end)
+            audio = context.finder.audio(name, [folder, *folder.absolute().parents[:2]])  # recipes run two levels up
+            clips.append(Clip(source, audio, [texts.get(key, "")] if texts else [], first, last, speakers.get(key, "")))
+            channels.append(channel)
         except InputError as error:
-            yield Skipped(entry.source, error)
-            continue
-        if texts:
-            clip.texts = [texts[key].value if key in texts else ""]
-        if key in speakers:
-            clip.speaker = speakers[key].value
-        found = _located(clip, folders, context)
-        if found is clip and len(fields) > 3:
-            clips.append(clip)
-            channels.append(fields[3])
-        yield found
+            yield Skipped(source, error)
     fitting.set_channels(clips, channels, context)
+    yield from clips
 
 
 # ---- Sphinx, in which AN4 is published
