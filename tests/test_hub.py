@@ -10,6 +10,7 @@ import pytest
 import torch
 from foreign import TOKENS, theirs
 from helpers import train
+from huggingface_hub import hf_hub_download
 
 from nanoaudio import checkpoints, infer
 from nanoaudio.console import InputError
@@ -103,6 +104,29 @@ def test_all_files_come_from_one_commit_and_the_cache_is_asked_first(hub):
     hub.asked.clear()
     checkpoints.load_checkpoint("someone/model@v2")
     assert "config.json" not in hub.asked
+
+
+def test_a_model_that_another_tool_has_fetched_needs_no_network(hub):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    (hub.folder / ".gitattributes").write_text("*.bin filter=lfs")
+    for file in hub.folder.iterdir():
+        hf_hub_download("someone/model", file.name)
+    hub.asked.clear()
+    assert checkpoints.load_checkpoint("someone/model")["spec"]["task"] == "ctc"
+    assert not hub.asked
+
+
+def test_a_pull_request_is_a_revision(hub):
+    theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
+    checkpoints.load_checkpoint("someone/model@refs/pr/1")
+    assert hub.revisions[0] == "refs%2Fpr%2F1"
+
+
+def test_an_adapter_alone_is_refused_with_its_base(hub):
+    (hub.folder / "adapter_config.json").write_text('{"base_model_name_or_path": "someone/base"}')
+    for name in hub.folder, "someone/model":
+        with pytest.raises(InputError, match="only an adapter for someone/base; merge"):
+            infer.load(name)
 
 
 def test_a_download_says_why_it_failed(hub):

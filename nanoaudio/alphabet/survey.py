@@ -4,7 +4,6 @@ import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 import regex
 
@@ -18,6 +17,7 @@ _COMMON = 0.02  # of the texts, or for a sign that also punctuates, of the words
 _FEWEST = 3
 _MANY_TEXTS = 0.1
 
+_IN_WORDS = r"[\p{L}\p{M}\p{N}']"
 _L = SPACED_LETTER
 _SIGN = rf"[^\p{{L}}\p{{M}}\p{{N}}\s{JOINERS}{MODIFIERS}]"
 _PUNCTUATION = r"[[\p{Terminal_Punctuation}\p{Quotation_Mark}\p{Ps}\p{Pe}\p{Pd}¿¡…/]--']"
@@ -131,30 +131,30 @@ def _shape(character: str) -> str:
     return "".join(min(set().union(*map(twins, twins(part)))) for part in unicodedata.normalize("NFD", character))
 
 
+def _script(character: str) -> str:
+    return unicodedata.name(character, "?").split()[0]
+
+
 def lookalikes(texts: Sequence[str]) -> Iterator[str]:
     """Pairs that look alike and stand beside the same letters. Two letters of one alphabet would often share a text."""
     texts = sample(texts)
-    counts = Counter("".join(texts))
-    letters = [character for character in counts if regex.match(r"[\p{L}\p{M}\p{N}']", character)]
-    if "".join(letters).isascii():
-        return
-    by_shape = defaultdict(list)
-    for letter in letters:
-        for shape in {_shape(letter), _shape(letter.upper())} if not letter.isascii() else {_shape(letter)}:
-            by_shape[shape].append(letter)
+    counts = Counter(regex.findall(_IN_WORDS, "".join(texts)))
     neighbours = defaultdict(set)
-    for first, second in set(regex.findall(r"(?=([\p{L}\p{M}\p{N}'])([\p{L}\p{M}\p{N}']))", " ".join(texts))):
+    for first, second in set(regex.findall(f"({_IN_WORDS})({_IN_WORDS})", " ".join(texts), overlapped=True)):
         neighbours[first].add(second)
         neighbours[second].add(first)
-    pairs = {pair for alike in by_shape.values() for pair in combinations(alike, 2)}
-    for pair in sorted(pairs):
-        rare, usual = sorted(pair, key=lambda letter: (letter.isalpha(), counts[letter]))
-        if "".join(pair).isascii() or rare.lower() == usual.lower() or not neighbours[rare] & neighbours[usual]:
-            continue
-        names = [unicodedata.name(letter, "?") for letter in (rare, usual)]
-        with_rare = [text for text in texts if rare in text]
-        if names[0].split()[0] != names[1].split()[0] or 2 * sum(usual in text for text in with_rare) < len(with_rare):
-            yield (
-                f"{rare} ({names[0]}, {counts[rare]}) looks like {usual} ({names[1]}, {counts[usual]}), as in "
-                f"{with_rare[0][:40]!r}; if they are one letter, give --replace={quoted(f'{rare}={usual}')}"
-            )
+    by_shape = defaultdict(list)
+    for letter in [] if "".join(counts).isascii() else counts:
+        for shape in {_shape(letter), _shape(letter if letter.isascii() else letter.upper())}:
+            by_shape[shape].append(letter)
+    main_script = _script(max(counts, key=counts.__getitem__, default=" "))
+    for alike in by_shape.values():
+        usual = max(alike, key=lambda letter: (_script(letter) == main_script, letter.isalpha(), counts[letter]))
+        for rare in alike:
+            if (rare + usual).isascii() or rare.lower() == usual.lower() or not neighbours[rare] & neighbours[usual]:
+                continue
+            with_rare = [text for text in texts if rare in text]
+            if _script(rare) != _script(usual) or 2 * sum(usual in text for text in with_rare) < len(with_rare):
+                pair = " and ".join(f"{letter} ({unicodedata.name(letter, '?')})" for letter in (rare, usual))
+                fix = f"if they are one letter, give --replace={quoted(f'{rare}={usual}')}, or the reverse"
+                yield f"{pair} look alike, as in {with_rare[0][:40]!r}; {fix}"

@@ -68,13 +68,13 @@ def _ask_and_warn(corpus: Corpus) -> None:
     """All the questions come at once, so that one more command can answer them."""
     texts = [text for clip in corpus.clips for text in clip.texts]
     for pair in survey.lookalikes(texts):
-        corpus.warn("look-alikes", pair)
+        corpus.warn("spelling", pair)
     questions = list(survey.questions(texts, corpus))
     advice, must_choose = survey.signs_in_words(texts, corpus)
     if must_choose:
         questions.append(advice)
     elif advice:
-        corpus.warn("rare signs", advice)
+        corpus.warn("spelling", advice)
     if questions:
         raise InputError(".\n".join(questions))
     if bracketed := [text for text in texts if regex.search(r"\(\p{L}[^()]*+\)", text)]:

@@ -33,6 +33,7 @@ class Context(Rulebook):
         self.has_tiers = False
         self.tables: dict[Path, None] = {}  # those that were read, in order
         self.used: set[Path] = set()  # every other file that gave clips or their text
+        self.transcript_of: dict[str, Path] = {}  # for each recording of the latest source, that of a person
         self.warnings: dict[str, None] = {}  # in order
         self.remarks: list[str] = []
         self.clips: list[Clip] = []

@@ -47,26 +47,21 @@ def _walk(folder: Path, split: str, seen: set[Path], context: Context, depth: in
 
 
 def _without_copies(found: list[Found]) -> list[Found]:
-    """Drop bare audio that has text elsewhere, and rows of a list of everything that a split's own list repeats.
-
-    A model's text of a whole recording goes too if a person has transcribed any of it.
-    """
+    """Drop bare audio that has text elsewhere, and rows of a list of everything that a split's own list repeats."""
     clips = clips_of(found)
     labelled = {clip.audio for clip in clips if clip.texts}
-    by_people = {clip.audio for clip in clips if clip.texts and not clip.model_labelled}
     held_out = {(clip.audio, clip.start, clip.end) for clip in clips if clip.texts and clip.split in ("val", "test")}
 
     def is_copy(clip: Clip) -> bool:
         if not clip.texts:
             return clip.audio in labelled
-        if clip.model_labelled and clip.end is None and clip.audio in by_people:
-            return True
         return not clip.split and (clip.audio, clip.start, clip.end) in held_out
 
     return [item for item in found if not (isinstance(item, Clip) and is_copy(item))]
 
 
 def read_source(path: Path, context: Context) -> list[Found]:
+    context.transcript_of.clear()
     if path.is_dir():
         found = _without_copies(list(_walk(path, splits.split_among_siblings(path), set(), context)))
         found = _without_copies(found + unused.texts_elsewhere(path, found, context))

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -43,11 +44,21 @@ def _texts_of(audio: Path, folder: Path, context: Context) -> list[Path]:
     return list(dict.fromkeys(named if any(map(transcripts.is_transcript, named)) else texts))
 
 
+@contextmanager
+def _about(path: Path) -> Iterator[None]:
+    """An error within it names the file, once."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
+
+
 def recording_of(path: Path, context: Context) -> str:
     """The audio that a transcript links to, or else the one that is named like it."""
     is_eaf = path.suffix.lower() == ".eaf"
-    for link in filter(os.path.isfile, elan.linked_media(path, context) if is_eaf else []):
-        return os.path.abspath(link)
+    with _about(path):
+        for link in filter(os.path.isfile, elan.linked_media(path, context) if is_eaf else []):
+            return os.path.abspath(link)
     without_language = path.with_stem(_LANGUAGE.sub("", path.stem) or path.stem)
     for text in [path, without_language] if suffix_of(path) in SUBTITLES else [path]:
         if audio := context.finder.audio_near(text):
@@ -58,7 +69,7 @@ def recording_of(path: Path, context: Context) -> str:
 
 def read_transcript(path: Path, audio: str, context: Context) -> list[Found]:
     """Of any kind, for a recording that is known. Nothing, if it is a table about something else."""
-    try:
+    with _about(path):
         if is_table(path) or (suffix_of(path) in PLAIN and tables.looks_like_a_table(path, context)):
             found = tables.clips_beside(path, audio, context)
             if found or is_table(path):
@@ -66,8 +77,6 @@ def read_transcript(path: Path, audio: str, context: Context) -> list[Found]:
             fix = "name its columns with --text-column, --start-column and --end-column"
             raise Undecided(f"it is a table, and not a text; {fix}")
         return transcripts.read(path, audio, context)
-    except InputError as error:
-        raise type(error)(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
 
 
 def transcribed(audio: Path, texts: list[Path], context: Context) -> list[Found]:
@@ -87,6 +96,9 @@ def transcribed(audio: Path, texts: list[Path], context: Context) -> list[Found]
         if other != best and suffix_of(other) != ".json" and readings.get(other) != []:  # downloads come with one
             context.warn(other, f"not read, since its recording has another transcript, a {suffix_of(best)} file")
     context.used.update(texts)
+    is_own_work = all(item.author == Author.PERSON for item in readings[best])
+    if is_own_work and (rival := context.transcript_of.setdefault(os.path.abspath(audio), best)) != best:
+        raise Undecided(f"{rival} and {best} both transcribe {audio.name}; give only one of their folders")
     return readings[best]
 
 
@@ -126,9 +138,5 @@ def file_clips(path: Path, context: Context) -> list[Found]:
     if is_recording(path):
         return transcribed(path, _texts_of(path, path.parent, context), context)
     if is_timed_transcript(path) or (path.suffix.lower() in PLAIN and context.finder.audio_named(path)):
-        try:
-            audio = recording_of(path, context)
-        except InputError as error:
-            raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
-        return read_transcript(path, audio, context)
+        return read_transcript(path, recording_of(path, context), context)
     return tables.table_clips(path, context)

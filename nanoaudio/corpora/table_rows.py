@@ -27,14 +27,13 @@ _VIDEO_COLUMNS = ("ytid", "youtube_id")
 _AUDIOSET_SECONDS = 10  # the length of a clip whose row has only a start
 _LOOSE_SPLIT_COLUMNS = ("subset", "set")  # these often hold something else
 
-
 # As people, data frames and the spreadsheets of some languages write them.
 _TRUE = set("true t 1 1.0 1,0 yes y x ja oui sí si wahr vrai verdadero verdadeiro vero waar pravda истина".split())
 _FALSE = set("false f 0 0.0 0,0 no n nein non falsch faux falso onwaar nepravda ложь nan na none null -".split()) | {""}
 
 _JSON_CELL = re.compile(r"""\s*(\[\s*["'].*["']\s*\]|\[?\s*\{\s*["'].*\}\s*\]?)\s*""", re.DOTALL)
+_TEXT_PATH = re.compile(r"(?i).*\.(txt|lab|eaf|textgrid|srt|vtt|sbv|ass|ssa)|[\w.:-]*[/\\]\S*\.[a-z]{1,10}")
 _TIME = re.compile(r"\d[\d.,:]* ?m?s?")
-_FLAT = "write one row for each clip, with its audio, start, end and text"
 
 Cells = dict[str, Any]
 
@@ -42,9 +41,9 @@ Cells = dict[str, Any]
 def _string(cell: Any) -> str:
     if isinstance(cell, dict):  # MusCaps' captions, and Hugging Face's audio
         cell = cell.get("raw", cell.get("path", cell))
-    if isinstance(cell, (dict, list, Embedded)):
-        raise InputError("a cell is a list or an object; write it as one string")
     text = "" if cell is None else str(cell)
+    if isinstance(cell, (dict, list, Embedded)) or _JSON_CELL.fullmatch(text):
+        raise InputError("a cell is a list or an object; write one row for each clip, with one string in each cell")
     if len(text) > MAX_LINE:
         raise InputError(f"a cell is longer than {MAX_LINE:,} characters; break it up")
     return text
@@ -56,8 +55,6 @@ def _texts(cells: Cells, context: Context) -> list[str]:
         texts = [cells["transcript"]]
     if context.captions and texts and isinstance(texts[0], list):
         texts = texts[0]
-    if any(isinstance(text, str) and _JSON_CELL.fullmatch(text) for text in texts):
-        raise InputError(f"its text is a list or an object; {_FLAT}")
     return [_string(text) for text in texts]
 
 
@@ -96,13 +93,11 @@ def _clip(source: str, cells: Cells, table: Table, context: Context) -> Clip:
         raise InputError("the row has no audio; fill it in")
     if not columns.texts(cells) and columns.texts(table.names):
         raise InputError("the row has no text; fill it in")
-
     if columns.roles(cells)["start"] and not column["start"] and (column["end"] or column["duration"]):
         raise InputError("the row has no start; fill it in, with 0 for the beginning")
 
-    clip = Clip(
-        source, table.recording, _texts(cells, context), *_times(cells, column), _cell(cells, column["speaker"])
-    )
+    clip = Clip(source, table.recording, _texts(cells, context), speaker=_cell(cells, column["speaker"]))
+    clip.start, clip.end = _times(cells, column)
     if column["audio"]:
         _set_audio(clip, cells, column["audio"], table, context)
     for role, author in ("corrected_draft", Author.CORRECTED), ("model_labelled", Author.MODEL):
@@ -154,9 +149,8 @@ def _check_columns(table: Table, context: Context) -> None:
         starts_late = any(_cell(cells, roles["start"]).strip("0.,:") for cells in top)
         is_lacking = suspects and starts_late and not (roles["end"] or roles["duration"])
     else:
-        is_lacking = (roles["end"] and (unknown or has_parts)) or (
-            has_parts and len(suspects) + bool(roles["duration"]) > 1
-        )
+        has_two_times = len(suspects) + bool(roles["duration"]) > 1
+        is_lacking = (unknown or has_parts) if roles["end"] else has_parts and has_two_times
     if is_lacking and not context.captions:
         among = f"among {', '.join(suspects or table.names)}"
         raise Undecided(f"{table.path}: its times are unclear; give --start-column and --end-column, {among}")
@@ -164,25 +158,17 @@ def _check_columns(table: Table, context: Context) -> None:
 
 def _with_named_texts(clips: list[Clip], table: Table, context: Context) -> Iterator[Found]:
     """Where the text column holds paths, read the files that they name."""
-
-    def file_of(text: str) -> Path:
-        return next(filter(os.path.isfile, [table.path.parent / text.replace("\\", "/")]), Path(text))
-
     texts = [clip.texts[0] for clip in clips[:_SAMPLE_ROWS] if clip.texts and clip.texts[0]]
     if 2 * sum(map(is_audio, texts)) > len(texts):
         raise Undecided(f"{table.path}: its text column holds audio files; name the right one with --text-column")
-    n_paths = sum(
-        transcripts.is_transcript(Path(text[-100:]))
-        or (os.sep in os.path.normpath(text) and os.path.isfile(file_of(text)))
-        for text in texts
-    )
+    n_paths = sum(bool(_TEXT_PATH.fullmatch(text)) for text in texts)
     if 2 * n_paths <= len(texts):
         yield from clips
         return
     for clip in clips:
-        file = file_of("".join(clip.texts[:1]))
-        found = transcripts.or_skipped(transcripts.read, file, clip.audio, context)
-        for item in found:
+        name = "".join(clip.texts[:1]).replace("\\", "/")
+        file = table.path.parent / name if os.path.isfile(table.path.parent / name) else Path(name)
+        for item in transcripts.or_skipped(transcripts.read, file, clip.audio, context):
             if isinstance(item, Clip) and item.end is None:
                 item = replace(clip, texts=item.texts, author=item.author)
             elif isinstance(item, Clip):

@@ -1,10 +1,10 @@
 """Which of a recording's tiers hold its transcription. Tiers that hold different things are never mixed."""
 
+import fnmatch
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -30,7 +30,7 @@ _PAUSE_SECONDS = 0.3
 _JOINED_SECONDS = 15
 
 
-@dataclass
+@dataclass(eq=False)
 class Tier:
     name: str
     clips: list[Clip]
@@ -113,8 +113,7 @@ def must_choose(path: Path, tiers: list[Tier]) -> Undecided:
 
 
 def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
-    timing = [words for words in tiers if any(_times_words_of(words, tier) for tier in tiers)]
-    chosen = [tier for tier in tiers if not any(tier is words for words in timing)]
+    chosen = [words for words in tiers if not any(_times_words_of(words, tier) for tier in tiers)]
     is_doubtful = any(is_not_speech(tier) for tier in chosen)
     if is_doubtful or not all(_are_two_speakers(a, b) for a, b in combinations(chosen, 2)):
         raise must_choose(path, tiers)
@@ -124,18 +123,18 @@ def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]
     return chosen
 
 
+def _aliases(tier: Tier) -> list[str]:
+    return list(map(fold, [tier.name, tier.kind, *_SPEAKER_AND_KIND.split(tier.name)]))
+
+
 def named(names: list[str], tiers: list[Tier]) -> list[Tier]:
     """By its name or number, or else by a pattern for its name, half of its name, or its type."""
-    found: list[int] = []
+    found: list[Tier] = []
     for name in map(fold, names):
-        fitting = [tier for tier in tiers if fold(tier.name) == name] or [
-            tier for tier in tiers if str(tier.number) == name
-        ]
-        for tier in [] if fitting else tiers:
-            if any(fnmatchcase(fold(own), name) for own in (tier.name, tier.kind, *_SPEAKER_AND_KIND.split(tier.name))):
-                fitting.append(tier)
-        found += map(id, fitting)
-    return [tier for tier in tiers if id(tier) in found]
+        exact = [tier for tier in tiers if fold(tier.name) == name]
+        numbered = [tier for tier in tiers if str(tier.number) == name]
+        found += exact or numbered or [tier for tier in tiers if fnmatch.filter(_aliases(tier), name)]
+    return [tier for tier in tiers if tier in found]
 
 
 def _chosen(path: Path, tiers: list[Tier], context: Context, any_tier: bool) -> list[Tier]:
@@ -190,8 +189,6 @@ def _joined(clips: list[Clip], context: Context) -> list[Clip]:
 
 def _speaker(tier: Tier, n_chosen: int) -> str:
     """A lone tier's name says what it holds more often than who speaks."""
-    if tier.speaker:
-        return tier.speaker
     if "@" in tier.name:
         return tier.name.rpartition("@")[2]
     return tier.name.split(" - ")[0] if n_chosen > 1 else ""
@@ -224,7 +221,7 @@ def transcription(
         for pause in pauses[tier.number]:
             context.applies("pause-marks", pause.source, pause.texts[0], "")
         for clip in _joined(tier.clips, context) if may_join else tier.clips:
-            clip.speaker = clip.speaker or _speaker(tier, len(chosen))
+            clip.speaker = clip.speaker or tier.speaker or _speaker(tier, len(chosen))
             clips.append(clip)
     return sorted(clips, key=lambda clip: clip.start)
 

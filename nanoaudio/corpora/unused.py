@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
 from nanoaudio.console import InputError, counted, some
@@ -16,26 +16,23 @@ from nanoaudio.corpora.transcripts import PLAIN, is_transcript
 
 _PAPERWORK = re.compile(
     r"^(read.?me|licen[cs]e|copy(ing|right)|notice|changelog|citation|credits|md5|sha\d)"
-    r"|\.(json|pfsx?|rttm|md|py|sh|log|ini|m3u8?|cue|[ic]mdi|md5|sha\d+|bak|00\d|pdf)$",
+    r"|\.(json|pfsx?|rttm|md|py|sh|log|ini|m3u8?|cue|[ic]mdi|md5|sha\d+|bak|00\d|pdf|zip|npz|pt)$",
     re.IGNORECASE,
 )
-_DOCUMENTS = (".docx", ".doc", ".odt", ".xlsx", ".xls", ".ods", ".gz")
+_WITH_ZEROS = (b"\xff\xfe", b"\xfe\xff", b"PK", b"\xd0\xcf", b"\x1f\x8b")  # UTF-16, Word, Excel and gzip
 
 
-def _may_hold_text(path: Path) -> bool:
-    if is_audio(path.name) or _PAPERWORK.search(path.name) or not os.access(path, os.R_OK):
+def _is_unused_text(path: Path, context: Context) -> bool:
+    is_known = path in context.used or path in context.tables or is_audio(path.name) or _PAPERWORK.search(path.name)
+    if is_known or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
         head = file.read(1000)
-    return (
-        path.suffix.lower() in _DOCUMENTS
-        or head.startswith((b"\xff\xfe", b"\xfe\xff"))
-        or (head != b"" and 0 not in head)
-    )
+    return head.startswith(_WITH_ZEROS) or (head != b"" and 0 not in head)
 
 
-def _unused(files: list[Path], context: Context) -> list[Path]:
-    return [file for file in files if file not in context.used and file not in context.tables and _may_hold_text(file)]
+def _unused(files: Iterable[Path], context: Context) -> list[Path]:
+    return [file for file in files if _is_unused_text(file, context)]
 
 
 def _name(path: str | Path) -> str:
@@ -55,9 +52,9 @@ def texts_elsewhere(folder: Path, found: list[Found], context: Context) -> list[
         if len(own) == n_namesakes[_name(clip.audio)] == 1 and own[0].suffix.lower() in PLAIN + SUBTITLES:
             has_words = any(map(str.isalpha, "".join(context.read_lines(own[0]))))
             if has_words and context.applies("texts-elsewhere", clip.source, "no text", str(own[0]), is_text=False):
-                more += [
-                    replace(item, split=clip.split) for item in recordings.transcribed(Path(clip.audio), own, context)
-                ]
+                for item in recordings.transcribed(Path(clip.audio), own, context):
+                    item.split = clip.split
+                    more.append(item)
     return more
 
 
@@ -68,7 +65,7 @@ def check_texts(folder: Path, context: Context) -> None:
     labelled = {_name(clip.audio) for clip in clips if clip.texts}.difference(bare)
     files = [file for file in files_under(folder) if _name(file) not in labelled]
     if not bare or not context.is_on("files-check"):
-        for file in _unused(list(filter(recordings.is_timed_transcript, files)), context):
+        for file in _unused(filter(recordings.is_timed_transcript, files), context):
             context.warn(file, "not read, since no recording has its name")
     elif texts := _unused(files, context):
         texts.sort(key=lambda text: _name(text) not in bare)
@@ -91,10 +88,9 @@ def check_list(folder: Path, found: list[Found], read: list[Path], context: Cont
     listed = {clip.audio for clip in clips_of(found)}
     lists = tables.listed(read) or "its list of clips"
     names = set(map(_name, audio))
-    texts = [
-        file for file in files if is_transcript(file) and (_name(file) in names or recordings.is_timed_transcript(file))
-    ]
-    texts = [text for text in _unused(texts, context) if not context.ledger_of(text.parent).is_unedited(text)]
+    texts = _unused(filter(is_transcript, files), context)
+    texts = [text for text in texts if _name(text) in names or text.suffix.lower() not in PLAIN]
+    texts = [text for text in texts if not context.ledger_of(text.parent).is_unedited(text)]
     if texts and context.wants_text:
         cause = f"other transcripts lie there too, such as {texts[0]}"
         if read and not any(map(tables.is_index, read)):

@@ -4,6 +4,7 @@ import errno
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ from torch import Tensor
 from nanoaudio.console import InputError, is_out_of_memory
 
 Weights = dict[str, Tensor]
+_ADAPTER = "adapter_config.json"  # as PEFT saves LoRA
 _MAX_JSON_BYTES = 64 * 2**20
 
 
 def _split(name: str) -> tuple[str, str | None, str]:
     """The parts of NAME@REVISION:LANGUAGE. MMS holds many languages."""
-    parts = re.fullmatch(r"(..+?)(?:@([\w.-]+))?(?::([\w-]+))?", name)
+    parts = re.fullmatch(r"(..+?)(?:@((?:refs/[\w.-]+/)?[\w.-]+))?(?::([\w-]+))?", name)
     if not parts or Path(name).exists():
         return name, None, ""
     return parts[1], parts[2], parts[3] or ""
@@ -30,7 +32,7 @@ def is_release(name: str) -> bool:
     name, _, _ = _split(name)
     path = Path(name).expanduser()
     if path.exists():
-        return (path / "config.json").is_file()
+        return (path / "config.json").is_file() or (path / _ADAPTER).is_file()
     owner = name.partition("/")[0]
     if owner == "runs" or Path(owner).is_dir() or name.endswith(".pt"):
         return False
@@ -77,7 +79,8 @@ def _download(name: str, file_name: str, revision: str | None) -> Path:
             raise InputError(f"{name}: {full}; make room, or set HF_HOME to another place") from error
         raise InputError(
             f"{name}: no such file or folder, and Hugging Face did not supply it ({_first_cause(error)}); "
-            "check the name, the network and your login, or fetch its files another way and give their folder"
+            "check the name, the network and your login, or fetch its files another way and give their folder. "
+            "To use only what has been downloaded, set HF_HUB_OFFLINE=1"
         ) from error
 
 
@@ -104,6 +107,16 @@ def _download_if_there(name: str, file_name: str, revision: str) -> None:
             raise
 
 
+def _snapshot(name: str, revision: str | None) -> Path:
+    try:
+        return _download(name, "config.json", revision).parent
+    except InputError as error:
+        with suppress(InputError):
+            if _means_absent(error.__cause__):
+                return _download(name, _ADAPTER, revision).parent
+        raise
+
+
 class Release:
     """Each file is fetched when it is first needed, so that a model of the wrong kind is refused at once."""
 
@@ -112,14 +125,21 @@ class Release:
         self.folder = Path(self.name).expanduser()
         self.on_hub = not self.folder.is_dir()
         if self.on_hub:
-            self.folder = _download(self.name, "config.json", revision).parent  # it is named after its commit
+            self.folder = _snapshot(self.name, revision)  # it is named after its commit
+        if not (self.folder / "config.json").exists():
+            base = self.json(_ADAPTER).get("base_model_name_or_path", "its base model")
+            fix = "merge the two with PEFT's merge_and_unload(), save that, and give its folder"
+            raise InputError(f"{name}: it is only an adapter for {base}; {fix}")
         self.config = self.json("config.json")
-        nested = self.json("processor_config.json").get("feature_extractor")
+        is_at_hand = (self.folder / "preprocessor_config.json").exists()  # the hub need not then be asked for the other
+        is_wanted = not is_at_hand or (self.folder / "processor_config.json").exists()
+        nested = self.json("processor_config.json").get("feature_extractor") if is_wanted else None
         self.processor: dict[str, Any] = nested if isinstance(nested, dict) else self.json("preprocessor_config.json")
 
     def path(self, file_name: str) -> Path:
         """Where one of the model's files lies, if the model has it."""
-        if self.on_hub:
+        is_whole = (self.folder / ".gitattributes").exists() and any(self.folder.glob("*model*"))  # by `hf download`
+        if self.on_hub and not is_whole:
             _download_if_there(self.name, file_name, self.folder.name)
         return self.folder / file_name
 

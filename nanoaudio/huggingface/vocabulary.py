@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-from nanoaudio.alphabet import RULES_VERSION, normalise
+import regex
+
+from nanoaudio.alphabet import RULES_VERSION
 from nanoaudio.console import InputError
 from nanoaudio.huggingface.releases import Release, Weights
 
@@ -67,8 +69,10 @@ def _spelling(token: str, tokenizer: dict[str, Any]) -> str:
     return token.replace("▁", " ")
 
 
-def _is_punctuation(symbol: str) -> bool:
-    return bool(symbol.strip(" -")) and not normalise(f"a{symbol}a")[1:-1].strip()
+def _writes_punctuation(letters: str) -> bool:
+    """It takes a full stop and a comma, of any script. A lone sign is one that its author's cleaning missed."""
+    ends = regex.findall(r"\p{Terminal_Punctuation}", letters)
+    return {bool(regex.match(r"\p{Sentence_Terminal}", sign)) for sign in ends if sign != ":"} == {True, False}
 
 
 def adopt(release: Release, weights: Weights) -> dict[str, Any]:
@@ -90,13 +94,14 @@ def adopt(release: Release, weights: Weights) -> dict[str, Any]:
 
     symbols = list(rows)
     letters = "".join(symbols)
-    has_both_cases = letters != letters.lower() and not letters.isupper()
+    is_cherokee = letters.casefold() == letters  # Unicode folds that script to its capitals
+    has_both_cases = letters != letters.lower() and (is_cherokee or not letters.isupper())
     if not has_both_cases:
         symbols = [symbol.replace("İ", "i").lower() for symbol in symbols]
     rules = {
         "version": RULES_VERSION,
         "keep_case": has_both_cases,
-        "keep_punctuation": any(map(_is_punctuation, symbols)),
+        "keep_punctuation": _writes_punctuation(letters),
         "turkish": "ı" in letters and "ğ" in letters.lower() and len(symbols) < _ONE_ALPHABET,
     }
     return {"symbols": symbols, "rules": rules}
