@@ -1,4 +1,4 @@
-"""What a model has heard: the identities of clips, with no path, text or sound of them."""
+"""What a model has heard: the identities of clips and their speakers, with no path, text or sound of them."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -15,15 +15,17 @@ class Experience:
     pretrained: Sounds = field(default_factory=Sounds)  # as bare audio
     validated: Sounds = field(default_factory=Sounds)  # they chose its best checkpoint
     is_complete: bool = True  # not if it, or a model that it was started from, is of version 0.2 or before
+    speakers: frozenset[str] = frozenset()  # of the clips that it was trained on
 
     def __or__(self, other: "Experience") -> "Experience":
         sets = {name: getattr(self, name) | getattr(other, name) for name in _SETS}
-        return Experience(**sets, is_complete=self.is_complete and other.is_complete)
+        is_complete = self.is_complete and other.is_complete
+        return Experience(**sets, is_complete=is_complete, speakers=self.speakers | other.speakers)
 
     def packed(self) -> dict[str, Any]:
         """As a run's data record holds it."""
         sets = {name: identity.pack(getattr(self, name)) for name in _SETS}
-        return sets | {"is_complete": self.is_complete}
+        return sets | {"is_complete": self.is_complete, "speakers": sorted(self.speakers)}
 
     @classmethod
     def of(cls, checkpoint: dict[str, Any]) -> "Experience":
@@ -31,7 +33,7 @@ class Experience:
         if packed is None:
             return cls(is_complete=False)
         sets = {name: Sounds(identity.unpack(packed[name])) for name in _SETS}
-        return cls(**sets, is_complete=packed["is_complete"])
+        return cls(**sets, is_complete=packed["is_complete"], speakers=frozenset(packed.get("speakers", ())))
 
 
 _SETS = [part.name for part in fields(Experience) if part.type is Sounds]

@@ -62,7 +62,7 @@ def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     out = shutil.copytree(blobs / "speech", tmp_path / "out")
     before, reader = contents(out), preprocess.load(out)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(plots, "overview", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(shards.ShardWriter, "wait_for_disk", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         prepare(corpus / "1.wav", out=out)
     assert before == contents(out)
     with pytest.raises(SystemExit, match="would be overwritten"):

@@ -36,9 +36,8 @@ def _decompose(text: str) -> str:
     return _NOT_LATIN.sub(lambda run: unicodedata.normalize("NFD", run[0]), text)
 
 
-def _gains_from_parts(texts: Sequence[str]) -> bool:
+def _gains_from_parts(whole: str) -> bool:
     """True of Hangul, whose 67 letters spell even unseen syllables, and of any huge alphabet that loses a third."""
-    whole = "".join(set().union(*texts))
     if len(_HANGUL_SYLLABLE.findall(whole)) > len(whole) / 3:
         return True
     parts = set(_decompose(whole))
@@ -78,17 +77,17 @@ class Vocab:
     @classmethod
     def build(cls, texts: Sequence[str], rules: Rules, subwords: int = 0) -> "Vocab":
         may_decompose = rules.get("version", 1) >= 2  # a run on an older blob must find its symbols again
-        vocab = cls([""], rules, decomposed=may_decompose and _gains_from_parts(texts))
+        letters = "".join(set().union(*texts))
+        vocab = cls([""], rules, decomposed=may_decompose and _gains_from_parts(letters))
         space = "" if is_unspaced(texts) else " "
-        texts = [vocab.spell(text) for text in texts]
-        characters = sorted(set().union(*texts, space))
+        characters = sorted({*vocab.spell(letters), *space})
         if not subwords:
             vocab.symbols += characters
             return vocab
         fewest = len(characters) + 2  # the blank, and the mark of a word's start
         if subwords < fewest:
             raise InputError(f"--subwords {subwords} is too few for this alphabet; use at least {fewest}")
-        vocab.sentencepiece = _train_subwords(texts, subwords)
+        vocab.sentencepiece = _train_subwords(list(map(vocab.spell, texts)), subwords)
         for i in range(1, len(vocab._pieces)):
             vocab.symbols.append(vocab._pieces.id_to_piece(i).replace("▁", " "))
         return vocab

@@ -102,6 +102,7 @@ def _index(stored: list[Stored], shards: ShardWriter, corpus: Corpus) -> dict[st
         "kind": "captions" if corpus.captions else "speech" if any(texts) else "audio",
         "rules": {name: choice for name, choice in corpus.rules.items() if choice},
         "tier": _usual_tier(stored),
+        "speakers": sorted({item.clip.speaker for item in stored if item.clip.split == "train"} - {""}),
         "shards": shards.names,
         "shard_sizes": shards.sizes,
         "places": torch.tensor([item.place for item in stored]),
@@ -147,15 +148,12 @@ def publish(corpus: Corpus, stored: list[Stored], shards: ShardWriter, report: d
     """Write the index, the manifest, the report and the picture."""
     folder = shards.folder
     index = _index(stored, shards, corpus)
-    with (
-        replacing(folder / MANIFEST, record=True) as manifest,
-        replacing(folder / REPORT, record=True) as report_file,
-        replacing(folder / OVERVIEW, record=True) as picture,
-    ):
+    with replacing(folder / MANIFEST, record=True) as manifest, replacing(folder / REPORT, record=True) as report_file:
         manifest.writelines(_manifest_line(item, corpus.captions) for item in stored)
         report_file.write(json.dumps(report, indent=1).encode())
-        _draw_overview(picture, Blob(folder, index))
-        for file in manifest, report_file, picture:
+        for file in manifest, report_file:
             file.flush()  # a full disk shows now, while the earlier blob still stands
         shards.wait_for_disk()
         save_tensors(folder / INDEX, "blob", VERSION, index, record=True)  # this rename replaces the blob
+    with replacing(folder / OVERVIEW, record=True) as picture:  # last, so that its failure costs no work
+        _draw_overview(picture, Blob(folder, index))

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nanoaudio.blobs.identity import Sound
+from nanoaudio.blobs.identity import Sound, Sounds
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Author, Clip
 from nanoaudio.inference.sources import Labelled
@@ -21,6 +22,8 @@ _FLATTERY = {  # by their names in the result
     "validation": "{} also chose the model's best checkpoint",
     "tuning": "{} also tuned the language model's weights",
     "language_model": "the language model holds the text of {}",
+    "speakers": "the speakers of {} were heard in training",
+    "copies": "{} are exactly as long as training clips, which suggests copies in another format",
     "drafts": "the text of {} is a corrected draft, which leans towards the model that wrote it",
 }
 
@@ -105,6 +108,14 @@ def _check(evaluation: Evaluation, source: str | Path, models: Sequence[Any]) ->
             evaluation.warn(f"{model.name} cannot tell what it was trained on; be sure that these clips are new to it")
 
 
+def _n_likely_copies(sounds: list[Sound], trained: Sounds) -> int:
+    """A lossy copy has other samples, and the same length. That happens by chance too, but not to nearly all."""
+    lengths, counts = np.unique(trained.rows[:, 3], return_counts=True)
+    n_new = np.count_nonzero(~np.isin([sound.length for sound in sounds], lengths))
+    expected = len(sounds) * np.count_nonzero(counts == 1) / max(1, len(trained))  # Good and Turing's estimate
+    return len(sounds) - int(n_new) if n_new < min(expected / 2, expected - 3 * expected**0.5) else 0
+
+
 def provenance(evaluation: Evaluation) -> dict[str, Any]:
     """For a result: how many clips were left out, if that can be told, and how many flatter it in each way."""
     models = evaluation.models
@@ -113,6 +124,9 @@ def provenance(evaluation: Evaluation) -> dict[str, Any]:
         counts.update({way for model in models for way in model.leaks(clip, sound)})
         counts["training"] += is_trained_on
         counts["drafts"] += clip.author == Author.CORRECTED
+        counts["speakers"] += not is_trained_on and any(clip.speaker in model.experience.speakers for model in models)
+    new = list(compress(evaluation.sounds, np.logical_not(evaluation.is_trained_on)))
+    counts["copies"] = max(_n_likely_copies(new, model.experience.trained) for model in models)
     flattered_by = {way: counts[way] for way in _FLATTERY if counts[way]}
     for way, n in flattered_by.items():
         share = f"{n} of the {counted(len(evaluation.clips), 'clip')}"
