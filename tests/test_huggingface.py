@@ -194,3 +194,10 @@ def test_a_release_is_scored_by_todays_rules(tmp_path):
     theirs("Wav2Vec2", "ForCTC", tmp_path, TOKENS, vocab_size=len(TOKENS))
     normalise = infer.load(tmp_path).network.vocab.normalise
     assert normalise("go [noise] on <unk> I met Erdoğan") == "go on i met erdoğan"
+
+
+@pytest.mark.parametrize("signs, expected", [("…ᎣᏏ", "ᎣᏏ Ꭳ"), (".Ꭳx", "ᎣᏏ Ꭳ"), (".,x", "ꭳꮟ, ꭳ."), ("。，x", "ꭳꮟ, ꭳ.")])
+def test_punctuation_counts_only_for_a_release_that_writes_it(signs, expected, tmp_path):
+    tokens = {token: row for row, token in enumerate(["<pad>", "|", *signs])}
+    theirs("Wav2Vec2", "ForCTC", tmp_path, tokens, vocab_size=len(tokens))
+    assert infer.load(tmp_path).network.vocab.normalise("ᎣᏏ, Ꭳ.") == expected

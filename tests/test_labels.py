@@ -175,9 +175,9 @@ def test_a_list_in_a_cell_is_no_label(labels, capsys):
 
 
 def test_praats_trigraphs_are_letters(labels, tmp_path, capsys):
-    typed = r'\nga m\swi t\sha\:f f\u"nf'
+    typed = r'\nga m\swi t\sha\:f f\u"nf \V^e\T^a\-5'
     assert column(labels({"a.wav": None, "a.TextGrid": grid(tmp_path, [("tx", [(0, 1, typed)])])})) == [
-        "ŋa məi tʃaː fünf"
+        "ŋa məi tʃaː fünf ⱱe̝a˥"
     ]
     with pytest.raises(SystemExit):
         labels({"a.TextGrid": grid(tmp_path, [("tx", [(0, 1, r"a\qq")])])})

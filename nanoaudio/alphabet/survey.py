@@ -16,6 +16,7 @@ _TURKISH_SHARE = 0.05  # of the words; a quarter of Turkish ones match
 _COMMON = 0.02  # of the texts, or for a sign that also punctuates, of the words. No model could learn a rarer letter
 _FEWEST = 3
 _MANY_TEXTS = 0.1
+_NAMED_TEXTS = 0.2
 
 _IN_WORDS = r"[\p{L}\p{M}\p{N}']"
 _L = SPACED_LETTER
@@ -97,7 +98,7 @@ def questions(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
     openings = Counter(found[1] for found in map(_BEFORE_COLON.match, texts) if found)
     names = [name for name, count in openings.most_common(10) if count >= _FEWEST]
     is_undecided = ":" not in book.rules.get("keep", "") and book.is_on("speaker-names") and book.is_on("names-check")
-    if sum(openings[name] for name in names) >= 2 * many and is_undecided:
+    if sum(openings[name] for name in names) >= _NAMED_TEXTS * len(texts) > 0 and is_undecided:
         drop = quoted(f"(?<!\\S)({'|'.join(map(regex.escape, names))})[:：]")
         fix = f"give --drop {drop} if that is a speaker's name, or else --without names-check"
         yield f"many texts start with {names[0]}: or the like; {fix}"
@@ -136,7 +137,7 @@ def _script(character: str) -> str:
 
 
 def lookalikes(texts: Sequence[str]) -> Iterator[str]:
-    """Pairs that look alike and stand beside the same letters. Two letters of one alphabet would often share a text."""
+    """Pairs that look alike: of two scripts and beside the same letters, or of one and seldom in the same text."""
     texts = sample(texts)
     counts = Counter(regex.findall(_IN_WORDS, "".join(texts)))
     neighbours = defaultdict(set)
@@ -151,10 +152,11 @@ def lookalikes(texts: Sequence[str]) -> Iterator[str]:
     for alike in by_shape.values():
         usual = max(alike, key=lambda letter: (_script(letter) == main_script, letter.isalpha(), counts[letter]))
         for rare in alike:
-            if (rare + usual).isascii() or rare.lower() == usual.lower() or not neighbours[rare] & neighbours[usual]:
+            if (rare + usual).isascii() or rare.upper() == usual.upper():
                 continue
             with_rare = [text for text in texts if rare in text]
-            if _script(rare) != _script(usual) or 2 * sum(usual in text for text in with_rare) < len(with_rare):
+            keep_apart = 2 * sum(usual in text for text in with_rare) < len(with_rare)
+            if keep_apart if _script(rare) == _script(usual) else neighbours[rare] & neighbours[usual]:
                 pair = " and ".join(f"{letter} ({unicodedata.name(letter, '?')})" for letter in (rare, usual))
                 fix = f"if they are one letter, give --replace={quoted(f'{rare}={usual}')}, or the reverse"
                 yield f"{pair} look alike, as in {with_rare[0][:40]!r}; {fix}"

@@ -1,9 +1,10 @@
 """The layouts that are known, in the order in which they are tried, and the walk through a source."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import recordings, splits, tables, toolkits, unused
@@ -13,8 +14,19 @@ from nanoaudio.corpora.paths import entries
 from nanoaudio.corpora.table_files import is_table
 
 MAX_DEPTH = 100  # of folders within folders
-# Each lists the clips of a folder and its subfolders. If it finds nothing, the next is tried.
-_LISTS = (toolkits.kaldi_clips, toolkits.sphinx_clips, toolkits.mls_clips, tables.folder_clips)
+
+
+class Layout(NamedTuple):
+    recognises: Callable[[Path], bool]
+    clips: Callable[[Path, Context], Iterable[Found]]  # of its subfolders too. If there are none, the next is tried
+
+
+FOLDER_LAYOUTS = [
+    Layout(lambda folder: (folder / "wav.scp").is_file(), toolkits.kaldi_clips),
+    Layout(Path.is_dir, toolkits.sphinx_clips),
+    Layout(toolkits.is_mls, toolkits.mls_clips),
+    Layout(Path.is_dir, tables.folder_clips),
+]
 
 
 def lists_clips(path: Path) -> bool:
@@ -29,8 +41,8 @@ def _walk(folder: Path, split: str, seen: set[Path], context: Context, depth: in
         raise InputError(f"{folder}: it lies more than {MAX_DEPTH} folders deep; give a folder nearer to it")
     seen.add(folder.resolve())
     n_tables = len(context.tables)
-    for layout in _LISTS:
-        found = splits.filled(list(layout(folder, context)), folder, split, context)
+    for recognises, clips_in in FOLDER_LAYOUTS:
+        found = splits.filled(list(clips_in(folder, context) if recognises(folder) else []), folder, split, context)
         yield from found
         by_a_model = [clip.model_labelled for clip in clips_of(found)]
         if found and not (by_a_model and all(by_a_model)):  # a model's tables hide nothing

@@ -14,7 +14,7 @@ from nanoaudio.corpora.times import seconds, span
 _SPHINX_MARKS = re.compile(r"</?s>|\(\d\)")  # its syntax for a sentence's ends, and for pronunciations
 
 
-def _located(clip: Clip, folders: list[Path], context: Context) -> Found:
+def located(clip: Clip, folders: list[Path], context: Context) -> Found:
     """The clip with the real path of its audio, or why there is none."""
     try:
         clip.audio = context.finder.audio(clip.audio, folders)
@@ -37,8 +37,6 @@ def _kaldi_file(path: Path, context: Context) -> dict[str, str]:
 
 
 def kaldi_clips(folder: Path, context: Context) -> Iterator[Found]:
-    if not (folder / "wav.scp").is_file():
-        return
     files = ("wav.scp", "text", "utt2spk", "segments")
     recordings, texts, speakers, segments = (_kaldi_file(folder / name, context) for name in files)
     listing = folder / ("segments" if segments else "wav.scp")
@@ -75,7 +73,7 @@ def sphinx_clips(folder: Path, context: Context) -> Iterator[Found]:
         for source, name in context.filled_lines(fileids):
             text = texts.get(Path(name).name, "")
             clip = Clip(source, name, [text], speaker=Path(name).parent.name, split=split_of(fileids.stem))
-            yield _located(clip, [folder / "wav"], context)
+            yield located(clip, [folder / "wav"], context)
 
 
 # ---- LibriSpeech. Its multilingual kin has one transcripts.txt, and audio/SPEAKER/BOOK/SPEAKER_BOOK_NUMBER.opus
@@ -85,13 +83,16 @@ def librispeech_clips(folder: Path, context: Context) -> Iterator[Found]:
     for chapter in sorted(folder.glob("[!.]*.trans.txt")):
         for source, line in context.filled_lines(chapter):
             name, *text = line.split(maxsplit=1)
-            yield _located(Clip(source, name, text or [""], speaker=name.split("-")[0]), [folder], context)
+            yield located(Clip(source, name, text or [""], speaker=name.split("-")[0]), [folder], context)
+
+
+def is_mls(folder: Path) -> bool:
+    files = folder.glob("audio/*/*/*_*_*.*") if (folder / "transcripts.txt").is_file() else []
+    return any(file.name.startswith(f"{file.parent.parent.name}_{file.parent.name}_") for file in files)
 
 
 def mls_clips(folder: Path, context: Context) -> Iterator[Found]:
-    files = folder.glob("audio/*/*/*_*_*.*") if (folder / "transcripts.txt").is_file() else []
-    if any(file.name.startswith(f"{file.parent.parent.name}_{file.parent.name}_") for file in files):
-        for source, line in context.filled_lines(folder / "transcripts.txt"):
-            name, *text = line.split(maxsplit=1)
-            home = folder.joinpath("audio", *name.split("_")[:2])
-            yield _located(Clip(source, name, text or [""], speaker=name.split("_")[0]), [home], context)
+    for source, line in context.filled_lines(folder / "transcripts.txt"):
+        name, *text = line.split(maxsplit=1)
+        home = folder.joinpath("audio", *name.split("_")[:2])
+        yield located(Clip(source, name, text or [""], speaker=name.split("_")[0]), [home], context)

@@ -104,6 +104,8 @@ def _check(evaluation: Evaluation, source: str | Path, models: Sequence[Any]) ->
     if evaluation.n_left_out:
         evaluation.warn(f"{source}: {trained_on}, so only the other {len(evaluation.clips)} count")
     for model in models:
+        if model.rules.get("keep_punctuation"):
+            say(f"{model.name} writes punctuation, so that is scored too")
         if not model.experience.is_complete:
             evaluation.warn(f"{model.name} cannot tell what it was trained on; be sure that these clips are new to it")
 
