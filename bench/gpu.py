@@ -42,13 +42,15 @@ DEMO_SPEECH = Path(preprocess.__file__).parent / "data/embedded/speech/train.opu
 CROP_SECONDS = 15.6  # wav2vec 2.0's
 LETTERS_A_SECOND = 14
 COUNTED_STEPS = 3
+RELEASE = "w2v-bert"  # with random weights, beside the blobs
+HOURS = {"speech": 6, "hour": 1, "crops": 1, "captions": 1}
 
 
 @dataclass
 class Work:
     title: str
     script: str
-    data: str  # speech, crops or captions
+    data: str  # a key of HOURS
     model: str
     tiny_model: str
     batch_seconds: float
@@ -73,6 +75,8 @@ WORKS = {
         "Captioning", "train_caption", "captions", "musicnn", "musicnn-tiny", 640, "--width 256",
         warm_steps=10, timed_steps=30,
     ),
+    "head": Work("A head on w2v-BERT", "train_ctc", "hour", RELEASE, RELEASE, 30),
+    "lora": Work("LoRA on w2v-BERT", "train_ctc", "hour", RELEASE, RELEASE, 14, "--lora 16", peer="transformers"),
     "transcribe": Work(
         "Transcribing, 100M", "infer", "speech", "conformer-large", "conformer-tiny", 0, warm_steps=4, timed_steps=4
     ),
@@ -101,7 +105,7 @@ class Row:
 
 
 def sides_of(work: Work) -> list[str]:
-    if work.script == "train_caption":  # it has no blocks to compile
+    if work.script in ("train_caption", "infer"):  # --compile is for training blocks
         return ["plain"]
     ours = ["plain", "compiled"]
     return ours + ["peer", "peer-compiled"] if work.peer else ours
@@ -120,7 +124,7 @@ def make_blob(kind: str, folder: Path, hours: float) -> None:
     rows = []
     for i in range(int(hours * 300)):
         spoken = rng.uniform(12, 16.5) if rng.random() < 0.7 else rng.uniform(2, 12)
-        seconds = {"speech": spoken, "crops": CROP_SECONDS, "captions": 10}[kind]
+        seconds = {"crops": CROP_SECONDS, "captions": 10}.get(kind, spoken)
         split = "train" if i else "val"
         start = int(rng.integers(len(speech) // SAMPLE_RATE - 17)) if i else 0
         text = " ".join(words[k] for k in rng.integers(len(words), size=1 + int(seconds * LETTERS_A_SECOND / 5.5)))
@@ -129,6 +133,14 @@ def make_blob(kind: str, folder: Path, hours: float) -> None:
     text_kind = "captions" if kind == "captions" else "speech"
     with redirect_stdout(sys.stderr):
         preprocess.main([str(folder / "clips.jsonl"), "--out", str(folder / kind), "--kind", text_kind])
+
+
+def make_release(folder: Path, is_tiny: bool) -> None:
+    from transformers import Wav2Vec2BertConfig, Wav2Vec2BertModel
+
+    tiny: Any = dict(hidden_size=32, num_hidden_layers=4, num_attention_heads=4, intermediate_size=48)
+    Wav2Vec2BertModel(Wav2Vec2BertConfig(**tiny if is_tiny else {})).save_pretrained(folder / RELEASE)
+    (folder / RELEASE / "preprocessor_config.json").write_text("{}")
 
 
 # ---- The loops. Each goes on until its meter ends it.
@@ -143,10 +155,11 @@ def our_training(row: Row, meter: Any) -> None:
             yield batch
             meter.step(int(batch.lengths.sum()) / SAMPLE_RATE)
 
-    flags = f"--data {row.data} --model {row.model} --batch-seconds {row.batch_seconds} --device {row.device} "
+    start = f"--init {row.data.with_name(RELEASE)}" if row.model == RELEASE else f"--model {row.model} --dropout 0.1"
+    flags = f"--data {row.data} {start} --batch-seconds {row.batch_seconds} --device {row.device} "
     flags += f"--compile {row.compiles} --nprocs 1 {row.work.flags} "
-    flags += "--dropout 0.1 --steps 100000"
-    if row.work.script == "train_ctc":  # so many steps would turn on what neither the peer nor a large corpus has
+    flags += "--steps 100000"
+    if row.work.script == "train_ctc" and row.model != RELEASE:  # so many steps would turn on what the peer lacks
         flags += " --distort 0 --shuffle 0"
     with patch.object(models.Run, "batches", batches), tempfile.TemporaryDirectory() as out:
         import_module(f"nanoaudio.{row.work.script}").main([*flags.split(), "--out", out])
@@ -156,12 +169,14 @@ def peer_training(row: Row, meter: Any) -> None:
     """On our batches, read ahead as ours are, in bf16 with a fused Adam, and with no wait for a loss's value."""
     if row.work.peer == "torchaudio":
         peer = peers.torchaudio_conformer(row.model, dropout=0.1)
+    elif row.model == RELEASE:
+        peer = peers.transformers_w2v_bert(row.data.with_name(RELEASE))
     else:
         peer = peers.transformers_wav2vec2(row.model)
     weights = list(peer.network.to(row.device).train().parameters())
     optimizer = torch.optim.AdamW(weights, 1e-5, fused=True)
     for module in peer.repeated if row.compiles else ():
-        module.compile(dynamic=row.work.data == "speech")
+        module.compile(dynamic=row.work.data != "crops")
     if row.device == "cuda" and row.work.data == "crops":  # with one shape, the peer gains from cuDNN's plans
         torch.backends.cudnn.benchmark = True
         torch.backends.cuda.enable_cudnn_sdp(True)
@@ -171,7 +186,7 @@ def peer_training(row: Row, meter: Any) -> None:
     for step in range(10**6):
         batch = data.batch(plan[step], row.device)
         data.prefetch(plan[step + 1], pinned=row.device == "cuda")
-        if row.work.data == "speech":  # whole half seconds, so that its shapes recur too
+        if row.work.data != "crops":  # whole half seconds, so that its shapes recur too
             batch.audio = torch.nn.functional.pad(batch.audio, (0, -batch.audio.shape[1] % (SAMPLE_RATE // 2)))
         with torch.autocast(row.device, torch.bfloat16, enabled=row.device == "cuda"):
             loss = peer.loss(batch)
@@ -205,8 +220,6 @@ def transcribing(row: Row, meter: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         talkative_checkpoint(row.model, data.audio(1), Path(folder, "best.pt"))
         model = infer.load(folder, row.device)
-    for block in model.network.encoder.blocks if row.compiles else ():
-        block.compile(dynamic=True)
     seconds = sum(map(len, recordings)) / SAMPLE_RATE
     while True:
         texts = [result["text"] for result in model.apply(recordings)]
@@ -347,7 +360,10 @@ def main() -> None:
         if unknown := set(wanted) - set(WORKS) - set(rows):
             parser.error(f"--only {unknown.pop()} is unknown; choose from {', '.join(WORKS)}")
         for kind in {row.work.data for row in rows.values()}:
-            make_blob(kind, Path(folder), hours=0.05 if args.rehearse else 6 if kind == "speech" else 1)
+            make_blob(kind, Path(folder), hours=0.05 if args.rehearse else HOURS[kind])
+        if any(row.model == RELEASE for row in rows.values()):
+            make_release(Path(folder), is_tiny=args.rehearse)
+        os.environ["NANOAUDIO_CACHE"] = folder  # a head's first step then includes its features
         peak = peak_flops(device, torch.float32, 512) if args.rehearse else peak_flops(device, torch.bfloat16, 8192)
         machine = {"device": device if args.rehearse else torch.cuda.get_device_name(), "peak_flops": peak}
         machine["torch"] = torch.__version__

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nanoaudio import models, preprocess
+from nanoaudio.nn import spectra
 
 LIKE_OURS = {"layerdrop": 0.0, "attention_dropout": 0.0, "activation_dropout": 0.0}  # no work that we do not do
 _READY_MASKS = 8
@@ -89,3 +91,21 @@ def transformers_wav2vec2(preset: str, attention: str = "sdpa") -> Peer:
         return network(batch.audio, mask_time_indices=masked, sampled_negative_indices=negatives).loss / masked.sum()
 
     return Peer(network, loss, [network.wav2vec2.feature_extractor, *network.wav2vec2.encoder.layers])
+
+
+def transformers_w2v_bert(release: Path) -> Peer:
+    """The usual fine-tuning: every layer learns, under a linear one. Our filterbanks spare it a loader's workers."""
+    from transformers import Wav2Vec2BertForCTC
+
+    plain = dict(layerdrop=0, conformer_conv_dropout=0, apply_spec_augment=False)
+    network = Wav2Vec2BertForCTC.from_pretrained(release, vocab_size=32, **plain)
+    filterbanks = spectra.KaldiLogMel(80)
+
+    def loss(batch: preprocess.Batch) -> Tensor:
+        x, lengths = filterbanks(batch.audio, batch.lengths)
+        pairs = x[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 160)
+        logits = network(pairs, attention_mask=models.valid_mask(pairs, lengths // 2).long()).logits
+        labels = [[ord(letter) % 31 + 1 for letter in text] for text in batch.texts]
+        return models.summed_ctc(logits.float().log_softmax(2), lengths // 2, labels)
+
+    return Peer(nn.ModuleList([filterbanks, network]), loss, network.wav2vec2_bert.encoder.layers)

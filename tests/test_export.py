@@ -50,6 +50,20 @@ def test_a_trained_conformer_in_parts_runs_at_other_shapes(in_parts, ctc_run):
     assert in_parts.stat().st_size < in_parts.with_name("m.onnx.data").stat().st_size
 
 
+def test_the_manuals_way_to_quantise_spares_the_mel_filters(ctc_run, tmp_path, monkeypatch):
+    import onnx
+    import onnxruntime
+
+    monkeypatch.chdir(tmp_path)
+    whole = export.export(ctc_run, "onnx", "model.onnx")
+    exec((ROOT / "docs/export.md").read_text().split("```python")[1].split("```")[0])
+    assert "mel_filters" in [node.name for node in onnx.load("small.onnx").graph.node if node.op_type == "MatMul"]
+    assert (tmp_path / "small.onnx").stat().st_size < whole.stat().st_size / 2
+    audio = {"audio": beeps("ab cd bad")[None]}
+    paths = [onnxruntime.InferenceSession(name).run(None, audio)[0].argmax(2) for name in (whole, "small.onnx")]
+    assert (paths[0] == paths[1]).mean() > 0.9
+
+
 def test_the_example_windows_long_audio_without_torch(in_parts, tmp_path):
     text = " ".join(np.random.default_rng(1).choice(WORDS, 60))
     hiss = np.random.default_rng(0).normal(0, 1e-3, 20 * 16_000)

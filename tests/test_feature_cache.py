@@ -1,17 +1,18 @@
 """The caches of frozen networks' output."""
 
+import json
 import shutil
 from functools import partialmethod
 
 import pytest
 import torch
 from foreign import theirs
-from helpers import ROOT, assert_same_run, beeps, lay_out, metrics, train
+from helpers import ROOT, assert_same_run, beeps, lay_out, metrics, talk, train
 
 from nanoaudio import cache_folder, export, infer, models, preprocess, train_ctc
 from nanoaudio.nn import hardware
-from nanoaudio.training import feature_cache
-from nanoaudio.training.feature_store import FeatureStore
+from nanoaudio.training import feature_cache, feature_store
+from nanoaudio.training.feature_store import TEST_SOUND, FeatureStore
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +57,7 @@ def computed(tmp_path, monkeypatch):
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(feature_cache, "ON_DISK_FROM_PARAMETERS", 0)
     write, written = FeatureStore.write, []
-    monkeypatch.setattr(FeatureStore, "write", lambda *args: written.append(args[1]) or write(*args))
+    monkeypatch.setattr(FeatureStore, "write", lambda *args: written.extend({args[1]} - {TEST_SOUND}) or write(*args))
     return written
 
 
@@ -170,6 +171,40 @@ def test_scoring_and_auditing_use_the_cache(release, computed, blobs, corpus, tm
     assert len(computed) == 40
     shutil.rmtree(tmp_path / "cache")
     assert model.score(corpus / "speech.csv", "train") == cached
+
+
+def test_drafting_again_runs_no_encoder_and_stays_within_the_bound(
+    release, computed, blobs, tmp_path, monkeypatch, capsys
+):
+    def draft(run, *recordings):
+        infer.main([str(run), *map(str, recordings), "--format", "jsonl"])
+        return json.loads(capsys.readouterr().out.splitlines()[0])
+
+    flags = f"--init {release} {QUICK} --steps 1 --language-model false"
+    runs = [train("train_ctc", blobs, tmp_path / str(seed), f"{flags} --seed {seed}") for seed in (0, 1)]
+    recordings = [talk(tmp_path / f"{seed}.wav", seed) for seed in range(6)]
+    first = draft(runs[0], recordings[0])
+    assert first["words"] == next(infer.load(runs[0]).apply(recordings[:1]))["words"]
+    with monkeypatch.context() as patch:
+        patch.delattr(models.Head, "tapped")
+        assert draft(runs[0], recordings[0]) == first != draft(runs[1], recordings[0])
+
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setenv("NANOAUDIO_CACHE_GB", "0")
+    monkeypatch.setattr(feature_store, "_TRIM_EVERY_BYTES", 0)
+    draft(runs[0], *recordings)
+    assert len(list(tmp_path.glob("cache/features/*/*"))) == 1  # the last
+
+
+def test_a_command_hears_the_test_sound_again_when_the_code_has_changed(
+    release, computed, blobs, tmp_path, monkeypatch
+):
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1 --language-model false")
+    before = infer.load(run)._making()
+    assert infer.load(run)._making() == before != infer.load(run, precision="bf16")._making()
+    (edited := tmp_path / "models.py").write_text((ROOT / "models.py").read_text() + "# an edit")
+    monkeypatch.setattr(models, "__file__", str(edited))
+    assert infer.load(run)._making() != before
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:999])])

@@ -1,6 +1,5 @@
 """Write a CTC model or an encoder as ONNX, features included, and check it in onnxruntime first."""
 
-import gc
 import json
 import logging
 import warnings
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from nanoaudio import SAMPLE_RATE, blobs
 from nanoaudio.console import InputError, needs, say
-from nanoaudio.nn.layers import valid_mask
+from nanoaudio.nn import hardware
+from nanoaudio.nn.layers import Frames, valid_mask
 
 FIRST_BYTES = b"\x08"  # protobuf's tag for the first field, the version
 _TRACED_SHAPE = (2, 24_000)
@@ -63,42 +63,74 @@ def _trace(network: nn.Module) -> Any:
         holder.metadata_props.clear()
         for node in onnx_ir.traversal.RecursiveGraphIterator(holder):
             node.metadata_props.clear()
+    for node in graph:  # so that a quantiser can be told to spare it
+        if node.op_type == "MatMul" and node.inputs[1].name.endswith(".filters"):
+            node.name = "mel_filters"
     return program
 
 
-def _agrees(network: nn.Module, path: Path) -> bool:
+def _save(program: Any, path: Path, in_one_file: bool) -> None:
+    """Weight by weight, with no copy of them all. In one file too, since protobuf merges messages that follow."""
+    import onnx
+    import onnx_ir
+
+    weights = list(program.model.graph.initializers.values())
+    if in_one_file:
+        program.model.graph.initializers.clear()
+        with open(path, "wb") as file:
+            file.write(onnx_ir.to_proto(program.model).SerializeToString())
+            for weight in weights:
+                graph = onnx.GraphProto(initializer=[onnx_ir.to_proto(weight.const_value)])
+                graph.initializer[0].name = weight.name
+                file.write(onnx.ModelProto(graph=graph).SerializeToString())
+    else:
+        program.save(path, external_data=True)
+    for weight in weights:  # onnxscript keeps the last graph that it has seen
+        weight.const_value = None
+
+
+def _examples(network: nn.Module) -> list[tuple[Frames, Frames]]:
+    """A few batches, and what torch makes of each."""
+    noise = torch.Generator().manual_seed(0)
+    batches = [blobs.pad([0.1 * torch.randn(size, generator=noise) for size in sizes]) for sizes in _CHECKED_BATCHES]
+    return [(batch, network(*batch)) for batch in batches]
+
+
+def _agrees(path: Path, examples: list[tuple[Frames, Frames]], is_ctc: bool) -> bool:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.add_session_config_entry("session.disable_prepacking", "1")  # that would be another copy of the weights
     session = onnxruntime.InferenceSession(path, options)
-    noise = torch.Generator().manual_seed(0)
-    for sizes in _CHECKED_BATCHES:
-        audio, lengths = blobs.pad([0.1 * torch.randn(size, generator=noise) for size in sizes])
+    for (audio, lengths), (ours, our_frames) in examples:
         theirs, their_frames = session.run(None, {"audio": audio.numpy(), "lengths": lengths.numpy()})
-        ours, our_frames = network(audio, lengths)
         if theirs.shape != ours.shape or their_frames.tolist() != our_frames.tolist():
             return False
         theirs = torch.tensor(theirs)
-        difference = (ours.exp() - theirs.exp() if hasattr(network, "vocab") else ours - theirs).abs()
+        difference = (ours.exp() - theirs.exp() if is_ctc else ours - theirs).abs()
         if not difference[valid_mask(ours, our_frames)].max() < _TOLERANCE:
             return False
     return True
 
 
 def write(network: Any, window_samples: int, path: Path) -> None:
-    """Write `path`, its vocabulary beside it and, for a large model, its weights as `path`.data."""
+    """Write `path`, its vocabulary beside it and, for a large model, its weights as `path`.data.
+
+    The network is left without its weights.
+    """
     with needs("onnx onnxruntime onnxscript", "--to onnx"):
         import onnx  # noqa: F401
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
     n_bytes = sum(weight.nbytes for weight in network.state_dict().values())
     say(f"tracing a model of {n_bytes / 1e6:.0f} MB; a large one takes a minute or two")
-    _trace(network).save(path, external_data=n_bytes > _ONE_FILE_BYTES)
-    gc.collect()  # the traced graph holds copies of the weights
+    _save(_trace(network), path, in_one_file=n_bytes <= _ONE_FILE_BYTES)
+    examples = _examples(network)
+    network.to("meta")  # onnxruntime needs the room
+    hardware.give_memory_back()
     say("checking it in onnxruntime")
-    if not _agrees(network, path):
+    if not _agrees(path, examples, is_ctc=hasattr(network, "vocab")):
         raise InputError(f"{path.name}: not written, for onnxruntime disagrees with torch; upgrade both and try again")
     about = {"sample_rate": SAMPLE_RATE, "hop": getattr(network, "encoder", network).hop, "window": window_samples}
     if hasattr(network, "vocab"):

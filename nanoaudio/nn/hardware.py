@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -59,11 +60,15 @@ def memory_bytes() -> float:
     available = re.search(r"MemAvailable:\s+(\d+) kB", _read(Path("/proc/meminfo")))
     limits = [_read(group / "memory.max") for group in _own_groups()]
     limits.append(_read(_CGROUP / "memory/memory.limit_in_bytes"))  # version 1
-    sizes = [int(limit) for limit in limits if limit.strip().isdecimal()]
+    sizes: list[float] = [int(limit) for limit in limits if limit.strip().isdecimal()]
     if available:
         sizes.append(1024 * int(available[1]))
     elif hasattr(os, "sysconf"):  # macOS tells only the total, of which the system keeps a good part
         sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 2 // 3)
+    elif sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size and the load, the total, and what is available
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        sizes.append(status[2] or math.inf)
     return min(sizes, default=math.inf)
 
 
@@ -216,7 +221,7 @@ def tune_process(from_scratch: bool = False) -> None:
         crowding.watch()
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")  # a first step may be skipped
     if torch.cuda.is_available():
-        if platform.system() == "Linux":  # or batches of many sizes would each keep memory of their own
+        if sys.platform == "linux":  # or batches of many sizes would each keep memory of their own
             os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
         torch.set_float32_matmul_precision("high")
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every length

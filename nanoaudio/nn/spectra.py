@@ -11,6 +11,8 @@ from nanoaudio import SAMPLE_RATE
 from nanoaudio.nn import kernels
 from nanoaudio.nn.layers import Frames, valid_mask
 
+_NO_POWER = 1e-9
+_LOG_NO_POWER = math.log(1.01 * _NO_POWER)  # in a quiet clip, digital silence is less than 80 dB down
 _LOG_80_DB = 8 * math.log(10)
 _BELOW_ANY_SOUND = -100  # as a log power
 
@@ -69,14 +71,14 @@ class LogMel(nn.Module):
     def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
         with torch.autocast(audio.device.type, enabled=False):
             power = self.spectrogram(audio).mT @ self.filters  # (B, T, mels)
-            return (power + 1e-9).log(), lengths // self.hop + 1
+            return (power + _NO_POWER).log(), lengths // self.hop + 1
 
 
 def top_80_db(log_power: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """Floor log powers 80 dB under each clip's peak, and mark the frames above it: digital silence has none."""
     loudest = log_power.amax(2).masked_fill(~valid, _BELOW_ANY_SOUND)  # (B, T)
     floor = loudest.amax(1, keepdim=True) - _LOG_80_DB
-    return log_power.maximum(floor[..., None]), loudest > floor
+    return log_power.maximum(floor[..., None]), loudest > floor.clamp(min=_LOG_NO_POWER)
 
 
 def cosine_transform(size: int) -> Tensor:
