@@ -15,7 +15,7 @@ from praatio import textgrid
 from nanoaudio import infer, preprocess
 from nanoaudio.alphabet import Vocab
 from nanoaudio.blobs import nonspeech
-from nanoaudio.corpora import Author, Corpus
+from nanoaudio.corpora import Author, Corpus, drafts
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.timing import cuts, editors
 from nanoaudio.timing.edges import spread
@@ -70,8 +70,15 @@ def texts_in(path, tier):
     return [annotation[2] for annotation in sorted(pympi.Eaf(str(path)).get_annotation_data_for_tier(tier))]
 
 
-def without_our_mark(data):
-    return re.sub(rb'<PROPERTY NAME="nanoaudio-filled">\d+</PROPERTY>', b"", data)
+def without_our_header(data):
+    """The record of authors, the count of annotations and the way to the recording."""
+    return re.sub(
+        rb'<PROPERTY NAME="nanoaudio-.*?</PROPERTY>|(?<=lastUsedAnnotationId">)\d+| RELATIVE_\S+="[^"]*"', b"", data
+    )
+
+
+def authors_in(source):
+    return [(clip.texts[0], clip.author) for clip in Corpus().add(source)]
 
 
 def test_empty_annotations_are_filled_and_all_else_stays(ctc_run, folder, tmp_path):
@@ -91,14 +98,13 @@ def test_empty_annotations_are_filled_and_all_else_stays(ctc_run, folder, tmp_pa
     emptied = re.sub(
         rb"<ANNOTATION_VALUE>(ab cd|bad dac)</ANNOTATION_VALUE>", b"<ANNOTATION_VALUE />", copy.read_bytes()
     )
-    same_count = rb'(?<=lastUsedAnnotationId">)\d+'
-    assert re.sub(same_count, b"", without_our_mark(emptied)) == re.sub(same_count, b"", original)
+    assert without_our_header(emptied) == without_our_header(original)
     assert (folder / "talk.eaf").read_bytes() == original
 
     moved = shutil.copy(copy, folder / "moved.eaf")
-    assert {clip.author for clip in Corpus().add(moved)} == {Author.DRAFT}
+    assert [author for _, author in authors_in(moved)] == [Author.DRAFT, Author.DRAFT, Author.PERSON]
     copy.write_bytes(copy.read_bytes().replace(b"bad dac", b"bad dab"))
-    assert {clip.author for clip in Corpus().add(copy.parent)} == {Author.CORRECTED}
+    assert [author for _, author in authors_in(copy.parent)] == [Author.DRAFT, Author.CORRECTED, Author.PERSON]
     run(ctc_run, "--fill", folder / "talk.eaf", "--out", tmp_path / "out")
     assert texts_in(copy, "Bob") == ["bad dab"]
 
@@ -131,14 +137,20 @@ def test_each_speaker_of_a_textgrid_gets_only_their_own_words(encoding, ctc_run,
     (folder / "talk.TextGrid").write_text(original, encoding)
     run(ctc_run, "--fill", folder, "--out", tmp_path / "out")
     filled = (tmp_path / "out/talk.TextGrid").read_text(encoding)
-    assert re.findall(r'(?:name|text) = "(.+)"', filled) == ["Ann", "ab cd", "cd ab", "Bob", "bad dac"]
-    assert re.sub(r'text = ".+"', 'text = ""', filled) == original
+    assert re.findall(r'(?:name|text) = "(.+)"', filled) == ["Ann", "ab cd", "cd ab", "Bob", "bad dac", drafts.RECORD]
+    without_record = filled.replace("size = 3", "size = 2", 1).partition("    item [3]")[0]
+    assert re.sub(r'text = ".+"', 'text = ""', without_record).split() == original.split()
+    assert {author for _, author in authors_in(tmp_path / "out")} == {Author.DRAFT}
 
 
-def test_a_copy_never_replaces_its_original(ctc_run, folder):
-    (folder / "talk.eaf").write_text("mine")
-    with pytest.raises(SystemExit, match="would replace it"):
-        run(ctc_run, "--fill", folder / "talk.eaf", "--out", folder, "--overwrite")
+def test_a_copy_never_replaces_its_original(ctc_run, folder, capsys):
+    run(ctc_run, folder, "--format", "eaf", "--out", folder)
+    original = (folder / "talk.eaf").read_bytes()
+    for source in folder, folder / "talk.eaf":
+        with pytest.raises(SystemExit) as stop:
+            run(ctc_run, "--fill", source, "--out", folder, "--overwrite")
+        assert "would replace it" in f"{stop.value}{capsys.readouterr().err}"
+    assert (folder / "talk.eaf").read_bytes() == original
 
 
 def test_an_rttm_file_gives_a_tier_for_each_speaker(ctc_run, folder, tmp_path):
@@ -174,7 +186,7 @@ def word(text, start, end, confidence=1):
 
 
 def test_doubts_are_shown_and_never_read_back(folder):
-    words = [word("ab", 0, 0.3), word("cd", 0.3, 0.6, confidence=0.2)]
+    words = [word("ab", 0, 0.3), word("cd", 0.3, 0.6) | {"doubted": True}]
     (folder / "talk.eaf").write_text(editors.eaf(editors.Draft(utterances(words, 1)), folder / "talk.wav", folder))
     assert texts_in(folder / "talk.eaf", "doubts") == ["cd"]
     assert [clip.texts for clip in Corpus().add(folder)] == [["ab cd"]]

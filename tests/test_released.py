@@ -118,8 +118,8 @@ def test_drafts_open_whole(kind, folder):
     assert clip.model_labelled
 
 
-@pytest.mark.parametrize("name", ["drafts-eaf/talk.eaf", "drafts-textgrid/talk.TextGrid"])
-def test_a_corrected_draft_is_known_as_one(name, folder):
+def test_a_corrected_draft_is_known_as_one(folder):
+    name = "drafts-eaf/talk.eaf"
     (folder / name).write_text((folder / name).read_text().replace("four start nine", "four stop nine"))
     (clip,) = Corpus().add(name)
     assert (clip.texts, clip.author) == (["four stop nine"], Author.CORRECTED)

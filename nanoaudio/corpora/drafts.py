@@ -1,56 +1,185 @@
-"""Who wrote a transcript: a person, a model, or a model whose draft a person has corrected.
+"""Who wrote a text: a person, a model, or a person who has corrected a model's draft.
 
-A draft holds a checksum of the model's text, in a place that its editor keeps and does not show. So it is known
-wherever it is copied. Plain text has no such place, and is known by the ledger of its folder.
+An ELAN or Praat file that we write holds a record of its utterances, and subtitles hold one checksum. So they are
+known wherever they are copied. Plain text has no place for either, and is known by the ledger of its folder.
 """
 
+import copy
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 
 import regex
 
-from nanoaudio.corpora.clips import Author
+from nanoaudio.corpora.clips import Author, Clip, Found, Skipped
+from nanoaudio.corpora.context import Context
+from nanoaudio.corpora.tiers import Tier, is_not_speech, named, transcription
 from nanoaudio.storage import Ledger
 
 UTTERANCES = "utterances"  # the tier to correct
 WORDS = "words"  # the tier of their times
-DOUBTS = "doubts"  # and that of the words which the model is not sure of
-EAF_PROPERTY = "nanoaudio-draft"
-FILLED_PROPERTY = "nanoaudio-filled"  # of a person's file, in which a model has filled the empty annotations
+DOUBTS = "doubts"  # and that of the words to listen to first
+RECORD = "nanoaudio-authors"  # a property in ELAN's header, and a tier of one point in Praat
+CHECKED_SECONDS = 20  # what lies between two edits that are no further apart has been listened to
 
 _INVISIBLE = regex.compile(r"(?!\s)[\p{C}\ufffd]")
+_ENTRY = re.compile(r"\b([A-Z])([0-9a-f]{8})\b")
 _MARKED_TIME = re.compile(r"\d+\.\d{3}3(\d{5})1")  # milliseconds, then the checksum between digits that announce it
-_MARKED_LINE = re.compile(r"\t \t([ \t]{17})")
+_MARKED_LINE = re.compile(r"\d*\t \t([ \t]{17})")
 _BITS_AS_BLANKS = str.maketrans("01", " \t")
 _BLANKS_AS_BITS = str.maketrans(" \t", "01")
 
 
-def checksum(texts: Iterable[str]) -> str:
-    """Five digits. Moving a boundary changes none of them, and nor does saving in another encoding."""
+class Kind(StrEnum):
+    """What an entry of a record stands for."""
+
+    TIER = "T"  # the name of a tier of transcription
+    WORDS = "W"  # our tier of words, or what it had under an utterance
+    OWN = "P"  # an utterance that a person wrote
+    CORRECTED = "C"
+    DRAFTED = "M"  # one that a model wrote
+    DOUBTFUL = "U"  # one that is not trained on until it is touched, and is never drafted again
+
+
+Record = dict[str, Kind]  # by checksum
+KINDS = {Author.PERSON: Kind.OWN, Author.CORRECTED: Kind.CORRECTED}
+_AUTHORS = {Kind.OWN: Author.PERSON, Kind.CORRECTED: Author.CORRECTED}
+
+
+def _crc(texts: Iterable[str]) -> int:
+    """Saving in another encoding does not change it."""
     words = _INVISIBLE.sub("", " ".join(texts)).split()
-    return f"{zlib.crc32(unicodedata.normalize('NFC', ' '.join(words)).encode()) % 100_000:05}"
+    return zlib.crc32(unicodedata.normalize("NFC", " ".join(words)).encode())
+
+
+def _key(*texts: str) -> str:
+    return f"{_crc(texts):08x}"
+
+
+def key_of(clip: Clip, text: str | None = None) -> str:
+    """Of an utterance's times, to the millisecond, and its text."""
+    return _key(str(round(1000 * clip.start)), str(round(1000 * (clip.end or 0))), text or clip.texts[0])
+
+
+def _words_under(clips: Sequence[Clip], tiers: list[Tier]) -> list[str]:
+    """What the tier of words has within each clip."""
+    words = sorted((word for tier in tiers if tier.name == WORDS for word in tier.clips), key=lambda word: word.start)
+    middles = [(word.start + (word.end or 0)) / 2 for word in words]
+    shares = [words[bisect_left(middles, clip.start) : bisect_left(middles, clip.end or 0)] for clip in clips]
+    return [" ".join(word.texts[0] for word in share).strip() for share in shares]
+
+
+def record_of(names: Iterable[str], utterances: Sequence[tuple[Clip, Kind]], timed: list[Tier]) -> Record:
+    """`names` are the tiers of transcription, and `timed` are any tiers of words and doubts that are ours."""
+    record = {_key(name): Kind.TIER for name in names} | {_key(tier.name): Kind.WORDS for tier in timed}
+    clips = [clip for clip, kind in utterances if kind == Kind.DRAFTED]
+    record |= dict.fromkeys(map(key_of, clips, _words_under(clips, timed)), Kind.WORDS)
+    return record | {key_of(clip): kind for clip, kind in utterances}
+
+
+def as_text(record: Record) -> str:
+    return " ".join(["keep this: it says who wrote each utterance.", *(kind + key for key, kind in record.items())])
+
+
+def parse_record(text: str) -> Record:
+    return {key: Kind(kind) for kind, key in _ENTRY.findall(text) if kind in list(Kind)}
+
+
+def record_of_whole(tiers: list[Tier], kind: Kind, timed: list[Tier]) -> Record:
+    """For a file that has one author throughout."""
+    utterances = [(clip, kind) for tier in tiers for clip in tier.clips]
+    return record_of([tier.name for tier in tiers], utterances, timed)
+
+
+def record_by_mark(mark: str, tiers: list[Tier]) -> Record:
+    """A draft of release 0.3, or one that has lost its record, has only a checksum of all its text."""
+    timed = [Tier(name, []) for name in (WORDS, DOUBTS)]
+    others = [tier for tier in tiers if tier.name not in (WORDS, DOUBTS)]
+    drafted = [tier for tier in others if tier.name.partition("@")[0] == others[0].name.partition("@")[0]]
+    if checksum(clip.texts[0] for tier in drafted for clip in tier.clips) == mark:
+        return record_of_whole(drafted, Kind.DRAFTED, timed)
+    return record_of_whole(others, Kind.CORRECTED, timed)
+
+
+def timed_tiers(tiers: list[Tier], record: Record) -> list[Tier]:
+    """Those of words and doubts, if we wrote them."""
+    return [tier for tier in tiers if record.get(_key(tier.name)) == Kind.WORDS]
+
+
+def own_tiers(tiers: list[Tier], record: Record, context: Context) -> list[Tier]:
+    """The tiers that --tier names, or else those that we wrote in, with any that were added for other speakers."""
+    timed = timed_tiers(tiers, record)
+    others = [tier for tier in tiers if tier not in timed]
+    if chosen := named(context.tiers, others):
+        return chosen
+    ours = [tier for tier in others if _key(tier.name) in record or _key(tier.name.partition("@")[0]) in record]
+    types = {tier.kind for tier in ours if timed}
+    speakers = [tier for tier in others if tier.speaker and tier.kind in types and not is_not_speech(tier)]
+    return [tier for tier in others if tier in ours or tier in speakers]
+
+
+def attribute(own: list[Tier], tiers: list[Tier], record: Record) -> None:
+    """Give each utterance of the tiers `own` its author. One that was corrected only in its words takes their text."""
+    clips = sorted((clip for tier in own for clip in tier.clips if clip.texts[0].strip()), key=lambda clip: clip.start)
+    for clip, words in zip(clips, _words_under(clips, timed_tiers(tiers, record)), strict=True):
+        if words and record.get(key_of(clip)) == Kind.DRAFTED and key_of(clip, words) not in record:
+            clip.texts = [words]
+    kinds = [record.get(key_of(clip), Kind.WORDS) for clip in clips]
+    is_edited = [kind == Kind.WORDS for kind in kinds]
+    is_from_a_model = not {Kind.DRAFTED, Kind.CORRECTED}.isdisjoint(record.values())
+    editor = Author.CORRECTED if is_from_a_model else Author.PERSON
+    for clip, kind, edited in zip(clips, kinds, is_edited, strict=True):
+        clip.author = editor if edited else _AUTHORS.get(kind, Author.DRAFT)
+
+    theirs = [i for i, clip in enumerate(clips) if clip.author != Author.DRAFT]
+    for first, last in pairwise(theirs):
+        is_near = clips[last].start - (clips[first].end or 0) <= CHECKED_SECONDS
+        for i in range(first + 1, last):
+            if is_near and (is_edited[first] or is_edited[last]) and kinds[i] == Kind.DRAFTED:
+                clips[i].author = Author.CORRECTED
+
+
+def transcription_by(record: Record, path: Path, tiers: list[Tier], context: Context) -> list[Found]:
+    """The clips of an ELAN or Praat file, each with its author. A file with no record is all a person's."""
+    if not record:
+        return list(transcription(path, tiers, context))
+    timed = timed_tiers(tiers, record)
+    own = own_tiers(tiers, record, context)
+    context.has_tiers = True
+    context = copy.copy(context)
+    context.tiers = [tier.name for tier in own]
+    own = own or [tier for tier in tiers if tier not in timed]  # they were renamed
+    for tier in tiers if timed else ():
+        if tier.clips and tier not in own + timed and not (tier.parent or is_not_speech(tier)):
+            name = own[0].name.partition("@")[0]
+            context.warn(f"{path} ({tier.name})", f"this tier was not read; if it is a speaker's, call it {name}@NAME")
+    if not any(tier.clips for tier in own):
+        return [Skipped(str(path), "none of its utterances has any text; type some, or move it away", "", Author.DRAFT)]
+    attribute(own, tiers, record)
+    return list(transcription(path, own, context, any_tier=True))
+
+
+# ---- One checksum of a whole text
+
+
+def checksum(texts: Iterable[str]) -> str:
+    return f"{_crc(texts) % 100_000:05}"
 
 
 def mark_of(texts: Iterable[str], author: Author) -> str:
-    """The reverse of author_by. A person's own text has none."""
-    if author == Author.PERSON:
-        return ""
+    """It fits the text only while that is an untouched draft."""
     return checksum([*texts, "corrected"] if author == Author.CORRECTED else texts)
 
 
-def author_by(mark: str, texts: Iterable[str]) -> Author:
-    return Author.DRAFT if checksum(texts) == mark else Author.CORRECTED
-
-
-# ---- Praat saves nothing but tiers and times, so the mark is in the digits of the end time, below a millisecond
-
-
-def marked_time(milliseconds: int, mark: str) -> str:
-    return f"{milliseconds / 1000:.3f}3{mark}1"
+def marked_time(time: str, mark: str) -> str:
+    """A time in whole milliseconds, with a mark in its further digits."""
+    return f"{time}3{mark}1"
 
 
 def mark_in_time(time: str) -> str:
@@ -60,27 +189,25 @@ def mark_in_time(time: str) -> str:
     return ""
 
 
-# ---- SRT has no comments, so subtitles end with a line of spaces and tabs
-
-
 def marked_subtitles(document: str, author: Author = Author.DRAFT) -> str:
-    if "-->" not in document or author == Author.PERSON:
+    """SRT has no comments, so the number of the first cue is followed by spaces and tabs."""
+    if author == Author.PERSON:
         return document
-    bits = f"{int(mark_of([document], author)):017b}"
-    return f"{document}\t \t{bits.translate(_BITS_AS_BLANKS)}\n"
+    blanks = f"{int(mark_of([document], author)):017b}".translate(_BITS_AS_BLANKS)
+    return re.sub("(?m)^1$", f"1\t \t{blanks}", document, count=1)
 
 
 def author_of_subtitles(lines: list[str]) -> Author:
     for found in filter(None, map(_MARKED_LINE.fullmatch, lines)):
         mark = int(found[1].translate(_BLANKS_AS_BITS), 2)
-        return author_by(f"{mark:05}", lines)
+        return Author.DRAFT if checksum(lines) == f"{mark:05}" else Author.CORRECTED
     return Author.PERSON
 
 
 # ---- Files with no mark
 
 
-def record(path: Path) -> None:
+def note_in_ledger(path: Path) -> None:
     """Note in its folder's ledger that a model wrote the first text under this name."""
     Ledger(path.parent).add("draft", path.name)
 

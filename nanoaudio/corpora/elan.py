@@ -10,15 +10,15 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import drafts
-from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided
+from nanoaudio.corpora.clips import Clip, Found, Skipped, Undecided, clips_of
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import audio_stem, fold, is_audio
-from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
+from nanoaudio.corpora.tiers import Tier
 from nanoaudio.corpora.times import seconds
 from nanoaudio.textfiles.lines import MAX_LINE, read_text
 
 _MAX_NESTING = 20  # of tiers that refer to tiers
-
+_MEDIA = "HEADER/MEDIA_DESCRIPTOR"
 _VIDEO = re.compile(r"\.(mp4|m4v|mov|mpe?g|avi|mkv|webm|wmv|flv|m2?ts|ts)$", re.IGNORECASE)
 
 Span = tuple[float, float]
@@ -44,20 +44,19 @@ def _link(media: Element, attribute: str) -> str:
     return media.get(attribute, "").removeprefix("file:").replace("\\", "/")
 
 
-def _name(media: Element) -> str:
+def name_of(media: Element) -> str:
     return unquote(os.path.basename(_link(media, "RELATIVE_MEDIA_URL") or _link(media, "MEDIA_URL")))
 
 
 def linked_media(path: Path, context: Context) -> list[str]:
     """Where the recording may be, the likeliest first. Links go stale, so it is also looked for beside the file."""
-    return _links(_document(path, context), path)
+    return links_of(_document(path, context).findall(_MEDIA), path)
 
 
-def _links(document: Element, path: Path) -> list[str]:
-    media = document.findall("HEADER/MEDIA_DESCRIPTOR")
-    media.sort(key=lambda item: not _name(item).lower().endswith(".wav"))  # rather the sound than the video
+def links_of(media: list[Element], path: Path) -> list[str]:
+    media = sorted(media, key=lambda item: not name_of(item).lower().endswith(".wav"))  # the sound before the video
     links = [_link(item, "RELATIVE_MEDIA_URL") for item in media]
-    links += [f"{folder}{_name(item)}" for folder in ("", "../Media/", "../media/") for item in media]
+    links += [f"{folder}{name_of(item)}" for folder in ("", "../Media/", "../media/") for item in media]
     links += [link.lstrip("/") for link in links if link.startswith("/.")]  # as in file:/../talk.wav
     links += [_link(item, "MEDIA_URL") for item in media]
     spellings = [spelling for link in links for spelling in (link, unquote(link)) if is_audio(spelling)]
@@ -68,9 +67,9 @@ def _links(document: Element, path: Path) -> list[str]:
 def _origin(document: Element, audio: str) -> float:
     """The time in the recording at which the annotations' clock starts."""
     name = fold(os.path.basename(audio))
-    media = document.findall("HEADER/MEDIA_DESCRIPTOR")
-    same = [item for item in media if fold(_name(item)) == name]
-    converted = [item for item in media if audio_stem(fold(_name(item))) == audio_stem(name)]
+    media = document.findall(_MEDIA)
+    same = [item for item in media if fold(name_of(item)) == name]
+    converted = [item for item in media if audio_stem(fold(name_of(item))) == audio_stem(name)]
     for item in same or converted or media:
         return seconds(item.get("TIME_ORIGIN", 0), "time_origin_ms")
     return 0
@@ -93,12 +92,11 @@ def _aligned_spans(tier: Element, slots: dict[str, float]) -> Iterator[tuple[str
                 yield item.get("ANNOTATION_ID", ""), (slots[first.attrib["TIME_SLOT_REF1"]], slots[end])
 
 
-def spans(document: Element, audio: str) -> dict[str, Span]:
-    """The times of each annotation in a recording. One that refers to another has that one's."""
-    origin = _origin(document, audio)
+def spans(document: Element) -> dict[str, Span]:
+    """The times of each annotation, by the annotations' clock. One that refers to another has that one's."""
     slots = {}
     for slot in document.iterfind("TIME_ORDER/TIME_SLOT[@TIME_VALUE]"):
-        slots[slot.get("TIME_SLOT_ID", "")] = origin + seconds(slot.get("TIME_VALUE"), "time_value_ms")
+        slots[slot.get("TIME_SLOT_ID", "")] = seconds(slot.get("TIME_VALUE"), "time_value_ms")
     spans = {key: span for tier in document.iterfind("TIER") for key, span in _aligned_spans(tier, slots)}
     referring = document.findall("TIER/ANNOTATION/REF_ANNOTATION")
     parents = {item.get("ANNOTATION_ID", ""): item.get("ANNOTATION_REF", "") for item in referring}
@@ -129,20 +127,33 @@ def tier_of(element: Element, clips: list[Clip]) -> Tier:
     return Tier(element.get("TIER_ID", ""), clips, speaker, kind, element.get("PARENT_REF", ""))
 
 
-def all_texts(document: Element) -> list[str]:
-    return sorted(value.text or "" for value in document.iter("ANNOTATION_VALUE"))
+def record_of(document: Element, tiers: list[Tier]) -> drafts.Record:
+    """Empty if we have not written in it. Release 0.3 left one checksum, and 0.2 only its tier of words."""
+    properties = {item.get("NAME"): (item.text or "").strip() for item in document.iterfind("HEADER/PROPERTY")}
+    if drafts.RECORD in properties:
+        return drafts.parse_record(properties[drafts.RECORD])
+    if "nanoaudio-draft" in properties or document.get("AUTHOR") == "nanoaudio":
+        words = [clip.texts[0] for tier in tiers if tier.name == drafts.WORDS for clip in tier.clips]
+        return drafts.record_by_mark(properties.get("nanoaudio-draft") or drafts.checksum(words), tiers)
+    if mark := properties.get("nanoaudio-filled"):
+        is_untouched = mark == drafts.checksum(sorted(value.text or "" for value in document.iter("ANNOTATION_VALUE")))
+        kind = drafts.Kind.DOUBTFUL if is_untouched else drafts.Kind.CORRECTED  # it may hold a person's text too
+        return drafts.record_of([], [(clip, kind) for tier in tiers for clip in tier.clips], [])
+    return {}
 
 
 def linked_names(path: Path, context: Context) -> list[str]:
-    return [_name(item) for item in _document(path, context).findall("HEADER/MEDIA_DESCRIPTOR")]
+    return [name_of(item) for item in _document(path, context).findall(_MEDIA)]
 
 
 def _from_own_microphones(clips: list[Clip], path: Path, document: Element, context: Context) -> None:
     """Where several sound files are linked, each speaker is cut from the one that has their name in its own."""
-    sounds = [link for link in _links(document, path) if os.path.isfile(link) and not _VIDEO.search(link)]
+    sounds = [
+        link for link in links_of(document.findall(_MEDIA), path) if os.path.isfile(link) and not _VIDEO.search(link)
+    ]
     by_name = {audio_stem(fold(os.path.basename(link))): os.path.abspath(link) for link in reversed(sounds)}
     speakers = {clip.speaker for clip in clips}
-    if len(by_name) < 2:
+    if len(by_name) < 2 or not clips:
         return
     if len(speakers) < 2:
         context.warn(path, f"it links to several recordings, and {os.path.basename(clips[0].audio)} was read")
@@ -160,13 +171,21 @@ def _from_own_microphones(clips: list[Clip], path: Path, document: Element, cont
             )
         for clip in clips:
             if clip.speaker == speaker:
-                shift = _origin(document, own[0]) - _origin(document, clip.audio)
-                clip.audio, clip.start, clip.end = own[0], clip.start + shift, (clip.end or 0) + shift
+                clip.audio = own[0]
+
+
+def place_in_recordings(clips: list[Clip], path: Path, document: Element, context: Context) -> None:
+    """Give each clip its speaker's recording, and its times in that."""
+    _from_own_microphones(clips, path, document, context)
+    origins = {audio: _origin(document, audio) for audio in {clip.audio for clip in clips}}
+    for clip in clips:
+        clip.start += origins[clip.audio]
+        clip.end = (clip.end or 0) + origins[clip.audio]
 
 
 def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     document = _document(path, context)
-    times = spans(document, audio)
+    times = spans(document)
     tiers = []
     for element in document.iterfind("TIER"):
         name = element.get("TIER_ID", "")
@@ -186,14 +205,7 @@ def eaf_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
             for (start, end), words in texts.items()
         ]
         tiers.append(tier_of(element, clips))
-    mark = document.findtext(f"HEADER/PROPERTY[@NAME='{drafts.EAF_PROPERTY}']", "").strip()
-    if mark or document.get("AUTHOR") == "nanoaudio":
-        yield from draft_transcription(path, tiers, mark, context)
-        return
-    filled = document.findtext(f"HEADER/PROPERTY[@NAME='{drafts.FILLED_PROPERTY}']")
-    author = drafts.author_by(filled.strip(), all_texts(document)) if filled else Author.PERSON
-    clips = transcription(path, tiers, context)
-    _from_own_microphones(clips, path, document, context)
-    for clip in clips:
-        clip.author = author
-        yield clip
+    record = record_of(document, tiers)
+    found = drafts.transcription_by(record, path, tiers, context)
+    place_in_recordings(clips_of(found), path, document, context)
+    yield from found

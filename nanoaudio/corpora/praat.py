@@ -9,7 +9,7 @@ from nanoaudio.console import InputError
 from nanoaudio.corpora import drafts, fitting, trigraphs
 from nanoaudio.corpora.clips import Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
-from nanoaudio.corpora.tiers import Tier, draft_transcription, transcription
+from nanoaudio.corpora.tiers import Tier
 from nanoaudio.corpora.times import span
 
 # Both forms are the same strings and numbers in the same order. The long one has labels between them.
@@ -58,10 +58,18 @@ class Interval(NamedTuple):
     place: tuple[int, int]  # of its text in the file, with the quotes
 
 
+class GridTier(NamedTuple):
+    name: str
+    intervals: list[Interval]  # one of points has none
+    place: tuple[int, int]  # of its count and its intervals
+
+
 class Grid(NamedTuple):
     start: str
     end: str
-    tiers: list[tuple[str, list[Interval]]]  # one of points has none
+    tiers: list[GridTier]
+    count_place: tuple[int, int]  # of the number of tiers
+    record: list[Interval]  # the points of the tier that says who wrote what
 
 
 def quoted(text: str) -> str:
@@ -76,17 +84,21 @@ def parse(text: str) -> Grid:
     values.take("string")
     if values.take("string") != "TextGrid":
         raise InputError(f"not a TextGrid in the long or the short form; {_FIX}")
-    grid = Grid(*values.times(), [])
-    for _ in range(values.count()):
+    start, end = values.times()
+    n_tiers = values.count()
+    grid = Grid(start, end, [], values.place, [])
+    for _ in range(n_tiers):
         has_intervals = values.take("string") == "IntervalTier"
-        intervals: list[Interval] = []
-        grid.tiers.append((values.take("string"), intervals))
+        name = values.take("string")
         values.times()
-        for _ in range(values.count()):
-            if has_intervals:
-                intervals.append(Interval(*values.times(), values.take("string"), values.line, values.place))
-            else:
-                values.take("number"), values.take("string")
+        n_items = values.count()
+        first = values.place[0]
+        items = []
+        for _ in range(n_items):
+            start, end = values.times() if has_intervals else (values.take("number"), "")
+            items.append(Interval(start, end, values.take("string"), values.line, values.place))
+        grid.tiers.append(GridTier(name, items if has_intervals else [], (first, values.place[1])))
+        grid.record.extend(items if name == drafts.RECORD else [])
     if next(values.tokens, None):
         raise InputError(f"it holds more intervals or tiers than it declares; {_FIX}")
     return grid
@@ -109,33 +121,36 @@ def origin(path: Path, grid: Grid, audio: str) -> float:
     return 0
 
 
+def clip_of(interval: Interval, path: Path, audio: str, shift: float) -> Clip:
+    times = interval[:2]
+    shifted = [max(0, float(time) - shift) for time in times] if shift else times
+    return Clip(f"{path}:{interval.line}", audio, [trigraphs.to_unicode(interval.text)], *span(*shifted))
+
+
+def record_of(grid: Grid, tiers: list[Tier]) -> drafts.Record:
+    """Empty if we have not written in it."""
+    if grid.record:
+        return drafts.parse_record(" ".join(point.text for point in grid.record))
+    mark = drafts.mark_in_time(grid.end)
+    return drafts.record_by_mark(mark, tiers) if mark else {}
+
+
 def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
     grid = parse("\n".join(context.read_lines(path)))
-    end = grid.end
     shift = origin(path, grid, audio)
-    if shift:
-        context.warn(path, f"it starts at {shift:g} s and is as long as its recording, so its times were moved back")
+    if shift and not context.applies("grid-start", path, f"from {shift:g} s", "from 0 s", is_text=False):
+        shift = 0
     tiers = []
     faults = []
-    for name, intervals in grid.tiers:
+    for name, intervals, _ in grid.tiers:
         tiers.append(Tier(name, []))
         for interval in intervals:
-            source = f"{path}:{interval.line}"
             try:
                 if interval.text.strip():
-                    times = interval[:2]
-                    shifted = [max(0, float(time) - shift) for time in times] if shift else times
-                    start, stop = span(*shifted)
-                    tiers[-1].clips.append(Clip(source, audio, [trigraphs.to_unicode(interval.text)], start, stop))
+                    tiers[-1].clips.append(clip_of(interval, path, audio, shift))
             except (InputError, ValueError) as error:
-                faults.append(Skipped(source, InputError(error)))
+                faults.append(Skipped(f"{path}:{interval.line}", InputError(error)))
     if faults and not any(tier.clips for tier in tiers):
         raise InputError(faults[0].reason)
     yield from faults
-    mark = drafts.mark_in_time(end)
-    has_our_tiers = [tier.name for tier in tiers] == [drafts.UTTERANCES, drafts.WORDS]
-    is_of_version_02 = has_our_tiers and len(end.partition(".")[2]) <= 3  # it ended on a whole millisecond
-    if mark or is_of_version_02:
-        yield from draft_transcription(path, tiers, mark, context)
-    else:
-        yield from transcription(path, tiers, context)
+    yield from drafts.transcription_by(record_of(grid, tiers), path, tiers, context)

@@ -1,5 +1,6 @@
 """Who speaks when, from an RTTM file beside a recording, as pyannote and other diarisers write it."""
 
+import re
 from pathlib import Path
 
 from nanoaudio.console import InputError
@@ -8,7 +9,11 @@ from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import fold
 from nanoaudio.corpora.times import seconds
 
-_SPEAKER_FIELD = 7  # after the type, the file, the channel, the start, the duration and two that are not used
+_TURN = re.compile(  # names may have spaces in them, so the two numbers before <NA> tell where the fields lie
+    r"""SPEAKER \s+ (?P<file>\S.{0,300}?) \s+ \S+ \s+ (?P<start>[-\d.]\S*) \s+ (?P<duration>[-\d.]\S*)
+    \s+ [^\d\s]\S* \s+ \S+ \s+ (?P<speaker>\S.{0,100}?) (?:\s+ (?:<NA>|[\d.]+)){0,2}""",
+    re.VERBOSE,
+)
 
 
 def rttm_beside(audio: Path) -> Path | None:
@@ -19,18 +24,18 @@ def turns(path: Path, audio: str, context: Context) -> list[Clip]:
     """In order, and with no text. A file that lists several recordings gives those of this one."""
     by_recording: dict[str, list[Clip]] = {}
     for source, line in context.filled_lines(path):
-        fields = line.split()
-        if fields[0] != "SPEAKER":
+        if line.split()[0] != "SPEAKER":
             continue
         try:
-            if len(fields) <= _SPEAKER_FIELD:
-                raise InputError("too few fields; write SPEAKER FILE 1 START DURATION <NA> <NA> NAME")
-            start = seconds(fields[3], "start")
-            end = start + seconds(fields[4], "duration")
+            turn = _TURN.fullmatch(" ".join(line.split()))
+            if not turn:
+                raise InputError("it is no turn; write SPEAKER FILE 1 START DURATION <NA> <NA> NAME")
+            start = seconds(turn["start"], "start")
+            end = start + seconds(turn["duration"], "duration")
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
-        clip = Clip(source, audio, start=start, end=end, speaker=fields[_SPEAKER_FIELD])
-        by_recording.setdefault(fold(fields[1]), []).append(clip)
+        clip = Clip(source, audio, start=start, end=end, speaker=turn["speaker"])
+        by_recording.setdefault(fold(turn["file"]), []).append(clip)
     own = next(iter(by_recording.values())) if len(by_recording) == 1 else by_recording.get(fold(path.stem))
     if not own:
         raise InputError(f"{path}: it has no SPEAKER line for {path.stem}; write it again, or move it away")

@@ -6,7 +6,7 @@ import numpy as np
 
 from nanoaudio import SAMPLE_RATE
 from nanoaudio.console import InputError, printable, say
-from nanoaudio.corpora import Author, Clip, Corpus, cue_text, recordings
+from nanoaudio.corpora import Author, Clip, Corpus, recordings, speakers
 from nanoaudio.corpora.clips import author_of, clips_of, skips_of
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.model import Result
@@ -32,7 +32,7 @@ def _in_segments(model: CtcModel, emissions: Emissions, clips: list[Clip], secon
 
 def _in_sentences(model: CtcModel, emissions: Emissions, lines: list[str], seconds: float, longest: float) -> list[Row]:
     """A name at the start of a line is the speaker's, until the next."""
-    clips = cue_text.without_speakers([Clip("", "", [line]) for line in lines], Corpus().fresh())
+    clips = speakers.take_names([Clip("", "", [line]) for line in lines], Corpus())
     turns = [["", ""]]
     for clip in clips:
         if clip.speaker:

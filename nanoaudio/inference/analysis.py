@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jiwer
 import numpy as np
 
-from nanoaudio.alphabet import error_rates
+from nanoaudio.alphabet import compare_characters, compare_words, error_rates
 
 NOTHING = "*"  # stands opposite an insertion or a deletion
 _RESAMPLES = 1000
@@ -63,13 +62,13 @@ def _errors(processed: Any) -> np.ndarray:
 
 
 def character_confusions(references: list[str], hypotheses: list[str], n: int) -> list[dict[str, Any]]:
-    return _confusions(_align(jiwer.process_characters(references, hypotheses)), n)
+    return _confusions(_align(compare_characters(references, hypotheses)), n)
 
 
 def difference(references: list[str], first: list[str], second: list[str]) -> dict[str, dict[str, Any]]:
     """The second's WER and CER less the first's. The bootstrap is paired: both are scored on the same draws."""
     results = {}
-    for unit, process in {"wer": jiwer.process_words, "cer": jiwer.process_characters}.items():
+    for unit, process in {"wer": compare_words, "cer": compare_characters}.items():
         processed: Any = process(references, first)
         extra_errors = _errors(process(references, second)) - _errors(processed)
         sizes = np.array([len(reference) for reference in processed.references])
@@ -94,7 +93,7 @@ def report(
     references: list[str], hypotheses: list[str], names: list[str], speakers: list[str], details: int = 0
 ) -> dict[str, Any]:
     """Rates, edits and a 95% bootstrap interval over clips. `details` adds speakers, and that many of the worst."""
-    words = jiwer.process_words(references, hypotheses)
+    words = compare_words(references, hypotheses)
     aligned = _align(words)
     errors = np.array([len(_wrong(pairs)) for pairs in aligned])
     sizes = np.array([len(reference) for reference in words.references])

@@ -1,7 +1,7 @@
 """Apply a CTC model: greedily or by beam search, with word times, and to align a transcript."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import scoring, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
-from nanoaudio.language import stored, texts, tuning
+from nanoaudio.language import building, stored, texts, tuning
 from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BLANK, TOP_SYMBOLS, BeamSearch, Emissions, emissions_of
 from nanoaudio.search.language_model import LanguageModel
@@ -119,8 +119,20 @@ class CtcModel(Model):
         transcripts = [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
         return texts.from_lines(transcripts, self.network.vocab, order, path)
 
+    @contextmanager
+    def expecting(self, transcripts: list[str]) -> Iterator[None]:
+        """Within it, the words and phrases of these transcripts are favoured."""
+        usual, vocab = self.search, self.network.vocab
+        if sentences := list(texts.sentences_of(transcripts, vocab)):
+            self.search = building.expecting(usual or BeamSearch(vocab.symbols), sentences)
+        try:
+            yield
+        finally:
+            self.search = usual
+
     def examples(self, source: str | Path, corpus: Corpus) -> tuple[list[tuning.Example], list[Sound]]:
         """To tune on: a source's validation split, or all of it if it has no splits."""
+        corpus.rules = self.rules
         labelled = sources.labelled(source, "val", corpus)
         labelled.clips = [clip for clip in labelled.clips if clip.author == Author.PERSON]
         if not labelled.clips:
@@ -184,6 +196,7 @@ class CtcModel(Model):
         vocab, seconds = self.network.vocab, len(audio) / SAMPLE_RATE
         tokens = self.tokens(emissions)
         words = spread(timed_words(tokens, vocab, self.frame_seconds, seconds), audio)
+        words = [word | {"doubted": True} if word["confidence"] < 0.5 else word for word in words]
         cuts.mark(words, self.language.cut_weights, self.language.model, vocab)
         return {"text": vocab.decode([token.label for token in tokens]), "seconds": seconds, "words": words}
 

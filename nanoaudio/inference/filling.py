@@ -1,4 +1,4 @@
-"""--fill: copies of ELAN and Praat files, with their empty segments transcribed."""
+"""--fill: copies of ELAN and Praat files, in which what is empty or untouched is drafted with the person's words."""
 
 import argparse
 import os
@@ -6,12 +6,14 @@ from pathlib import Path
 
 from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.console import InputError, counted, say, say_or_count
-from nanoaudio.corpora import Clip, Corpus, blanks, recordings, turns
+from nanoaudio.corpora import Clip, Corpus, elan, recordings, turns
+from nanoaudio.corpora.paths import is_audio
 from nanoaudio.corpora.transcripts import TIERED
-from nanoaudio.inference import outputs, sources
+from nanoaudio.inference import outputs, places, sources
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.timing.utterances import share_out
-from nanoaudio.timing.words import text_of
+from nanoaudio.timing.forms import ElanForm, Form, PraatForm
+from nanoaudio.timing.utterances import NOWHERE, hosts_of
+from nanoaudio.timing.words import Word
 
 
 def _files(source: Path, out: Path) -> list[Path]:
@@ -19,59 +21,75 @@ def _files(source: Path, out: Path) -> list[Path]:
         return [source]
     if not source.is_dir():
         raise InputError(f"{source}: no such file or folder; check the path")
+    if out.resolve() == source.resolve():
+        raise InputError(f"{out}: the copy of each file would replace it; choose another --out")
     return [path for path in sorted(source.rglob("[!.]*")) if out.resolve() not in path.resolve().parents]
 
 
-def _forms(
-    model: CtcModel, files: list[Path], source: Path, out: Path, corpus: Corpus, overwrite: bool
-) -> dict[Path, blanks.Form]:
-    """By where each copy goes."""
-    forms = {}
-    for path in files:
-        copy = out / (path.relative_to(source) if source.is_dir() else path.name)
-        if copy.exists() and copy.samefile(path):
-            raise InputError(f"{out}: the copy of {path} would replace it; choose another --out")
-        if os.path.lexists(copy) and not overwrite:
-            say_or_count(f"{copy} exists, and is kept; --overwrite replaces it")
-            continue
-        try:
-            forms[copy] = blanks.open_form(path, recordings.recording_of(path, corpus), model.language.tier, corpus)
-        except InputError as error:
-            corpus.skip(str(path), error)
-    corpus.say_skipped("error:")
-    return forms
+def _shares(model: CtcModel, form: Form) -> list[list[Word]]:
+    """The words of each segment. Each recording is heard whole."""
+    shares: list[list[Word]] = [[] for _ in form.segments]
+    for audio in {segment.heard.audio for segment in form.segments if segment.is_open}:
+        (result,) = model.results([ClipReader()(Clip(str(form.path), audio))])
+        numbers = [i for i, segment in enumerate(form.segments) if segment.heard.audio == audio]
+        spans = [(form.segments[i].heard.start, form.segments[i].heard.end or 0) for i in numbers]
+        hosts = hosts_of(result["words"], spans, [form.segments[i].is_pause for i in numbers])
+        for word, host in zip(result["words"], hosts, strict=True):
+            if host != NOWHERE and form.segments[numbers[host]].is_open:
+                shares[numbers[host]].append(word)
+    return shares
+
+
+def _copy(model: CtcModel, form: Form, corpus: Corpus, args: argparse.Namespace) -> int:
+    """Write a file's copy. Returns how many of its segments were drafted."""
+    audio = Path(form.audio)
+    copy = places.file_for_copy(form.path, audio, args.fill, Path(args.out))
+    if copy.exists() and copy.samefile(form.path):
+        raise InputError(f"{args.out}: the copy of {form.path} would replace it; choose another --out")
+    if os.path.lexists(copy) and not args.overwrite:
+        say_or_count(f"{copy} exists, and is kept; choose another --out, or --overwrite replaces it")
+        return 0
+    state = outputs.state_of(copy)
+    shares = _shares(model, form)
+    outputs.make_folder(copy.parent, model, args)
+    if not (isinstance(form, ElanForm) and any(map(os.path.isfile, elan.linked_media(form.path, corpus)))):
+        outputs.link_audio(audio, copy.with_suffix(audio.suffix))
+    outputs.write_unless_saved(copy, form.filled(shares, copy.parent), state, audio, is_draft=any(shares))
+    return sum(map(bool, shares))
 
 
 def fill(model: CtcModel, corpus: Corpus, args: argparse.Namespace) -> bool:
-    """Returns whether every file could be read. Each recording is heard whole, and each word goes to its segment."""
+    """Returns whether every file could be read."""
     source, out = Path(args.fill), Path(args.out)
     files = _files(source, out)
     tiered = [path for path in files if path.suffix.lower() in TIERED]
-    forms = _forms(model, tiered, source, out, corpus, args.overwrite)
     segmented = {path.with_suffix("") for path in tiered}
     candidates = corpus.finder.audio_named(source) if source.suffix.lower() == ".rttm" else files
-    diarised = [path for path in candidates if recordings.is_recording(path) and turns.rttm_beside(path)]
+    diarised = [path for path in candidates if is_audio(path.name) and turns.rttm_beside(path)]
     diarised = [path for path in diarised if path.with_suffix("") not in segmented]
     if not tiered and not diarised:
         raise InputError(f"{source}: found no ELAN, Praat or RTTM file; to draft bare recordings, use --format eaf")
 
+    forms: list[Form] = []
+    for path in tiered:
+        try:
+            kind = ElanForm if path.suffix.lower() == ".eaf" else PraatForm
+            forms.append(kind(path, recordings.recording_of(path, corpus), model.language.tier, corpus))
+        except InputError as error:
+            corpus.skip(str(path), error)
+    own_texts = [text for form in forms for text in form.own_texts()]
+    n_drafted = 0
+    for form in forms:
+        try:
+            with model.expecting(own_texts):
+                n_drafted += _copy(model, form, corpus, args)
+        except InputError as error:
+            corpus.skip(str(form.path), error)
+    corpus.say_skipped("error:")
     complete = not corpus.skipped
-    states = {copy: outputs.state_of(copy) for copy in forms}
-    n_filled = 0
-    clips = [Clip(str(form.path), form.audio) for form in forms.values()]
-    answers = model.for_each_clip(clips, ClipReader(), model.results)
-    for (copy, form), (_, result) in zip(forms.items(), answers, strict=True):
-        if result is None:
-            complete = False
-            continue
-        shares = share_out(result["words"], [(item.clip.start, item.clip.end or 0) for item in form.segments])
-        texts = {i: text_of(words) for i, words in enumerate(shares) if words and form.segments[i].fill}
-        n_filled += len(texts)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        outputs.link_audio(Path(form.audio), copy.with_suffix(Path(form.audio).suffix))
-        outputs.write_unless_saved(copy, form.filled(texts), states[copy], audio=None, is_draft=bool(texts))
-    if tiered:
-        say(f"{out}: filled {counted(n_filled, 'segment')} in {counted(len(forms), 'file')}")
+    if forms:
+        kept = f"kept {counted(len(own_texts), 'utterance')} of yours"
+        say(f"{out}: {kept}, and drafted {counted(n_drafted, 'segment')}, of {counted(len(forms), 'file')}")
     if diarised:
         args.audio = [args.fill]
         complete &= outputs.write_files(model, sources.recordings(list(map(str, diarised)), corpus), args)

@@ -43,8 +43,8 @@ def _cut_weights(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_id
         rest = sorted(set(train_ids) - set(blob.unjoined(passages)))
         lm = building.with_transcripts(lm, list(map(blob.text, rest)), vocab)
     recordings = [blob.audio(i).numpy() for i in passages]
-    with model.cached_features():
-        heard = model.emissions(recordings)
+    model.keep_features()
+    heard = model.emissions(recordings)
     gaps = []
     for i, audio, emissions in zip(passages, recordings, heard, strict=True):
         words = timed_words(viterbi.greedy(emissions), vocab, model.frame_seconds, len(audio) / SAMPLE_RATE)

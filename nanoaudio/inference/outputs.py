@@ -10,16 +10,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
-from nanoaudio import SAMPLE_RATE, storage
+from nanoaudio import SAMPLE_RATE, checkpoints, storage
 from nanoaudio.audiofiles.streams import decode_stream
+from nanoaudio.blobs import choices
 from nanoaudio.blobs.decoding import ClipReader
-from nanoaudio.console import InputError, counted, printable, say
+from nanoaudio.console import InputError, counted, printable, say, say_or_count
 from nanoaudio.corpora import Author, Clip, drafts, open_corpus, turns
 from nanoaudio.inference import aligning, formats, live, places, sources
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.model import Model, Result
 from nanoaudio.search import arpa
-from nanoaudio.timing.utterances import in_turns
+from nanoaudio.timing.utterances import MAX_SECONDS, in_turns
 
 FIRST_BYTES = {
     "save_lm": b"\\data\\",
@@ -73,6 +74,14 @@ def printing_into(args: argparse.Namespace) -> Iterator[None]:
             say(f"wrote {counted(len(lines.splitlines()), 'line')} to {path}{'' if is_done else ', and stopped'}")
 
 
+def make_folder(folder: Path, model: Model, args: argparse.Namespace) -> None:
+    """At or under --out. It leads back to the run, so that the next round needs none of the first one's flags."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if run := checkpoints.folder_of(model.name):
+        for each in {folder, Path(args.out)}:
+            choices.note_model(each, run)
+
+
 def link_audio(audio: Path, beside: Path) -> None:
     """A TextGrid names no recording: Praat's users, and preprocess.py, look for one of the same name beside it."""
     if beside.exists():
@@ -102,7 +111,7 @@ def write_unless_saved(path: Path, content: bytes, at_start: State, audio: Path 
         if audio:
             places.claim(path, audio)
         if is_draft:
-            drafts.record(path)
+            drafts.note_in_ledger(path)
         written.append(path)
         return True
 
@@ -131,23 +140,30 @@ def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[int, dict[
 
 def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Iterator[tuple[Clip, Result | None]]:
     """The model's text, in the turns of any RTTM file; or with --align, the transcript's."""
+    corpus = open_corpus(args)
+    corpus.rules = model.rules
     if args.align:
         assert isinstance(model, CtcModel)
-        corpus = open_corpus(args)
         longest = args.max_seconds or 30
         min_score = args.min_score or 0
         for clip in clips:
             audio = ClipReader()(clip)
             yield clip, aligning.align(model, audio, clip, Path(args.align), corpus, longest, min_score)
         return
-    turns_of = {}
-    for clip in clips if isinstance(model, CtcModel) else ():
-        if sources.is_whole_file(clip) and (rttm := turns.rttm_beside(Path(clip.audio))):
-            turns_of[clip.audio] = turns.turns(rttm, clip.audio, open_corpus(args))
     for clip, result in model.for_each_clip(clips, ClipReader(), model.results):
-        if result and clip.audio in turns_of:
-            spoken = [(turn.start, turn.end or 0, turn.speaker) for turn in turns_of[clip.audio]]
-            result["utterances"] = in_turns(result["words"], spoken)
+        if (
+            result
+            and "words" in result
+            and sources.is_whole_file(clip)
+            and (rttm := turns.rttm_beside(Path(clip.audio)))
+        ):
+            try:
+                spoken = turns.turns(rttm, clip.audio, corpus)
+                longest = args.max_seconds or MAX_SECONDS
+                result["utterances"] = in_turns(result["words"], spoken, result["seconds"], longest)
+            except InputError as error:
+                say_or_count(f"error: {error}")
+                result = None
         yield clip, result
 
 
@@ -168,7 +184,7 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
             continue
         for form, path in paths.items():
             audio = Path(clip.audio)
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent, model, args)
             if form == "textgrid":
                 link_audio(audio, path.with_suffix(audio.suffix))
             content = _render(model, clip, result, form, args, path.parent).encode()

@@ -123,3 +123,10 @@ def files_for(recordings: list[str], inputs: list[str], out: Path, suffix: str) 
             say_or_count(f"{audio} goes to {path}; another recording has its name")
         paths.append(path)
     return paths
+
+
+def file_for_copy(original: Path, audio: Path, source: str, out: Path) -> Path:
+    """Where the copy of a transcript goes: under its own name, unless another recording's has that place."""
+    places = _Places([source], out, original.suffix)
+    choices = places.choices(Path(os.path.abspath(original)))
+    return next(path for path in choices if not places.is_anothers(path, Path(os.path.abspath(audio))))

@@ -12,7 +12,7 @@ import numpy as np
 from nanoaudio import audiofiles, blobs, textfiles
 from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.blobs.identity import Sound
-from nanoaudio.blobs.labels import merge_captions, why_not_speech
+from nanoaudio.blobs.labels import merge_captions, spoken
 from nanoaudio.console import InputError, counted, say, say_or_count
 from nanoaudio.corpora import Author, Clip, Corpus, lists_clips
 from nanoaudio.search import arpa
@@ -78,10 +78,10 @@ def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled
     clips = corpus.add(source)
     corpus.merge_speakers()
     corpus.say_skipped()
-    spoken = merge_captions(clips) if captions else [clip for clip in clips if not why_not_speech(clip, {})]
-    if not captions and len(spoken) < len(clips):
-        say(f"{source}: left out {counted(len(clips) - len(spoken), 'clip')} marked as a pause or as not understood")
-    return Labelled(source, spoken, ClipReader().identified)
+    kept = merge_captions(clips) if captions else spoken(clips, corpus)
+    if not captions and len(kept) < len(clips):
+        say(f"{source}: left out {counted(len(clips) - len(kept), 'clip')} marked as a pause or as not understood")
+    return Labelled(source, kept, ClipReader().identified)
 
 
 def _n_unlisted(clips: list[Clip], corpus: Corpus) -> int:

@@ -1,11 +1,13 @@
 """A run's own language model: its training transcripts, mixed with any further text."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nanoaudio.alphabet import Vocab, is_unspaced
 from nanoaudio.language import texts
 from nanoaudio.language.texts import Sentence
+from nanoaudio.search.beam import BeamSearch
 from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import NGram
 
@@ -39,3 +41,8 @@ def with_transcripts(model: LanguageModel, transcripts: list[str], vocab: Vocab)
     """The same mixture, with these in place of its own."""
     own, *others = model.texts
     return LanguageModel([_model_of(_sentences(transcripts, vocab), own.words.order), *others], model.shares)
+
+
+def expecting(search: BeamSearch, sentences: list[Sentence]) -> BeamSearch:
+    """A search that also favours the words of these sentences."""
+    return replace(search, hotwords={*search.hotwords, *(word for words in sentences for word in words)})

@@ -3,9 +3,9 @@
 import mimetypes
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -13,21 +13,19 @@ from xml.etree.ElementTree import Element, SubElement
 
 import regex
 
-from nanoaudio.corpora import Author, drafts, praat
+from nanoaudio.corpora import Author, Clip, drafts, praat
+from nanoaudio.corpora.tiers import Tier
 from nanoaudio.timing.utterances import Utterance
+from nanoaudio.timing.words import Word
 
 _EAF_SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
     "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
 }
-_DOUBTED = 0.5  # a word's confidence
+_UNPLACED = "check the times"
+_NOBODY = "unknown"  # the speaker of words that lie in no turn
+_MILLISECOND = 0.001
 _NOT_XML = regex.compile(r"[\p{Cc}\p{Cs}\ufffe\uffff]")
-
-
-class _Interval(NamedTuple):
-    start: int  # milliseconds
-    end: int
-    text: str
 
 
 class Draft(NamedTuple):
@@ -36,44 +34,71 @@ class Draft(NamedTuple):
     author: Author = Author.DRAFT
 
 
-def _in_order(rows: Iterable[tuple[float, float, str]]) -> list[_Interval]:
-    """Neither editor takes an interval that has no length, or that overlaps another."""
-    intervals = []
+def in_order(rows: Iterable[tuple[float, float, str]]) -> list[Clip]:
+    """On whole milliseconds. Neither editor takes an interval that has no length, or that overlaps another."""
+    clips = []
     clock = 0  # the end of the latest
     for start, end, text in sorted(rows, key=lambda row: row[0]):
         first = max(clock, round(1000 * start))
         clock = max(first + 1, round(1000 * end))
-        intervals.append(_Interval(first, clock, text))
-    return intervals
+        clips.append(Clip("", "", [text], first / 1000, clock / 1000))
+    return clips
 
 
-def _tiers(draft: Draft) -> dict[str, list[_Interval]]:
-    """A tier for each speaker, then one of the words and, for a model's text, one of those that it doubts."""
+def word_rows(words: Iterable[Word], tier: str) -> list[tuple[float, float, str]]:
+    """What these words put in the tier of words, or in that of doubts."""
+    return [(word["start"], word["end"], word["word"]) for word in words if tier == drafts.WORDS or "doubted" in word]
+
+
+def _tiers(draft: Draft) -> tuple[list[Tier], str]:
+    """A tier for each speaker, one of the words and one of doubts; and the record of who wrote what."""
     name = draft.tier if draft.tier not in ("", drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
-    spoken: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
-    if not draft.utterances:
-        spoken[name] = []
-    for row in draft.utterances:
-        tier = f"{name}@{row['speaker']}" if row.get("speaker") else name
-        spoken[tier].append((row["start"], row["end"], row["text"]))
+    has_speakers = any(row.get("speaker") for row in draft.utterances)
+    spoken: dict[str, list[Utterance]] = defaultdict(list, {} if has_speakers else {name: []})
+    for row in sorted(draft.utterances, key=lambda row: row["start"]):
+        spoken[f"{name}@{row.get('speaker') or _NOBODY}" if has_speakers else name].append(row)
+    tiers = []
+    kinds = []
+    for tier, rows in spoken.items():
+        tiers.append(Tier(tier, in_order((row["start"], row["end"], row["text"]) for row in rows)))
+        for clip, row in zip(tiers[-1].clips, rows, strict=True):
+            kinds.append((clip, row.get("kind") or drafts.KINDS.get(draft.author, drafts.Kind.DRAFTED)))
     words = [word for row in draft.utterances for word in row["words"]]
-    timed = {drafts.WORDS: words}
-    if draft.author == Author.DRAFT:
-        timed[drafts.DOUBTS] = [word for word in words if word["confidence"] < _DOUBTED]
-    rows = {tier: [(word["start"], word["end"], word["word"]) for word in own] for tier, own in timed.items()}
-    return {tier: _in_order(own) for tier, own in (spoken | rows).items()}
-
-
-def _mark(tiers: dict[str, list[_Interval]], author: Author) -> str:
-    spoken = [intervals for name, intervals in tiers.items() if name not in (drafts.WORDS, drafts.DOUBTS)]
-    return drafts.mark_of([interval.text for intervals in spoken for interval in intervals], author)
+    unplaced = [(clip.start, clip.end or 0, _UNPLACED) for clip, kind in kinds if kind == drafts.Kind.DOUBTFUL]
+    timed = [Tier(drafts.WORDS, in_order(word_rows(words, drafts.WORDS)))]
+    if unplaced or draft.author == Author.DRAFT:
+        timed.append(Tier(drafts.DOUBTS, in_order(word_rows(words, drafts.DOUBTS) + unplaced)))
+    return tiers + timed, drafts.as_text(drafts.record_of([name], kinds, timed))
 
 
 # ---- ELAN
 
 
-def _as_xml(text: str) -> str:
+def as_xml(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
+
+
+def relative_link(media: Path, folder: Path) -> str:
+    """Empty where there is none, as between two drives on Windows."""
+    if media.anchor != folder.absolute().anchor:
+        return ""
+    relative = as_xml(Path(os.path.relpath(media, folder)).as_posix())
+    return relative if relative.startswith("../") else f"./{relative}"
+
+
+def annotations(clips: list[Clip], numbers: Iterator[int]) -> tuple[list[Element], list[Element]]:
+    """The elements of a tier, and their time slots."""
+    elements = []
+    slots = []
+    for clip in clips:
+        elements.append(Element("ANNOTATION"))
+        annotation = SubElement(elements[-1], "ALIGNABLE_ANNOTATION", ANNOTATION_ID=f"a{next(numbers)}")
+        for edge, time in enumerate([clip.start, clip.end or 0], 1):
+            name = f"ts{next(numbers)}"
+            annotation.set(f"TIME_SLOT_REF{edge}", name)
+            slots.append(Element("TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(round(1000 * time))))
+        SubElement(annotation, "ANNOTATION_VALUE").text = as_xml(clip.texts[0])
+    return elements, slots
 
 
 def _link_media(header: Element, audio: Path, folder: Path) -> None:
@@ -83,45 +108,32 @@ def _link_media(header: Element, audio: Path, folder: Path) -> None:
     """
     audio = Path(os.path.abspath(audio))
     guess, _ = mimetypes.guess_type(audio.name)
-    absolute = "file:///" + _as_xml(audio.as_posix().lstrip("/"))
+    place = as_xml(audio.as_posix())
+    absolute = f"file:{place}" if place.startswith("//") else f"file:///{place.lstrip('/')}"  # the first is a share
     media = SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=absolute, MIME_TYPE=guess or "audio/*")
-    if audio.anchor == folder.absolute().anchor:  # Windows has no relative path between drives
-        relative = Path(os.path.relpath(audio, folder)).as_posix()
-        start = "" if relative.startswith("../") else "./"
-        media.set("RELATIVE_MEDIA_URL", start + _as_xml(relative))
+    if relative := relative_link(audio, folder):
+        media.set("RELATIVE_MEDIA_URL", relative)
 
 
 def eaf(draft: Draft, audio: Path, folder: Path) -> str:
     """An ELAN document, to be saved in `folder`. No tier depends on another, or ELAN would not split utterances."""
-    tiers = _tiers(draft)
-    mark = _mark(tiers, draft.author)
+    tiers, record = _tiers(draft)
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    author = "nanoaudio" if mark else ""
+    author = "" if draft.author == Author.PERSON else "nanoaudio"
     document = Element("ANNOTATION_DOCUMENT", _EAF_SCHEMA, AUTHOR=author, DATE=now, FORMAT="3.0", VERSION="3.0")
     header = SubElement(document, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     _link_media(header, audio, folder)
     time_order = SubElement(document, "TIME_ORDER")
     numbers = count(1)
-
-    def add_slot(milliseconds: int) -> str:
-        name = f"ts{len(time_order) + 1}"
-        SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(milliseconds))
-        return name
-
-    for name, intervals in tiers.items():
-        kind = drafts.WORDS if name in (drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
-        tier = SubElement(document, "TIER", TIER_ID=_as_xml(name), LINGUISTIC_TYPE_REF=kind)
-        if speaker := name.partition("@")[2]:
-            tier.set("PARTICIPANT", _as_xml(speaker))
-        for start, end, text in intervals:
-            annotation = SubElement(SubElement(tier, "ANNOTATION"), "ALIGNABLE_ANNOTATION")
-            annotation.set("ANNOTATION_ID", f"a{next(numbers)}")
-            annotation.set("TIME_SLOT_REF1", add_slot(start))
-            annotation.set("TIME_SLOT_REF2", add_slot(end))
-            SubElement(annotation, "ANNOTATION_VALUE").text = _as_xml(text)
+    for tier in tiers:
+        kind = drafts.WORDS if tier.name in (drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
+        element = SubElement(document, "TIER", TIER_ID=as_xml(tier.name), LINGUISTIC_TYPE_REF=kind)
+        if speaker := tier.name.partition("@")[2]:
+            element.set("PARTICIPANT", as_xml(speaker))
+        element[:], slots = annotations(tier.clips, numbers)
+        time_order.extend(slots)
     time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
-    if mark:
-        SubElement(header, "PROPERTY", NAME=drafts.EAF_PROPERTY).text = mark
+    SubElement(header, "PROPERTY", NAME=drafts.RECORD).text = record
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
 
     timed = {"TIME_ALIGNABLE": "true", "GRAPHIC_REFERENCES": "false"}
@@ -134,43 +146,48 @@ def eaf(draft: Draft, audio: Path, folder: Path) -> str:
 # ---- Praat
 
 
-def _without_gaps(intervals: list[_Interval], end: int) -> list[_Interval]:
-    """A Praat tier covers the whole recording, with empty intervals for the pauses."""
-    filled = []
-    clock = 0
-    for interval in intervals:
-        if clock < interval.start:
-            filled.append(_Interval(clock, interval.start, ""))
-        filled.append(interval)
-        clock = interval.end
-    if clock < end:
-        filled.append(_Interval(clock, end, ""))
-    return filled
+def _item(heading: str, fields: dict[str, object], is_long: bool) -> str:
+    """A tier or an interval. Praat's short form has only the values."""
+    if not is_long:
+        return "".join(f"\n{value}" for value in fields.values())
+    indent = " " * (4 if heading.startswith("item") else 8)
+    return f"\n{indent}{heading}:" + "".join(f"\n{indent}    {name} = {value}" for name, value in fields.items())
+
+
+def intervals(clips: list[Clip], start: str, end: str, is_long: bool = True) -> str:
+    """Their number, and then each. A tier covers the whole grid, with empty intervals for the pauses."""
+    starts = [(start, "")]
+    for clip in clips:
+        if clip.start <= float(starts[-1][0]):
+            starts[-1] = (starts[-1][0], clip.texts[0])
+        else:
+            starts.append((str(clip.start), clip.texts[0]))
+        if (clip.end or 0) + _MILLISECOND / 2 < float(end):
+            starts.append((str(clip.end), ""))
+    items = []
+    for number, ((first, text), (last, _)) in enumerate(pairwise([*starts, (end, "")]), 1):
+        items.append(_item(f"intervals [{number}]", {"xmin": first, "xmax": last, "text": praat.quoted(text)}, is_long))
+    return str(len(items)) + "".join(items)
+
+
+def record_tier(number: int, record: str, start: str, end: str, is_long: bool = True) -> str:
+    """Praat saves nothing but tiers, so the record is the label of a point."""
+    tier = {"class": '"TextTier"', "name": f'"{drafts.RECORD}"', "xmin": start, "xmax": end, "points: size": 1}
+    point = {"number": start, "mark": praat.quoted(record)}
+    return _item(f"item [{number}]", {**tier}, is_long) + _item("points [1]", {**point}, is_long) + "\n"
 
 
 def textgrid(draft: Draft, seconds: float) -> str:
-    """A TextGrid in Praat's long form."""
-    tiers = _tiers(draft)
-    end = max(1, round(1000 * seconds), *(interval.end for intervals in tiers.values() for interval in intervals))
-    mark = _mark(tiers, draft.author)
-    marked_end = drafts.marked_time(end, mark) if mark else f"{end / 1000:.3f}1"  # unlike a draft of version 0.2
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
-    lines += ["xmin = 0", f"xmax = {marked_end}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
-    for tier_number, (name, intervals) in enumerate(tiers.items(), 1):
-        filled = _without_gaps(intervals, end)
-        lines += [
-            f"    item [{tier_number}]:",
-            '        class = "IntervalTier"',
-            f"        name = {praat.quoted(name)}",
-            "        xmin = 0",
-            f"        xmax = {marked_end}",
-            f"        intervals: size = {len(filled)}",
-        ]
-        for number, interval in enumerate(filled, 1):
-            lines += [
-                f"        intervals [{number}]:",
-                f"            xmin = {interval.start / 1000}",
-                f"            xmax = {marked_end if interval.end == end else interval.end / 1000}",
-                f"            text = {praat.quoted(interval.text)}",
-            ]
-    return "\n".join(lines) + "\n"
+    """A TextGrid in Praat's long form. Its end says that it is a draft, even if its record is removed."""
+    tiers, record = _tiers(draft)
+    ends = [seconds, _MILLISECOND, *(clip.end or 0 for tier in tiers for clip in tier.clips)]
+    spoken = [clip.texts[0] for tier in tiers if tier.name not in (drafts.WORDS, drafts.DOUBTS) for clip in tier.clips]
+    end = f"{max(ends):.3f}"
+    if draft.author != Author.PERSON:
+        end = drafts.marked_time(end, drafts.mark_of(spoken, draft.author))
+    text = f'File type = "ooTextFile"\nObject class = "TextGrid"\n\nxmin = 0\nxmax = {end}\ntiers? <exists>\n'
+    text += f"size = {len(tiers) + 1}\nitem []:"
+    for number, tier in enumerate(tiers, 1):
+        fields = {"class": '"IntervalTier"', "name": praat.quoted(tier.name), "xmin": 0, "xmax": end}
+        text += _item(f"item [{number}]", fields | {"intervals: size": intervals(tier.clips, "0", end)}, is_long=True)
+    return text + record_tier(len(tiers) + 1, record, "0", end)

@@ -1,21 +1,26 @@
 """Cut timed words into utterances, where a transcriber would."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from nanoaudio.corpora import Clip
 from nanoaudio.timing.sentences import cut_merit, reach_into_pauses
 from nanoaudio.timing.words import Word, text_of
 
 Utterance = dict[str, Any]  # start, end, text, score and words
+Span = tuple[float, float]
 
 PAUSE_SECONDS = 1.0  # so long a pause ends an utterance, whatever the words
 REACH_SECONDS = 0.1  # of the pause on either side
 _LOOSENESS = 0.3  # seconds by which a word may miss its segment
 MAX_SECONDS = 15.0
+NOWHERE = -1
 
 
 def between_cuts(words: Sequence[Word]) -> list[list[Word]]:
@@ -58,24 +63,37 @@ def utterances(words: Sequence[Word], seconds: float, max_seconds: float = MAX_S
     return rows
 
 
-def share_out(words: Sequence[Word], spans: Sequence[tuple[float, float]]) -> list[list[Word]]:
-    """The words of each span. A word goes to the shortest that holds its middle, or else to one that is near."""
-    shares: list[list[Word]] = [[] for _ in spans]
+def hosts_of(words: Sequence[Word], spans: Sequence[Span], pauses: Sequence[bool] | None = None) -> list[int]:
+    """For each word, the shortest span that holds its middle, or else one that is near, or else NOWHERE.
+
+    A span that may be only one of a speaker's `pauses` gets what no other is near to.
+    """
     starts, ends = np.array(spans).reshape(-1, 2).T
-    for word in words if spans else ():
+    handicaps = _LOOSENESS * np.array(pauses or 0)
+    hosts = []
+    for word in words:
         middle = (word["start"] + word["end"]) / 2
-        distances = np.maximum(starts - middle, middle - ends).clip(min=0)
-        nearest = np.flatnonzero(distances == distances.min())
-        if distances.min() <= _LOOSENESS:
-            shares[nearest[(ends - starts)[nearest].argmin()]].append(word)
-    return shares
+        distances = np.maximum(starts - middle, middle - ends).clip(min=0) + handicaps
+        nearest = np.flatnonzero(distances <= distances.min(initial=_LOOSENESS))
+        hosts.append(int(nearest[(ends - starts)[nearest].argmin()]) if len(nearest) else NOWHERE)
+    return hosts
 
 
-def in_turns(words: Sequence[Word], turns: Sequence[tuple[float, float, str]]) -> list[Utterance]:
-    """An utterance for each turn that has words. A turn is a start, an end and a speaker."""
-    shares = share_out(words, [(start, end) for start, end, _ in turns])
-    return [
-        _utterance(own) | {"start": start, "end": end, "speaker": speaker}
-        for own, (start, end, speaker) in zip(shares, turns, strict=True)
-        if own
-    ]
+def in_turns(words: Sequence[Word], turns: Sequence[Clip], seconds: float, max_seconds: float) -> list[Utterance]:
+    """Utterances within speakers' turns. Words that lie in no turn make utterances with no speaker."""
+    hosts = hosts_of(words, [(turn.start, turn.end or 0) for turn in turns])
+    shares = defaultdict(list)
+    rows = []
+    for host, run in groupby(zip(hosts, words, strict=True), key=itemgetter(0)):
+        shares[host] += [word for _, word in run]
+        if host == NOWHERE:
+            rows += utterances(shares.pop(host), seconds, max_seconds)
+    for host, share in shares.items():
+        turn = turns[host]
+        own = [row | {"speaker": turn.speaker} for row in utterances(share, seconds, max_seconds)]
+        if 0 < own[0]["end"] - turn.start <= max_seconds:
+            own[0]["start"] = turn.start
+        if 0 < (turn.end or 0) - own[-1]["start"] <= max_seconds:
+            own[-1]["end"] = turn.end
+        rows += own
+    return sorted(rows, key=itemgetter("start"))
