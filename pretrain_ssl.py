@@ -20,7 +20,7 @@ from nanoaudio import models, preprocess
 
 option = models.option
 send = preprocess.send
-Sums = dict[str, Any]  # over the masked frames of a batch: count, loss, accuracy, chance, usage (G, V), ...
+Sums = dict[str, Any]  # over a batch's masked frames: count, loss, accuracy, each code's usage (G, V), ...
 
 
 @dataclass
@@ -58,7 +58,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 OBJECTIVES = {"conformer": ["wav2vec2", "bestrq"], "wav2vec2": ["wav2vec2"]}  # that suit each kind, the default first
 CONTRASTIVE_SETTINGS = ["negatives", "diversity", "feature_penalty", "feature_gradient"]
 CONTRASTIVE_SETTINGS += ["temperature", "min_temperature", "temperature_decay"]
-COLLAPSE_EXPONENT = 0.5  # a codebook has collapsed if it uses no more than this power of its codes
+FEWEST_CODES_SHARE = 0.04  # with fewer in use after the warm-up, a quantiser that learns has collapsed
 FEWEST_HOURS_FOR_WAVEFORMS = 50  # a guess: five are too few, and the paper has 960
 
 
@@ -280,14 +280,6 @@ def ssl_loss(model: Contrastive | BestRq, batch: preprocess.Batch, cfg: Config, 
     return model(x, lengths, masked, negatives, cfg, tau) | {"temperature": tau * int(masked.sum())}
 
 
-def codebook_health(usage: Tensor, count: Any) -> Sums:
-    """From how often each code was the likeliest, (G, V), in `count` frames. Each figure is multiplied by `count`."""
-    n_groups, n_codes = usage.shape
-    in_use = perplexity(usage)
-    fewest_useful = n_groups * min(n_codes, count) ** COLLAPSE_EXPONENT
-    return {"perplexity": count * in_use, "collapsed": count * (in_use < fewest_useful)}
-
-
 def temperature(cfg: Config, step: int) -> float:
     """Of the Gumbel softmax."""
     steps_to_floor = 0.7 * cfg.steps
@@ -298,13 +290,21 @@ def temperature(cfg: Config, step: int) -> float:
 # ---- Validation
 
 
-def score(batches: list[Sums]) -> dict[str, Any]:
+def fewest_useful_codes(cfg: Config, step: int) -> float:
+    """A new quantiser uses few codes, and spreads out while the rate rises."""
+    should_have_spread = cfg.objective == "wav2vec2" and step >= cfg.warmup * cfg.steps
+    return cfg.groups * max(min(2, cfg.codes**0.5), FEWEST_CODES_SHARE * cfg.codes if should_have_spread else 0)
+
+
+def score(batches: list[Sums], fewest_codes: float) -> dict[str, Any]:
     sums: Sums = {name: sum(batch[name] for batch in batches) for name in batches[0]}
     usage = sums.pop("usage")
     count = sums.pop("count")
     sums.setdefault("chance", usage.amax(1).mean())  # for BEST-RQ: always guess the commonest code
-    scores = {name: float(total / count) for name, total in (sums | codebook_health(usage, count)).items()}
-    return scores | {"collapsed": bool(scores["collapsed"]) or scores["chance"] > 0.5}
+    scores = {name: float(total / count) for name, total in sums.items()}
+    scores["perplexity"] = float(perplexity(usage))
+    scores["collapsed"] = scores["perplexity"] < fewest_codes or scores["chance"] > 0.5
+    return scores
 
 
 def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: Config, step: int) -> dict[str, Any]:
@@ -312,17 +312,17 @@ def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: 
         sums = ssl_loss(model, batch, cfg, temperature(cfg, step))
         return [{name: torch.as_tensor(value).cpu() for name, value in sums.items()}]
 
-    _, scores = run.validate(ids, measure, score)
+    _, scores = run.validate(ids, measure, lambda batches: score(batches, fewest_useful_codes(cfg, step)))
     if not scores["collapsed"] and scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
         other = ", or --objective bestrq" if cfg.objective != "bestrq" else ""
         run.say(f"warning: accuracy is still near chance; try another --lr or more --steps{other}")
     return scores
 
 
-def warn_of_collapse(run: models.Run, cfg: Config) -> None:
-    """From the last row of the log, so that it does not wait for a validation."""
-    if run.row.get("val_collapsed") or run.row.get("collapsed", 0) > 0.5:
-        in_use = run.row.get("val_perplexity") or run.row["perplexity"]
+def warn_of_collapse(run: models.Run, cfg: Config, step: int) -> None:
+    """From each row of the log, so that it does not wait for a validation."""
+    in_use = run.row.get("val_perplexity") or run.row.get("perplexity", math.inf)
+    if run.row.get("val_collapsed") or in_use < fewest_useful_codes(cfg, step):
         run.say(
             f"warning: collapsed at step {run.row['step']}. About {in_use:.1f} of {cfg.groups * cfg.codes} codes are "
             "in use, so the task is trivial and its loss means nothing. Check that the audio is not mostly silence, "
@@ -413,8 +413,8 @@ def train(run: models.Run, cfg: Config) -> None:
         for batch in run.batches(step):
             with run.autocast():
                 sums = objective(batch, cfg, tau)
-            health = codebook_health(sums.pop("usage"), sums["count"])
-            run.backward(**sums, **health)
+            sums["perplexity"] = sums["count"] * perplexity(sums.pop("usage"))
+            run.backward(**sums)
         run.average_gradients()
         grad_norm = clip_grad_norm_(model.parameters(), cfg.clip or math.inf)
         if run.may_step(grad_norm):
@@ -424,7 +424,7 @@ def train(run: models.Run, cfg: Config) -> None:
             scores = validate(run, model, val_ids, cfg, step)
             run.report(scores, math.inf if scores["collapsed"] else scores["loss"])
         run.end_step(grad_norm)
-        warn_of_collapse(run, cfg)
+        warn_of_collapse(run, cfg, step)
         schedule.step()
         if run.save_due:
             run.save()

@@ -18,6 +18,7 @@ from tqdm import tqdm
 _STATUS_INTERRUPTED = 130  # as a shell reports SIGINT
 _STATUS_BROKEN_PIPE = 141  # and SIGPIPE
 _TORCH_OUT_OF_MEMORY = ("allocate memory", "out of memory", "not enough memory", "bad_alloc")
+_NO_PAGING_FILE = 1455  # Windows' number for it, in any language
 _SHOWN_OF_A_KIND = 5
 _SHOWN_KINDS = 20
 _OTHER_KINDS = "other advice"
@@ -37,7 +38,8 @@ class OutOfMemory(InputError):
 def is_out_of_memory(error: BaseException) -> bool:
     """Python, the system and torch each have their own way to say it."""
     if isinstance(error, OSError):
-        return error.errno == errno.ENOMEM
+        on_windows = getattr(error, "winerror", 0) == _NO_PAGING_FILE or f"(os error {_NO_PAGING_FILE})" in str(error)
+        return error.errno == errno.ENOMEM or on_windows
     if isinstance(error, RuntimeError):
         return any(words in str(error) for words in _TORCH_OUT_OF_MEMORY)
     return isinstance(error, (MemoryError, OutOfMemory))

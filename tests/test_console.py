@@ -30,6 +30,10 @@ def test_lack_of_memory_is_one_line(allocate):
         allocate(2**58)
 
 
+def test_windows_lack_of_memory_is_known_in_any_language():
+    assert console.is_out_of_memory(OSError("Die Auslagerungsdatei ist zu klein. (os error 1455)"))
+
+
 def test_our_own_mistakes_keep_their_traceback():
     with pytest.raises(RuntimeError, match="size"), console.as_a_command():
         torch.ones(2) + torch.ones(3)

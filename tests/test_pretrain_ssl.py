@@ -53,6 +53,21 @@ def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
     assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
 
 
+def test_a_partial_collapse_raises_the_alarm_before_any_validation(blobs, tmp_path, capsys):
+    peer = theirs("Wav2Vec2", "ForPreTraining", tmp_path / "hf")
+    peer.quantizer.weight_proj.bias.data.view(2, 320)[:, :8] = 1e3  # 16 of the 640 codes are left
+    peer.save_pretrained(tmp_path / "hf")
+    rows = metrics(train("pretrain_ssl", blobs, tmp_path / "run", f"--init {tmp_path}/hf --steps 4 --log-every 1"))
+    assert 4 < rows[1]["perplexity"] < 16 and "val_loss" not in rows[1]
+    messages = capsys.readouterr().err
+    assert "collapsed at step 2" in messages and "collapsed at step 1" not in messages  # that is in the warm-up
+
+
+def test_pretraining_needs_no_validation(corpus, tmp_path):
+    preprocess.main([str(corpus / "speech.csv"), "--val-fraction", "0", "--out", str(tmp_path / "speech")])
+    assert (train("pretrain_ssl", tmp_path, tmp_path / "run", "--steps 1") / "best.pt").exists()
+
+
 def test_a_collapsed_model_is_never_best(blobs, tmp_path, capsys):
     peer = theirs("Wav2Vec2", "ForPreTraining", tmp_path / "hf")
     peer.quantizer.weight_proj.bias.data[::320] = 1e4

@@ -38,7 +38,16 @@ def test_consistency_charges_only_for_disagreement(blobs):
 def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
     wordy = lay_out(tmp_path / "wordy", {"a.txt": "ab " * 40, "b.txt": "ab " * 40, "a.wav": None, "b.wav": None})
     held = lay_out(tmp_path / "held", {"a.wav": None, "a.txt": "ab"})
-    flags = ["--out", str(tmp_path / "speech"), "--val", str(held), "--min-kept", "0"]
+    flags = [
+        "--out",
+        str(tmp_path / "speech"),
+        "--val",
+        str(held),
+        "--without",
+        "fit-check",
+        "--without",
+        "too-much-text",
+    ]
     preprocess.main([str(corpus / "speech.csv"), str(wordy), *flags])
     train("train_ctc", tmp_path, tmp_path / "run", "--steps 1")
     manifest = tmp_path / "speech/manifest.jsonl"

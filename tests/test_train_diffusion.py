@@ -8,7 +8,7 @@ from helpers import beeps, metrics, train, weights
 from nanoaudio.train_diffusion import Sampler, denoise, log_keep, log_one_hot, mix, posterior, unmask
 
 from nanoaudio import infer, models, preprocess, train_diffusion
-from nanoaudio.inference.windows import cut_where_quiet
+from nanoaudio.inference.windows import quiet_spans
 from nanoaudio.training import feature_cache
 
 K = 3
@@ -222,7 +222,7 @@ def test_a_long_recording_is_read_piece_by_piece(run):
     said = ["ab dac", "cd bad", "bad ab"] * 5
     audio = np.concatenate([beeps(text, seed) for seed, text in enumerate(said)])
     model = infer.load(run)
-    pieces = cut_where_quiet(audio, model.window_samples)
+    pieces = [audio[span] for span in quiet_spans(audio, model.window_samples)]
     heard = model.transcribe(audio)
     assert len(pieces) > 2 and heard == " ".join(map(model.transcribe, pieces))
     # Which letters so small a model gets wrong differs from CPU to CPU. Untrained, it gets nearly all wrong.

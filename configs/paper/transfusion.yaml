@@ -13,8 +13,10 @@ augment: 0
 join: 0
 variants: 0 # the features of 960 hours would take 350 GB
 steps: 462000
-batch_seconds: 8860 # 720 clips
+batch_seconds: 9740 # 720 clips
 optimizer: adam
+beta2: 0.999
+eps: 1.0e-8
 lr: 3.0e-5
 schedule: exponential
 lr_decay: 1 # a constant rate
@@ -22,4 +24,6 @@ warmup: 0.0216 # 10,000 steps
 weight_decay: 0
 clip: 10
 dropout: 0.1
-shard_optimizer: true
+average: clips
+val_every: 5000
+val_clips: 250

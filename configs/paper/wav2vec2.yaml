@@ -4,12 +4,16 @@
 objective: wav2vec2
 model: wav2vec2-base
 steps: 400000
-batch_seconds: 5760 # 1.6 hours
+batch_seconds: 6340 # 1.6 hours of audio
 crop_seconds: 15.6
+beta2: 0.98
+eps: 1.0e-6
 lr: 5.0e-4
 schedule: linear
 warmup: 0.08
 weight_decay: 0.01
+clip: 1
+val_epochs: 1
 dropout: 0.1
 layer_drop: 0.05
 mask_prob: 0.65

@@ -199,6 +199,8 @@ class Blob:
                 ours, theirs = rules.get(name), folder.index["rules"].get(name)
                 if name == "keep":
                     rules[name] = "".join(sorted({*(ours or ""), *(theirs or "")}))
+                elif name == "remove":
+                    rules[name] = "".join(sorted({*(ours or "")} & {*(theirs or "")}))
                 elif name in ("version", "turkish", "tier"):
                     rules[name] = max(ours, theirs) if ours and theirs else ours or theirs
                 elif (ours or theirs) and ours != theirs:
