@@ -43,7 +43,7 @@ DEFAULTS: dict[str, models.Defaults] = {
 
 @dataclass
 class Config(models.RunConfig):
-    data: str = option("data/demo-music", "a folder of captions written by preprocess.py", on_resume="free")
+    data: list[str] = option(("data/demo-music",), "a blob of captions; repeat it for several", on_resume="free")
     best_by: str = option("rouge_l", "the validation figure that chooses best.pt", "rouge_l", "loss", on_resume="fixed")
     decoder: str = option("transformer", "early and late are the LSTM's fusions", *DECODERS)
     width: int = option(128, "of the decoder; MusCaps has 256", low=4)

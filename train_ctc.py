@@ -464,7 +464,8 @@ def finish(run: models.Run, model: models.CTC, cfg: Config, train_ids: list[int]
 
     epochs, min_steps = LENGTHS["lora"]
     lora_seconds = max(epochs * 3600 * run.data.hours(train_ids), min_steps * DEFAULTS["lora"]["batch_seconds"])
-    finishing.finish_run(cfg, run.device, lora_seconds if isinstance(model.encoder, models.Head) else 0)
+    scores = finishing.finish_run(cfg, run.device, lora_seconds if isinstance(model.encoder, models.Head) else 0)
+    run.report_final(scores)
 
 
 def train(run: models.Run, cfg: Config) -> None:

@@ -24,7 +24,7 @@ CHANGES = {
         """--seed 1, --batch-seconds 3, --optimizer sgd, --lr 0.01, --schedule linear, --weight-decay 1, --clip 0.001,
         --dropout 0.3, --overfit, --precision bf16, --subwords 9, --speed 0, --warp 0, --time-mask 0.9,
         --channel-mask 0.9, --join 1, --intermediate 0, --consistency 1, --noise generated, --rooms generated,
-        --shuffle 1, --distort 1,
+        --shuffle 1, --distort 1, --momentum 0.5, --beta2 0.5, --eps 0.1, --cycle-momentum, --ramp 0, --average clips,
         --nonspeech-seconds 9, --freeze-convs, --freeze-layers 1, --freeze-steps 2, --sizes layers=1""",
     ),
     "noise": ("train_ctc", f"{BASE} --noise generated", "--disturb 0"),
@@ -50,7 +50,7 @@ CHANGES = {
     "diffusion": (
         "train_diffusion",
         BASE,
-        "--noise uniform, --layers 1, --align false, --draft, --drop-audio 0.9, --augment 0, --join 1",
+        "--noise uniform, --layers 1, --align false, --draft, --drop-audio 0.9, --augment 0, --join 1, --average clips",
     ),
     "uniform": ("train_diffusion", f"{BASE} --noise uniform --steps 1", "--cross-entropy 1, --denoiser small"),
     "cached": ("train_diffusion", "--steps 2 --init {ctc}", "--variants 1"),

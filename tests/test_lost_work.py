@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -121,6 +122,8 @@ def test_wandb_gets_no_sentence_or_path(blobs, tmp_path):
     assert b"val_cer" in sent
     assert b"ref: " in done.stderr and b"ref: " not in sent
     assert str(blobs).encode() not in sent
+    assert socket.gethostname().encode() not in sent or len(socket.gethostname()) < 5
+    assert b"requirements.txt" not in sent
 
 
 def test_git_ignores_the_pages_that_hold_audio():

@@ -109,7 +109,9 @@ def test_fine_tuning_follows_transformers(blobs, tmp_path, monkeypatch):
 
     optimizer = torch.optim.Adam(peer.parameters())
     cycle = STEPS + 1  # so that the last step learns too
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, cycle, pct_start=4 / cycle, anneal_strategy="linear")
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 2e-3, cycle, pct_start=4 / cycle, anneal_strategy="linear"
+    )
     assert_follows(run, map(loss, batches, masks), optimizer, schedule)
 
 

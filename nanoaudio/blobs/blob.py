@@ -169,6 +169,7 @@ class Blob:
         self.folder = folder  # the first
         self.kind: str = index["kind"]  # speech, captions or audio
         self.tier: str = index.get("tier", "")  # the usual name of the ELAN or Praat tier that its text is from
+        self.speakers = frozenset(name for each in self._folders for name in each.index.get("speakers", ()))
         fingerprints = [each.index["fingerprint"] for each in self._folders]
         if len(set(fingerprints)) < len(fingerprints):
             raise InputError("two of --data hold the same clips; give each blob once")

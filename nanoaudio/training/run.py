@@ -134,7 +134,8 @@ class Run:
         self.notes["clip_seconds"] = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
         heard = self.data.sounds(self.data.unjoined(self._plan[0] if cfg.overfit else ids))
         validated = self.data.sounds(self._val_ids)
-        self._experience |= Experience(heard, validated=validated) if with_text else Experience(pretrained=heard)
+        with_labels = Experience(heard, validated=validated, speakers=self.data.speakers)
+        self._experience |= with_labels if with_text else Experience(pretrained=heard)
 
         per_epoch = len(self._plan)
         if cfg.val_epochs:

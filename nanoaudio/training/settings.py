@@ -36,7 +36,7 @@ def option(default: Any, help: str, *choices: str, low: float = 0, high: float =
 
 @dataclass
 class RunConfig:
-    data: str = option("data/demo", "a folder written by preprocess.py", on_resume="free")
+    data: Names = option(("data/demo",), "a folder written by preprocess.py; repeat it for several", on_resume="free")
     out: str = option(None, "the run's folder, in which the same command resumes (a new one)", on_resume="free")
     model: str = option(None, "the encoder's preset; see docs/training.md", on_resume="kept")
     sizes: str = option(None, "changes to that preset, such as dim=256,layers=6")
@@ -86,12 +86,13 @@ class RunConfig:
     def __post_init__(self) -> None:
         self.usual = {setting.name: setting.default for setting in fields(self)}  # what each would be, if not given
         self.reasons = {name: "default" for name, value in self.usual.items() if value}  # why each is as it is
+        self.data = list(self.data)
         self.flags: dict[str, Any] = {}  # what the command line gave
 
     @property
     def folders(self) -> list[Path]:
         """Those of --data."""
-        return [Path(self.data).expanduser()]
+        return [Path(name).expanduser() for name in self.data]
 
     def named(self, *on_resume: str) -> list[str]:
         """The settings that have any of these words."""
@@ -178,8 +179,10 @@ def _describe_range(low: float, high: float) -> str:
 def _convert(setting: Field[Any], text: str, where: str) -> Any:
     kind = _type_of(setting)
     if setting.type == Names:
-        return text.splitlines()
-    if kind is str:
+        if text:
+            return text.splitlines()
+        wanted = "a path"
+    elif kind is str:
         choices = setting.metadata["choices"]
         if not choices:
             return text
@@ -203,7 +206,7 @@ def _convert(setting: Field[Any], text: str, where: str) -> Any:
 def _add_flag(parser: Any, setting: Field[Any]) -> None:
     help = setting.metadata["help"]
     if setting.default is not None:
-        help += f" ({setting.default})"
+        help += f" ({setting.default[0] if setting.type == Names else setting.default})"
     placeholder = {bool: "false", str: "NAME"}.get(_type_of(setting), "N")
     metavar = "|".join(setting.metadata["choices"]) or placeholder
     bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}
