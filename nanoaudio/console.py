@@ -24,7 +24,7 @@ _SHOWN_KINDS = 20
 _OTHER_KINDS = "other advice"
 # Controls, line separators, and the stand-ins for bytes of a file name that are not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-MEMORY_FIX = "close other programs, raise any limit such as ulimit's, or use smaller inputs"
+MEMORY_FIX = "close other programs, raise any limit such as ulimit's, use smaller inputs, or give --device cpu"
 
 
 class InputError(Exception):

@@ -277,6 +277,24 @@ def test_a_sharded_optimiser_is_divided_among_the_ranks(blobs, tmp_path):
     assert sum(shares) == pytest.approx(1)
 
 
+def calibrate_apart_and_note_the_result(run, cfg):
+    ids = run.data.split("train")
+    model = train_ctc.build(run, cfg, ids)
+    model.register_buffer("calibrated", torch.full([2], 7.0 + run.rank))
+    run.plan(ids, epochs=1, min_steps=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nanoaudio.nn.precisions.for_training", lambda *_: ["bf16", "fp32"][run.rank])
+        run.place(model)
+    run.across_ranks(train_ctc.ctc_loss)
+    Path(cfg.out, str(run.rank)).write_text(f"{model.calibrated.tolist()} {cfg.precision}")
+
+
+def test_unlike_ranks_share_one_calibration_and_precision(blobs, tmp_path):
+    flags = arguments("train_ctc", blobs, tmp_path, "--nprocs 2")
+    models.launch(calibrate_apart_and_note_the_result, train_ctc.Config, "", flags)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["[7.0, 7.0] fp32"] * 2
+
+
 def poisoned_train(run, cfg):
     """train_ctc, but the last rank's loss is NaN at step 1."""
     backward = run.backward

@@ -45,6 +45,10 @@ class Gradients:
         objective = _Objective(self.model, loss)
         if ranks.world() == 1:
             return objective
+        for buffer in self.model.buffers():  # what each rank has calibrated for itself differs with its rounding
+            first_ranks = buffer.clone(memory_format=torch.contiguous_format)
+            dist.broadcast(first_ranks, 0)
+            buffer.copy_(first_ranks)
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # broadcast_buffers has a newer name
             ddp = nn.parallel.DistributedDataParallel(
                 objective, broadcast_buffers=False, find_unused_parameters=unused, gradient_as_bucket_view=True

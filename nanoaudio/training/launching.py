@@ -63,8 +63,8 @@ def _make_deterministic(cleanup: ExitStack) -> None:
 
 def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
-    device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
     hardware.tune_process(from_scratch=not cfg.init)
+    device = _device_of_rank(cfg.device, local_rank, in_group=bool(group))
     if group:
         # Only a small copy, for a weight whose gradient has a dimension of size 1 in another place.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
@@ -89,5 +89,5 @@ def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> Non
                 raise
             raise InputError(
                 f"out of memory; lower --batch-seconds (now {cfg.batch_seconds}), or keep it and raise --accumulate "
-                "or add --recompute"
+                "or add --recompute. If the weights alone fill a GPU, give --device cpu"
             ) from error

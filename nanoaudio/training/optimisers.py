@@ -19,6 +19,11 @@ def apex_fused_adam(device: torch.device) -> Any:
     return FusedAdam
 
 
+def skips_by_itself(optimizer: Optimizer) -> bool:
+    """Whether it leaves all as it is when its `found_inf` is 1."""
+    return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and bool(optimizer.defaults["fused"])
+
+
 def _local(optimizer: Optimizer) -> Optimizer:
     """This rank's part of a sharded optimiser; any other optimiser itself."""
     return getattr(optimizer, "optim", optimizer)

@@ -45,6 +45,10 @@ def _running_statistics(model: nn.Module) -> list[Tensor]:
     return [buffer for norm in batch_norms for buffer in norm.buffers()]
 
 
+def _of_the_weakest_rank(precision: str) -> str:
+    return min(ranks.gather([precision]), key=["fp32", "fp16", "bf16", "int8"].index)
+
+
 def _teacher_in(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key: weight for key, weight in weights.items() if key.startswith(checkpoints.TEACHER)}
 
@@ -52,9 +56,9 @@ def _teacher_in(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 class _Step:
     """What happens in one step, from its first batch until it is saved."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.statistics = [(buffer, buffer.clone()) for buffer in _running_statistics(model)]
-        self.is_skipped = False
+    def __init__(self, statistics: list[Tensor], device: torch.device) -> None:
+        self.statistics = [(buffer, buffer.clone()) for buffer in statistics]
+        self.is_finite = torch.ones((), dtype=torch.bool, device=device)
         self.scores: Scores = {}  # of its validation
         self.is_best = False
 
@@ -82,6 +86,7 @@ class Run:
         self.notes: dict[str, Any] = {}  # a script's own keys for its checkpoints
         self.row: dict[str, Any] = {}  # of metrics.jsonl, if the last step logged one
         self._stop_due = False
+        self._uncounted: list[Tensor] = []  # for each of the latest steps, whether it was finite
         self._training_since = 0.0  # while the clock of the throughput runs
         self._experience = checkpoints.inherited_experience(cfg.init)
         self._val_ids: list[int] = []
@@ -195,7 +200,10 @@ class Run:
         frozen = checkpoints.frozen_weights(model)
         is_large = cfg.init and sum(weight.numel() for weight in frozen.values()) >= _APART_FROM_WEIGHTS
         self._frozen = frozen if is_large or encoder.stays_mapped or encoder.has_lora else {}
+        if cfg.device == "auto" and self.world == 1:
+            self.device = hardware.roomy(self.device, model)
         self._model: Any = model.to(self.device).train()
+        self._statistics = _running_statistics(model)
         how = self._choose_precision()
         self._teacher_digest = checkpoints.digest(_teacher_in(model.state_dict()))
         self._gradients = Gradients(model, self.device, cfg)
@@ -223,10 +231,10 @@ class Run:
         cfg, encoder = self.cfg, self._model.encoder
         learning = [weight for weight in self._model.parameters() if weight.requires_grad]
         if cfg.precision == "auto":
-            cfg.precision = precisions.for_training(self.device, precisions.width_of(learning))
+            cfg.precision = _of_the_weakest_rank(precisions.for_training(self.device, precisions.width_of(learning)))
         if cfg.cache_precision == "auto":
             heavy = list(encoder.heavy_part().parameters())
-            fastest = precisions.for_applying(self.device, precisions.width_of(heavy))
+            fastest = _of_the_weakest_rank(precisions.for_applying(self.device, precisions.width_of(heavy)))
             is_frozen = not any(weight.requires_grad for weight in heavy)
             cfg.cache_precision = fastest if is_frozen or (encoder.has_lora and fastest == "int8") else cfg.precision
         if encoder.has_lora and cfg.cache_precision not in ("int8", cfg.precision):
@@ -305,7 +313,7 @@ class Run:
         self._stop_signals = self._cleanup.enter_context(ranks.StopSignals())
         self._step_started = self._saved_at = time.monotonic()
         for step in range(self.first_step, self.cfg.steps):
-            self._step = _Step(self._model)
+            self._step = _Step(self._statistics, self.device)
             yield step
             if self._stop_due:
                 break
@@ -317,7 +325,7 @@ class Run:
     def batches(self, step: int) -> Iterator[blobs.Batch]:
         """This rank's share of a step: --accumulate pieces, each with a random seed of its own."""
         cfg, gradients = self.cfg, self._gradients
-        self._training_since = time.perf_counter()
+        self._training_since = self._training_since or time.perf_counter()
         ids = self._plan[0 if cfg.overfit else step]
         n_parts = self.world * cfg.accumulate
         own_parts = range(self.rank, n_parts, self.world)
@@ -356,17 +364,31 @@ class Run:
         self._gradients.average()
 
     def may_step(self, grad_norm: Tensor) -> bool:
-        """Not if the loss or the gradient is not finite. That is counted, and the batch norms are put back."""
-        if (grad_norm + self._gradients.totals["loss"]).isfinite():  # all ranks see the same numbers
-            return True
-        self._step.is_skipped = True
-        self.history.skipped += 1
-        self.history.streak += 1
+        """Not if the loss or the gradient is not finite. That is counted, and the batch norms are put back.
+
+        On a GPU, torch's fused Adam skips such a step by itself, so the host need not wait to be told.
+        """
+        is_finite = (grad_norm + self._gradients.totals["loss"]).isfinite()  # all ranks see the same numbers
+        self._step.is_finite = is_finite
+        self._uncounted.append(is_finite)
         for buffer, before in self._step.statistics:
-            buffer.copy_(before)
-        if self.history.streak >= MAX_STREAK:
-            raise self._diverged()
-        return False
+            buffer.copy_(buffer.where(is_finite, before))
+        in_use = [self._optimizer, *(own for own in self._own.values() if isinstance(own, Optimizer))]
+        if is_finite.is_cuda and all(map(optimisers.skips_by_itself, in_use)):
+            for optimizer in in_use:
+                optimizer.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
+            return True
+        self._count_skipped_steps()
+        return not self.history.streak
+
+    def _count_skipped_steps(self) -> None:
+        history = self.history
+        while self._uncounted:
+            is_skipped = not self._uncounted.pop(0)
+            history.skipped += is_skipped
+            history.streak = history.streak + 1 if is_skipped else 0
+            if history.streak >= MAX_STREAK:
+                raise self._diverged()
 
     def _diverged(self) -> InputError:
         return InputError(
@@ -388,7 +410,7 @@ class Run:
         cfg = self.cfg
         self._stop_the_clock()
         if self.world > 1:
-            for buffer in _running_statistics(self._model):
+            for buffer in self._statistics:
                 dist.broadcast(buffer, 0)
         if cfg.overfit:
             ids = self._plan[0]
@@ -423,6 +445,7 @@ class Run:
     def _stop_the_clock(self) -> None:
         """The throughput leaves out validating and saving."""
         if self._training_since:
+            hardware.wait_for(self.device)
             self.history.add({"training_seconds": time.perf_counter() - self._training_since})
         self._training_since = 0.0
 
@@ -443,7 +466,7 @@ class Run:
     def report_start(self, scores: Scores, score: float) -> None:
         """Before step 0, as `report`: the model that the run starts from is best.pt until it is beaten."""
         self.say("before training: " + "  ".join(f"val_{name} {value:.4g}" for name, value in scores.items() if value))
-        self._step = _Step(self._model)
+        self._step = _Step(self._statistics, self.device)
         self.report(scores, score)
         self.save()
 
@@ -452,10 +475,8 @@ class Run:
     def end_step(self, grad_norm: Tensor) -> None:
         """Count and log the step, and agree with the other ranks on whether to save and to stop."""
         cfg, history, scores = self.cfg, self.history, self._step.scores
-        self._stop_the_clock()
-        if not self._step.is_skipped:
-            history.streak = 0
-            history.add(self._gradients.totals | {"grad_norm": grad_norm, "steps": 1})
+        sums = self._gradients.totals | {"grad_norm": grad_norm, "steps": torch.ones_like(grad_norm)}
+        history.add({name: value.where(self._step.is_finite, 0) for name, value in sums.items()})
         self._gradients.scaler.update()
         history.step += 1
         now = time.monotonic()
@@ -465,9 +486,10 @@ class Run:
             self._keep_pace()
         self.row = {}
         if scores or self.due(history.step - 1, cfg.log_every) and cfg.steps != pacing.UNDECIDED:
+            self._stop_the_clock()
+            self._count_skipped_steps()
             self.row = history.take_row(len(self._plan), lr=self._optimizer.param_groups[0]["lr"]) | scores
             self._trackers.log(self.row)
-            hardware.wait_for(self.device)
 
         overdue = now - self._saved_at >= 60 * cfg.save_minutes
         self._stop_signals.agreed, any_overdue = ranks.largest(self._stop_signals.received, overdue)
@@ -488,6 +510,8 @@ class Run:
     def save(self) -> None:
         """Write last.pt, and best.pt after a best validation. Weights that are or compute NaN are never saved."""
         self._saved_at = time.monotonic()
+        self._stop_the_clock()
+        self._count_skipped_steps()
         model = self._model_state()
         keeps_failing = self.history.streak > 1 and self.cfg.precision != "fp16"  # fp16 skips while it finds its scale
         if keeps_failing or not math.isfinite(self._step.scores.get("val_loss", 0)):
