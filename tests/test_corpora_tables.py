@@ -161,9 +161,11 @@ def test_ways_to_write_a_time(text):
     assert seconds(text, "start") == 1234.5
 
 
-@pytest.mark.parametrize("start, end", [("1,200.5", "1,203"), ("1.200,5", "1.203"), ("999", "1,003")])
-def test_a_mark_that_may_be_for_thousands_is_named(read, start, end):
-    assert "mark no thousands" in str(read(f"audio;start;end;text\na;{start};{end};x").skipped[0].reason)
+@pytest.mark.parametrize(
+    "start, end, expected", [("1,200.5", "1,203", 1203), ("1.200,5", "1.203", 1203), ("0,250", "1,203", 1.203)]
+)
+def test_other_cells_tell_thousands_from_decimals(read, start, end, expected):
+    assert read(f"audio;start;end;text\na;{start};{end};x").clips[0].end == expected
 
 
 def test_an_ambiguous_comma_is_named(read):

@@ -106,7 +106,9 @@ def test_a_guessed_code_page_is_named(folder, text, encoding, capsys):
     assert Corpus(encoding=encoding).add(folder / "e.csv")[0].texts == [text]
     assert not capsys.readouterr().err
     assert Corpus().add(folder / "e.csv")[0].texts == [text]
-    assert re.search("e.csv: not UTF-8, so read as (windows|cp).*--encoding", capsys.readouterr().err)
+    assert re.search(
+        "e.csv: not UTF-8, so read as (windows|cp).*as in .*" + text + ".*--encoding", capsys.readouterr().err
+    )
 
 
 def test_western_code_page_and_named_columns(folder):

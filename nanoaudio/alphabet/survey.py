@@ -40,12 +40,16 @@ _SPELT_BY_CASE = pattern(
 _BEFORE_COLON = regex.compile(r"\s*(\p{L}[\w .-]{0,30})(?:: |：)")
 
 
-def sample(texts: Sequence[str]) -> Sequence[str]:
+def _sample(texts: Sequence[str]) -> Sequence[str]:
     return texts[:: len(texts) // _SAMPLED_TEXTS + 1]
 
 
+def _words(text: str) -> set[str]:
+    return set(regex.findall(r"\w+", text.lower()))
+
+
 def is_turkish(texts: Sequence[str]) -> bool:
-    text = unicodedata.normalize("NFC", " ".join(sample(texts)))
+    text = unicodedata.normalize("NFC", " ".join(_sample(texts)))
     return len(_TURKISH_WORD.findall(text)) > _TURKISH_SHARE * len(text.split())
 
 
@@ -85,40 +89,38 @@ def signs_in_words(texts: Sequence[str], book: Rulebook) -> tuple[str, bool]:
     ), any(is_common[sign] for sign in signs)
 
 
-def questions(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
-    """What else only the user can settle. The texts are cleaned, and still have their capitals and signs."""
-    many = max(_FEWEST, _MANY_TEXTS * len(texts))
-    cased = [text for text in texts if _SPELT_BY_CASE.search(text)]
-    if len(cased) >= min(many, len(texts) / 2) > 0 and book.is_on("capitals") and book.is_on("case-check"):
-        yield (
-            f"capitals seem to be part of the spelling, as in {cased[0][:40]!r}, which would become "
-            f"{cased[0][:40].lower()!r}; give --keep-case, or --without case-check if small letters will do"
-        )
+def _on_capitals(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
+    cased = [text[:40] for text in texts if _SPELT_BY_CASE.search(text)]
+    is_common = len(cased) >= max(_FEWEST, _MANY_TEXTS * len(texts)) or 2 * len(cased) > len(texts)
+    if is_common and book.is_on("capitals"):
+        fix = "give --keep-case, or --without case-check if small letters will do"
+        yield f"capitals seem to be part of the spelling, and {cased[0]!r} would be {cased[0].lower()!r}; {fix}"
 
+
+def _on_names(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
     openings = Counter(found[1] for found in map(_BEFORE_COLON.match, texts) if found)
     names = [name for name, count in openings.most_common(10) if count >= _FEWEST]
-    is_undecided = ":" not in book.rules.get("keep", "") and book.is_on("speaker-names") and book.is_on("names-check")
-    if sum(openings[name] for name in names) >= _NAMED_TEXTS * len(texts) > 0 and is_undecided:
+    is_undecided = ":" not in book.rules.get("keep", "") and book.is_on("speaker-names")
+    if is_undecided and sum(openings[name] for name in names) >= _NAMED_TEXTS * len(texts) > 0:
         drop = quoted(f"(?<!\\S)({'|'.join(map(regex.escape, names))})[:：]")
-        fix = f"give --drop {drop} if that is a speaker's name, or else --without names-check"
-        yield f"many texts start with {names[0]}: or the like; {fix}"
+        yield f"many texts start with {names[0]}: or so; give --drop {drop} if it is a name, or --without names-check"
 
-    spoken = set(regex.findall(r"\w+", " ".join(texts).lower()))
+
+def _on_notes(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
+    """Notes have words of their own, such as `laughs`."""
     for name in filter(book.acts.__contains__, ("notes", "sound-descriptions")):
-        examples = book.acts[name].examples
-        lost = set()
-        for example in examples:
-            before, after = (set(regex.findall(r"\w+", example[side].lower())) for side in ("before", "after"))
-            lost |= before - after if after else set()
-        if (
-            book.acts[name].count >= many
-            and len(lost & spoken) >= max(_FEWEST, len(lost) / 2)
-            and book.is_on("notes-check")
-        ):
-            yield (
-                f"many texts have ordinary words in brackets, as in {examples[0]['before'][:60]!r}; "
-                f"give --without {name} if they are spoken, or --without notes-check if they are not"
-            )
+        examples = [example for example in book.acts[name].examples if _words(example["after"])]
+        lost = set().union(*(_words(example["before"]) - _words(example["after"]) for example in examples))
+        is_common = book.acts[name].count >= max(_FEWEST, _MANY_TEXTS * len(texts))
+        if is_common and len(lost & _words(" ".join(texts))) >= max(_FEWEST, len(lost) / 2):
+            fix = f"give --without {name} if they are spoken, or --without notes-check if they are not"
+            yield f"many texts have ordinary words in brackets, as in {examples[0]['before'][:60]!r}; {fix}"
+
+
+def questions(texts: Sequence[str], book: Rulebook) -> list[str]:
+    """What else only the user can settle. The texts are cleaned, and still have their capitals and signs."""
+    checks = {"case-check": _on_capitals, "names-check": _on_names, "notes-check": _on_notes}
+    return [question for name in filter(book.is_on, checks) for question in checks[name](texts, book)]
 
 
 def _shape(character: str) -> str:
@@ -138,7 +140,7 @@ def _script(character: str) -> str:
 
 def lookalikes(texts: Sequence[str]) -> Iterator[str]:
     """Pairs that look alike: of two scripts and beside the same letters, or of one and seldom in the same text."""
-    texts = sample(texts)
+    texts = _sample(texts)
     counts = Counter(regex.findall(_IN_WORDS, "".join(texts)))
     neighbours = defaultdict(set)
     for first, second in set(regex.findall(f"({_IN_WORDS})({_IN_WORDS})", " ".join(texts), overlapped=True)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nanoaudio.alphabet import RULES, RULES_VERSION, Rulebook, Rules
 from nanoaudio.alphabet.survey import quoted
-from nanoaudio.blobs.blob import INDEX, read_index
+from nanoaudio.blobs.blob import INDEX, VERSION
 from nanoaudio.console import InputError, say, suggest
 from nanoaudio.corpora import NAMEABLE_COLUMNS, Corpus
 from nanoaudio.storage import load_tensors, replacing
@@ -35,14 +35,16 @@ def _remembered(args: argparse.Namespace) -> Rules:
                 like = run
     if not like:
         return {}
-    fix = "give --like a blob or a run folder"
-    rules = (read_index(like) if (like / INDEX).exists() else load_tensors(like / _RECORD, "data record", 1, fix))[
-        "rules"
-    ]
+    file, kind = (INDEX, "blob") if (like / INDEX).exists() else (_RECORD, "data record")
+    rules = load_tensors(like / file, kind, VERSION, "give --like a blob or a run folder")["rules"]
     flags = [f"--{name.replace('_', '-')}" for name in (*_TEXT_FLAGS, "without", "tier") if rules.get(name)]
     if flags:
         say(f"using the {', '.join(flags)} of {like}, besides your own; --like none ignores them")
     return rules
+
+
+def _signs(values: list[str]) -> set[str]:
+    return set(unicodedata.normalize("NFC", "".join(values))) - {" "}
 
 
 def choose_rules(args: argparse.Namespace) -> Rules:
@@ -54,9 +56,7 @@ def choose_rules(args: argparse.Namespace) -> Rules:
     for name in "drop", "replace", "without", "tier":
         values = [unicodedata.normalize("NFC", value) for value in [*before.get(name, []), *getattr(args, name)]]
         rules[name] = list(dict.fromkeys(values))
-    keep, remove = (
-        set(unicodedata.normalize("NFC", "".join("".join(signs).split()))) for signs in (args.keep, args.remove)
-    )
+    keep, remove = _signs(args.keep), _signs(args.remove)
     if keep & remove:
         raise InputError(f"--keep and --remove both have {quoted(''.join(sorted(keep & remove)))}; choose one")
     rules["keep"] = "".join(sorted(keep | (set(before.get("keep", "")) - remove)))

@@ -21,6 +21,7 @@ _PIECE_SECONDS = 16  # audio with no text is cut to this, since attention makes 
 _SLACK_SECONDS = 0.25  # a clip may end this far beyond its recording
 _DOWNLOAD_SLACK_SECONDS = 1  # videos are cut at whole seconds
 _FRAME = 640  # samples
+_ALIGN = "give its text times: python infer.py facebook/wav2vec2-base-960h --align FOLDER --format eaf --out timed"
 
 
 @dataclass(slots=True)
@@ -37,10 +38,6 @@ class Stored:
     @property
     def seconds(self) -> float:
         return self.place.length / SAMPLE_RATE
-
-    @property
-    def end(self) -> int:
-        return self.sound.start + self.sound.length
 
 
 _Outcome = tuple[list[Stored], list[Skipped], list[str]]  # of one recording's clips, with its warnings
@@ -107,14 +104,13 @@ class ClipReader:
         return part / np.float32(FULL_SCALE), recording.identify(clip, part)[1]
 
 
-def _pieces(clip: Clip, seconds: float, max_seconds: float) -> list[Clip]:
-    """A labelled clip stays whole; any other is cut into equal pieces. Its recording lasts so many `seconds`."""
-    first, last = round(clip.start * SAMPLE_RATE), round(min(clip.end or seconds, seconds) * SAMPLE_RATE)
-    n_pieces = math.ceil((last - first) / int(min(_PIECE_SECONDS, max_seconds) * SAMPLE_RATE))
+def _pieces(clip: Clip, n_samples: int, max_seconds: float) -> list[Clip]:
+    """Equal pieces of a long clip that has no text. Any other has none."""
+    n_pieces = math.ceil(n_samples / int(min(_PIECE_SECONDS, max_seconds) * SAMPLE_RATE))
     if clip.texts or n_pieces <= 1:
-        return [clip]
-    size, n_longer = divmod(last - first, n_pieces)
-    edges = [(first + i * size + min(i, n_longer)) / SAMPLE_RATE for i in range(n_pieces + 1)]
+        return []
+    size, n_longer = divmod(n_samples, n_pieces)
+    edges = [clip.start + (i * size + min(i, n_longer)) / SAMPLE_RATE for i in range(n_pieces + 1)]
     return [replace(clip, start=start, end=end, maybe_cut=False) for start, end in pairwise(edges)]
 
 
@@ -124,13 +120,7 @@ def _checked(clip: Clip, audio: np.ndarray, max_seconds: float) -> np.ndarray:
     if seconds < MIN_SECONDS:
         raise InputError(f"only {seconds:.3f} s long; clips need {MIN_SECONDS} s")
     if seconds > max_seconds:
-        align = "python infer.py facebook/wav2vec2-base-960h --align FOLDER --format eaf --out timed"
-        fix = (
-            "cut it in two, or raise --max-seconds"
-            if clip.end
-            else f"raise --max-seconds, or give its text times: {align}"
-        )
-        raise InputError(f"{seconds:.0f} s long; {fix}")
+        raise InputError(f"{seconds:.0f} s long; raise --max-seconds, or {'cut it in two' if clip.end else _ALIGN}")
     samples = to_int16(audio)
     if int(samples.max()) - int(samples.min()) < 2 * SILENCE * FULL_SCALE:
         raise InputError("silent; check the recording")
@@ -164,16 +154,19 @@ def _store_recording(clips: dict[int, Clip], corpus: Corpus, shards: ShardWriter
         return [], [Skipped(clip.source, error) for clip in clips.values()], []
     recording = _Recording(samples)
     stored, skipped = [], []
-    for order, whole in clips.items():
-        for clip in _pieces(whole, len(samples) / SAMPLE_RATE, max_seconds):
-            try:
-                part = _checked(clip, cut(clip, samples), max_seconds)
-            except InputError as error:
-                skipped.append(Skipped(clip.source, error))
+    waiting = list(clips.items())
+    for order, clip in waiting:
+        try:
+            audio = cut(clip, samples)
+            if pieces := _pieces(clip, len(audio), max_seconds):
+                waiting += [(order, piece) for piece in pieces]
                 continue
-            stored.append(
-                Stored(clip, order, shards.append(part), *recording.identify(clip, part), _sounding_seconds(part))
-            )
+            part = _checked(clip, audio, max_seconds)
+        except InputError as error:
+            skipped.append(Skipped(clip.source, error))
+            continue
+        digest, sound = recording.identify(clip, part)
+        stored.append(Stored(clip, order, shards.append(part), digest, sound, _sounding_seconds(part)))
     return stored, skipped, warnings
 
 

@@ -13,7 +13,8 @@ from nanoaudio.console import InputError, say
 from nanoaudio.corpora import Author, Clip, Corpus, marks, unused
 
 _ALIKE = 60  # the percentage on which two people's transcripts of the same speech agree, at the least
-_N_CLEANING = TEXT_RULES.index("turkish-i")  # the spelling is surveyed after so many rules, with its capitals and signs
+_FOLDING = ["turkish-i", "capitals", "punctuation"]  # the spelling is surveyed before these
+_CLEANING = TEXT_RULES[: -len(_FOLDING)]
 
 
 def merge_captions(clips: list[Clip]) -> list[Clip]:
@@ -45,23 +46,16 @@ def spoken(clips: list[Clip], corpus: Corpus) -> list[Clip]:
     return [clip for clip in clips if not (clip.texts and is_marked(clip))]
 
 
-def _without_rivals(clips: list[Clip], corpus: Corpus) -> list[Clip]:
-    """Transcripts that all run to a recording's end can only be of its parts, unless they are alike."""
-    whole = defaultdict(list)
+def _with_rivals(clips: list[Clip]) -> set[tuple[str, int | None]]:
+    """The files and channels whose transcripts all run to the end, and differ, so that they can only be of parts."""
+    firsts: dict[tuple[str, int | None], Clip] = {}
+    tracks = set()
     for clip in clips:
         if clip.texts and clip.end is None and not clip.model_labelled:
-            whole[clip.audio, clip.channel].append(clip)
-    rivals = set()
-    for first, *others in whole.values():
-        if any(clip.start != first.start or fuzz.ratio(clip.texts[0], first.texts[0]) < _ALIKE for clip in others):
-            for clip in first, *others:
-                if corpus.applies("rival-texts", clip.source, clip.texts[0], ""):
-                    corpus.skip(
-                        clip.source,
-                        f"{clip.audio} has differing transcripts and no end times; add start and end, or keep one",
-                    )
-                    rivals.add(id(clip))
-    return [clip for clip in clips if id(clip) not in rivals]
+            first = firsts.setdefault((clip.audio, clip.channel), clip)
+            if clip.start != first.start or fuzz.ratio(clip.texts[0].lower(), first.texts[0].lower()) < _ALIKE:
+                tracks.add((clip.audio, clip.channel))
+    return tracks
 
 
 def _ask_and_warn(corpus: Corpus) -> None:
@@ -69,7 +63,7 @@ def _ask_and_warn(corpus: Corpus) -> None:
     texts = [text for clip in corpus.clips for text in clip.texts]
     for pair in survey.lookalikes(texts):
         corpus.warn("spelling", pair)
-    questions = list(survey.questions(texts, corpus))
+    questions = survey.questions(texts, corpus)
     advice, must_choose = survey.signs_in_words(texts, corpus)
     if must_choose:
         questions.append(advice)
@@ -91,42 +85,39 @@ def make_labels(corpus: Corpus) -> None:
     if not corpus.captions:
         corpus.clips = spoken(corpus.clips, corpus)
     for clip in corpus.clips:
-        clip.texts = [corpus.normalise(text, clip.source, TEXT_RULES[:_N_CLEANING]) for text in clip.texts]
+        clip.texts = [corpus.normalise(text, clip.source, _CLEANING) for text in clip.texts]
     if not corpus.captions:
         _ask_and_warn(corpus)
 
-    kept = []
-    for clip in corpus.clips:
-        labels = [
-            " ".join(corpus.normalise(text, clip.source, TEXT_RULES[_N_CLEANING:]).split()) for text in clip.texts
-        ]
-        clip.texts = list(filter(None, labels))
-        if labels and not clip.texts:
+    listed = corpus.clips
+    corpus.clips = []
+    with_rivals = set() if corpus.captions else _with_rivals(listed)
+    for clip in listed:
+        texts = [corpus.normalise(text, clip.source, _FOLDING) for text in clip.texts]
+        clip.texts = [" ".join(text.split()) for text in texts if text.strip()]
+        has_rival = clip.end is None and (clip.audio, clip.channel) in with_rivals
+        if texts and not clip.texts:
             corpus.skip(clip.source, f"{clip.audio} has no words in its text, notes and signs apart; fill it in")
         elif clip.model_labelled and clip.split in ("val", "test"):
             corpus.skip(clip.source, "a model's label cannot judge a model; correct it and unmark it, or train on it")
+        elif has_rival and corpus.applies("rival-texts", clip.source, "".join(clip.texts), ""):
+            corpus.skip(clip.source, f"{clip.audio} has differing transcripts and no end times; add them, or keep one")
         else:
-            kept.append(clip)
-    corpus.clips = kept if corpus.captions else _without_rivals(kept, corpus)
+            corpus.clips.append(clip)
 
 
 def without_drafts(corpus: Corpus) -> None:
     """What nobody has touched in a draft would only teach a model its own errors."""
-    untouched = [clip for clip in corpus.clips if clip.author == Author.DRAFT]
+    minutes: dict[Author, float] = defaultdict(float)
+    for clip in corpus.clips:
+        minutes[clip.author] += ((clip.end or clip.start) - clip.start) / 60
+    if set(minutes) == {Author.DRAFT}:
+        fix = "correct some, or make clips to train on with infer.py --format clips"
+        raise InputError(f"nobody has touched these drafts; {fix}")
+    if Author.DRAFT in minutes or Author.CORRECTED in minutes:
+        own = f"of the drafts, {minutes[Author.CORRECTED]:.1f} minutes are your own work and are used"
+        corpus.remarks.append(f"{own}; {minutes[Author.DRAFT]:.1f} minutes that nobody has touched were left out")
     corpus.clips = [clip for clip in corpus.clips if clip.author != Author.DRAFT]
-    if untouched and not corpus.clips:
-        raise InputError(
-            "nobody has touched these drafts; correct some, or make clips to train on with infer.py --format clips"
-        )
-    corrected = [clip for clip in corpus.clips if clip.author == Author.CORRECTED]
-    if untouched or corrected:
-        own, left = (
-            sum((clip.end or clip.start) - clip.start for clip in clips) / 60 for clips in (corrected, untouched)
-        )
-        corpus.remarks.append(
-            f"of the drafts, {own:.1f} minutes are your own work and are used; "
-            f"{left:.1f} minutes that nobody has touched were left out"
-        )
 
 
 def why_not_speech(clip: Clip, rules: object) -> bool:

@@ -32,15 +32,12 @@ def _without(stored: list[Stored], unwanted: list[Stored], reason: str, corpus: 
 def _overlapping(stored: list[Stored]) -> Iterator[tuple[Stored, Stored, int]]:
     """Pairs of labelled clips, and how many samples of a recording they share."""
     labelled = sorted((item for item in stored if item.clip.texts), key=lambda item: item.sound[1:])
-    unfinished: list[Stored] = []
-    for item in labelled:
+    for number, item in enumerate(labelled):
         _, recording, start, length = item.sound
-        unfinished = [
-            other for other in unfinished[-_MOST_AT_ONCE:] if other.sound.recording == recording and other.end > start
-        ]
-        for other in unfinished:
-            yield other, item, min(length, other.end - start)
-        unfinished.append(item)
+        for later in labelled[number + 1 : number + _MOST_AT_ONCE]:
+            if later.sound.recording != recording or later.sound.start >= start + length:
+                break
+            yield item, later, min(later.sound.length, start + length - later.sound.start)
 
 
 def once_each(stored: list[Stored], corpus: Corpus) -> list[Stored]:
@@ -50,15 +47,11 @@ def once_each(stored: list[Stored], corpus: Corpus) -> list[Stored]:
     stored = _without(stored, outranked, "a person's transcript takes the place of a model's", corpus)
     again = []
     for a, b, n_shared in [] if corpus.captions else _overlapping(stored):
-        one, other = a.clip, b.clip
-        is_copy = (a.sound, one.texts, one.split) == (
-            b.sound,
-            other.texts,
-            other.split,
-        ) and one.given_as != other.given_as
-        are_drafted = Author.PERSON not in (one.author, other.author)
-        is_one_speaker = len({one.speaker, other.speaker} - {""}) < 2  # two people may speak at once
-        if is_copy or (are_drafted and is_one_speaker and 2 * n_shared > min(a.sound.length, b.sound.length)):
+        is_alike = a.sound == b.sound and a.clip.texts == b.clip.texts and a.clip.split == b.clip.split
+        are_drafted = Author.PERSON not in (a.clip.author, b.clip.author)
+        is_one_speaker = len({a.clip.speaker, b.clip.speaker} - {""}) < 2  # two people may speak at once
+        is_redone = are_drafted and is_one_speaker and 2 * n_shared > min(a.sound.length, b.sound.length)
+        if is_redone or (is_alike and a.clip.given_as != b.clip.given_as):
             again.append(min(a, b, key=lambda item: item.order))
     return _without(stored, again, "a later draft or source has the same speech", corpus)
 
@@ -75,11 +68,9 @@ def _crosstalk(stored: list[Stored], corpus: Corpus) -> set[int]:
     """The ids of clips that may hold speech which their text lacks."""
     ids = set()
     for a, b, n_shared in [] if corpus.captions else _overlapping(stored):
-        if n_shared > _OVERLAP_SAMPLES and a.sound != b.sound:
-            if corpus.applies(
-                "overlaps", b.clip.source, f"overlaps {a.clip.source}", "not validated on", is_text=False
-            ):
-                ids |= {id(a), id(b)}
+        is_crosstalk = n_shared > _OVERLAP_SAMPLES and a.sound != b.sound
+        if is_crosstalk and corpus.applies("overlaps", b.clip.source, f"with {a.clip.source}", "train", is_text=False):
+            ids |= {id(a), id(b)}
     return ids
 
 

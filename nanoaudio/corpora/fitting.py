@@ -21,9 +21,9 @@ _MIXED = ("", "mono", "stereo", "both", "all", "mix", "-1")
 
 
 class _Header(NamedTuple):
-    rate: int | None
-    channels: int | None
-    seconds: float | None
+    rate: int = 0
+    channels: int = 0
+    seconds: float = 0
 
 
 def _header(audio: str) -> _Header:
@@ -32,7 +32,7 @@ def _header(audio: str) -> _Header:
         with soundfile.SoundFile(os.fsencode(audio)) as file:
             return _Header(file.samplerate, file.channels, file.frames / file.samplerate)
     except (RuntimeError, TypeError):
-        return _Header(None, None, None)
+        return _Header()
 
 
 def duration(audio: str) -> float:
@@ -62,17 +62,13 @@ def fit_units(clips: list[Clip], context: Context) -> None:
     are_whole = not any(clip.start % 1 or (clip.end or 0) % 1 or clip.maybe_cut for clip in clips)
     if not are_whole or not lengths or median(lengths) <= _LONGEST_SENTENCE:
         return
-    audio = next(clip.audio for clip in clips if clip.end)
-    last = max(clip.end or 0 for clip in clips if clip.audio == audio)
-    seconds = duration(audio)
-    for unit, rate in {"seconds": 1, "milliseconds": 1000, "samples": _header(audio).rate or SAMPLE_RATE}.items():
-        if last / rate <= seconds + _SLACK_SECONDS:
-            before, after = f"{last:.0f} seconds", f"{last:.0f} {unit}"
-            if last / rate >= _LEAST_COVERED * seconds and context.applies(
-                "time-units", clips[0].source, before, after, is_text=False
-            ):
-                rescale(clips, _sample_rate if unit == "samples" else lambda _: 1000)
-            return
+    last = max(clips, key=lambda clip: clip.end or 0)
+    end, seconds = last.end or 0, duration(last.audio)
+    rates = {"seconds": 1, "milliseconds": 1000, "samples": _header(last.audio).rate or SAMPLE_RATE}
+    unit = next((unit for unit, rate in rates.items() if end / rate <= seconds + _SLACK_SECONDS), "seconds")
+    covers = end / rates[unit] >= _LEAST_COVERED * seconds
+    if covers and context.applies("time-units", last.source, f"{end:.0f} seconds", f"{end:.0f} {unit}", is_text=False):
+        rescale(clips, _sample_rate if unit == "samples" else lambda _: 1000)
 
 
 def set_channels(clips: list[Clip], names: list[str], context: Context, from_zero: bool = False) -> None:

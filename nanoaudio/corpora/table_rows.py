@@ -17,7 +17,7 @@ from nanoaudio.corpora.paths import is_audio
 from nanoaudio.corpora.splits import split_of
 from nanoaudio.corpora.table_files import Table
 from nanoaudio.corpora.tiers import Tier, transcription
-from nanoaudio.corpora.times import SAMPLES, seconds, span
+from nanoaudio.corpora.times import SAMPLES, remove_thousands, seconds, span
 from nanoaudio.textfiles.lines import MAX_LINE
 from nanoaudio.textfiles.parquet import Embedded
 from nanoaudio.textfiles.rows import Row
@@ -182,6 +182,7 @@ def row_clips(table: Table, context: Context) -> list[Found]:
     _check_columns(table, context)
     context.tables[table.path] = None
 
+    remove_thousands([row.cells for row in table.rows], [roles[role] for role in ("start", "end", "duration")])
     split_column = roles["split"]
     if split_column in _LOOSE_SPLIT_COLUMNS and not any(split_of(_cell(row.cells, split_column)) for row in table.rows):
         split_column = ""

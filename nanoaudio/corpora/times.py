@@ -12,8 +12,18 @@ _MILLISECONDS = ("_ms", "_msec", "_milliseconds")
 SAMPLES = ("_sample", "_samples")
 UNITS = ("", *_SECONDS, *_MILLISECONDS, *SAMPLES)  # the endings that a column's name may have
 
-_GROUPED = re.compile(r"(\d{1,3}(?:([,. '])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")  # 1,234.5 or 1.234,5 or 1 234
+_GROUPED = re.compile(r"([1-9]\d{0,2}(?:([,. '])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")  # 1,234.5 or 1.234,5 or 1 234
+_DECIMAL_MARK = re.compile(r"([.,])(?:\d\d?|\d{4,})$")  # one that cannot mark thousands
 _UNIT = re.compile(r"(?<=\d) ?(ms|s|sec)$")
+
+
+def remove_thousands(rows: list[dict[str, Any]], columns: list[str]) -> None:
+    """Alone, 1,203 is a little over one. Its comma marks thousands if another time has a decimal point."""
+    cells = [(row, name) for row in rows for name in columns if isinstance(row.get(name), str)]
+    decimal_marks = {found[1] for row, name in cells if (found := _DECIMAL_MARK.search(row[name]))}
+    for row, name in cells if len(decimal_marks) == 1 else []:
+        if (grouped := _GROUPED.fullmatch(row[name])) and grouped[2] not in decimal_marks:
+            row[name] = row[name].replace(grouped[2], "")
 
 
 def _without_thousands(text: str, column: str) -> str:

@@ -98,7 +98,9 @@ def decode_text(data: bytes, path: Path, encoding: str | None = None, warn: Warn
         guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data))["encoding"]
         encoding = (guess or "utf-8").lower()
         if not encoding.startswith(("utf", "ascii")):
-            warn(path, f"not UTF-8, so read as {encoding}; if letters look wrong, give --encoding or save it as UTF-8")
+            sample = re.search(rb"[ -~]{0,20}[\x80-\xff\x1b][^\r\n]{0,40}", data[:_SAMPLE_BYTES])
+            shown = sample[0].decode(encoding, "ignore") if sample else ""
+            warn(path, f"not UTF-8, so read as {encoding}, as in {shown!r}; if that is wrong, give --encoding")
     try:
         return data.decode(encoding), encoding
     except LookupError as error:
