@@ -139,7 +139,7 @@ def _script(character: str) -> str:
 
 
 def lookalikes(texts: Sequence[str]) -> Iterator[str]:
-    """Pairs that look alike: of two scripts and beside the same letters, or of one and seldom in the same text."""
+    """Pairs that look alike: of two scripts and beside the same letters, or of one and in different texts."""
     texts = _sample(texts)
     counts = Counter(regex.findall(_IN_WORDS, "".join(texts)))
     neighbours = defaultdict(set)
@@ -157,7 +157,9 @@ def lookalikes(texts: Sequence[str]) -> Iterator[str]:
             if (rare + usual).isascii() or rare.upper() == usual.upper():
                 continue
             with_rare = [text for text in texts if rare in text]
-            keep_apart = 2 * sum(usual in text for text in with_rare) < len(with_rare)
+            by_chance = len(with_rare) * sum(usual in text for text in texts) / len(texts)
+            is_telling = by_chance >= _FEWEST or len(with_rare) >= _MANY_TEXTS * len(texts)
+            keep_apart = is_telling and 4 * sum(usual in text for text in with_rare) < by_chance
             if keep_apart if _script(rare) == _script(usual) else neighbours[rare] & neighbours[usual]:
                 pair = " and ".join(f"{letter} ({unicodedata.name(letter, '?')})" for letter in (rare, usual))
                 fix = f"if they are one letter, give --replace={quoted(f'{rare}={usual}')}, or the reverse"

@@ -114,6 +114,8 @@ class Finder:
 
     def audio(self, name: str, folders: list[Path]) -> str:
         """The absolute path of a file that is named from one of the folders, or from the working folder."""
+        if os.path.isfile(usual := os.path.join(folders[0], name)):  # pathlib takes ten times as long
+            return os.path.abspath(usual)
         if len(name) > _MAX_PATH or "\0" in name:
             raise AudioNotFound(f"{name[:40]!r}: {_MISSING}")
         path = Path(os.path.expanduser(name.replace("\\", "/")))
