@@ -21,18 +21,21 @@ def model(ctc_run):
 
 @settings(max_examples=40)
 @given(st.integers(1_600, 400_000) | st.sampled_from([n * 64_000 + d for n in (2, 3) for d in (-1, 0, 1, 640)]))
-def test_windows_give_each_frame_once(model, n_samples):
-    def numbered(audio, lengths):  # the audio is a ramp, so a window knows where it starts
-        counts = model.network.encoder.n_frames(lengths)
-        frames = [
-            round(float(row[0]) / 640) + np.arange(n)[:, None] for row, n in zip(audio, counts.tolist(), strict=True)
-        ]
-        return [Emissions(ids, ids) for ids in frames]
+def test_pieces_give_each_frame_at_its_time_and_a_space_between_them(model, n_samples):
+    def numbered(audio, lengths):  # the audio is a ramp, so a piece knows where it starts
+        counts = model.network.encoder.n_frames(lengths).tolist()
+        frames = [round(float(row[0]) / 640) + np.arange(n)[:, None] for row, n in zip(audio, counts, strict=True)]
+        pieces.extend(lengths.tolist())
+        return [Emissions(*[(100 + ids).repeat(len(model.network.vocab), 1)] * 2) for ids in frames]
 
+    pieces = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model, "_top_symbols", numbered)
-        (joined,) = model._windowed([np.arange(n_samples, dtype=np.float32)])
-    assert joined.ids[:, 0].tolist() == list(range(model.network.encoder.n_frames(torch.tensor(n_samples))))
+        (joined,) = model._in_pieces([np.arange(n_samples, dtype=np.float32)])
+    path = joined.ids[:, 0]
+    assert len(path) == model.network.encoder.n_frames(torch.tensor(n_samples))
+    assert path[path != 100 + np.arange(len(path))].tolist() == [model.network.vocab.ids[" "]] * (len(pieces) - 1)
+    assert max(pieces) <= 8 * 16_000 + 640
 
 
 def test_long_recordings_silence_and_word_times(model):
