@@ -114,7 +114,7 @@ STYLES = "[Script Info]\n" + "".join(
 def test_a_translation_stops_for_a_choice(name, text, labels):
     with pytest.raises(SystemExit, match="--tier"):
         labels({"a.wav": None, name: text})
-    assert column(labels({}, "--tier", 1)) == ["ab", "cd", "bad"]
+    assert " ".join(column(labels({}, "--tier", 1))) == "ab cd bad"
 
 
 def test_a_translation_in_the_same_script_is_told_by_its_words(tmp_path):

@@ -134,8 +134,10 @@ def _shape(character: str) -> str:
     return "".join(min(set().union(*map(twins, twins(part)))) for part in unicodedata.normalize("NFD", character))
 
 
-def _script(character: str) -> str:
-    return unicodedata.name(character, "?").split()[0]
+def script(text: str) -> str:
+    """That of its first letter, by Unicode's name for it."""
+    name = unicodedata.name(next(filter(str.isalpha, text), text[:1] or " "), "?").split()[0]
+    return "CJK" if name in ("HIRAGANA", "KATAKANA") else name
 
 
 def lookalikes(texts: Sequence[str]) -> Iterator[str]:
@@ -150,9 +152,9 @@ def lookalikes(texts: Sequence[str]) -> Iterator[str]:
     for letter in [] if "".join(counts).isascii() else counts:
         for shape in {_shape(letter), _shape(letter if letter.isascii() else letter.upper())}:
             by_shape[shape].append(letter)
-    main_script = _script(max(counts, key=counts.__getitem__, default=" "))
+    main_script = script(max(counts, key=counts.__getitem__, default=" "))
     for alike in by_shape.values():
-        usual = max(alike, key=lambda letter: (_script(letter) == main_script, letter.isalpha(), counts[letter]))
+        usual = max(alike, key=lambda letter: (script(letter) == main_script, letter.isalpha(), counts[letter]))
         for rare in alike:
             if (rare + usual).isascii() or rare.upper() == usual.upper():
                 continue
@@ -160,7 +162,7 @@ def lookalikes(texts: Sequence[str]) -> Iterator[str]:
             by_chance = len(with_rare) * sum(usual in text for text in texts) / len(texts)
             is_telling = by_chance >= _FEWEST or len(with_rare) >= _MANY_TEXTS * len(texts)
             keep_apart = is_telling and 4 * sum(usual in text for text in with_rare) < by_chance
-            if keep_apart if _script(rare) == _script(usual) else neighbours[rare] & neighbours[usual]:
+            if keep_apart if script(rare) == script(usual) else neighbours[rare] & neighbours[usual]:
                 pair = " and ".join(f"{letter} ({unicodedata.name(letter, '?')})" for letter in (rare, usual))
                 fix = f"if they are one letter, give --replace={quoted(f'{rare}={usual}')}, or the reverse"
                 yield f"{pair} look alike, as in {with_rare[0][:40]!r}; {fix}"

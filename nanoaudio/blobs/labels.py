@@ -118,7 +118,3 @@ def without_drafts(corpus: Corpus) -> None:
         own = f"of the drafts, {minutes[Author.CORRECTED]:.1f} minutes are your own work and are used"
         corpus.remarks.append(f"{own}; {minutes[Author.DRAFT]:.1f} minutes that nobody has touched were left out")
     corpus.clips = [clip for clip in corpus.clips if clip.author != Author.DRAFT]
-
-
-def why_not_speech(clip: Clip, rules: object) -> bool:
-    return not spoken([clip], Corpus())

@@ -75,6 +75,3 @@ class Context(Rulebook):
         if may:
             self.left_out[f"{reason} (--without {rule} keeps them)"].append(clip.source)
         return may
-
-    def fresh(self) -> "Context":
-        return self

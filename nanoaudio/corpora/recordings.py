@@ -125,17 +125,13 @@ def folder_clips(folder: Path, context: Context) -> Iterator[Found]:
             yield from transcribed(audio, linked.get(audio, []) + texts, context)
 
 
-def is_recording(path: Path) -> bool:
-    return is_audio(path.name)
-
-
 def is_timed_transcript(path: Path) -> bool:
     return path.suffix.lower() in TIERED + SUBTITLES
 
 
 def file_clips(path: Path, context: Context) -> list[Found]:
     """Of a recording, a transcript or a table that is given by its name."""
-    if is_recording(path):
+    if is_audio(path.name):
         return transcribed(path, _texts_of(path, path.parent, context), context)
     if is_timed_transcript(path) or (path.suffix.lower() in PLAIN and context.finder.audio_named(path)):
         return read_transcript(path, recording_of(path, context), context)

@@ -2,7 +2,6 @@
 
 import html
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from itertools import combinations, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from nanoaudio.alphabet.survey import script
 from nanoaudio.console import InputError
 from nanoaudio.corpora import drafts, marks
 from nanoaudio.corpora.clips import Clip, Found, Skipped
@@ -66,14 +66,8 @@ def _substation_cues(lines: list[str]) -> Iterator[_Cue]:
             yield _Cue(number, start, end, text, speaker.strip(), style.strip())
 
 
-def _script(line: str) -> str:
-    """That of its first letter, by Unicode's name for it."""
-    name = unicodedata.name(next(filter(str.isalpha, line), "a"), "?").split()[0]
-    return "CJK" if name in ("HIRAGANA", "KATAKANA") else name
-
-
 def _are_two_languages(first: Sequence[str], second: Sequence[str]) -> bool:
-    if sum(_script(a) != _script(b) for a, b in zip(first, second, strict=True)) >= _NEARLY_ALL * len(first):
+    if sum(script(a) != script(b) for a, b in zip(first, second, strict=True)) >= _NEARLY_ALL * len(first):
         return True
     own, other = (re.findall(r"\w+", " ".join(lines).casefold()) for lines in (first, second))
     repeats = len(own) - len(set(own)) + len(other) - len(set(other))  # lines of one language would share as many
@@ -95,7 +89,7 @@ def _without_translations(clips: list[Clip], path: Path, context: Context) -> li
             Tier(name, [replace(clip, texts=["\n".join(clip.texts[0].split("\n")[part])]) for clip in clips])
             for name, part in {"first line": slice(1), "second line": slice(1, None), "both lines": slice(None)}.items()
         ]
-    return transcription(path, tiers, context, may_join=False)
+    return transcription(path, tiers, context)
 
 
 def _unroll(clips: list[Clip], is_rolling: bool, context: Context) -> None:

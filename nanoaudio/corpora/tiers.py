@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 
 from nanoaudio.console import InputError
-from nanoaudio.corpora import drafts, marks
-from nanoaudio.corpora.clips import Author, Clip, Found, Skipped, Undecided
+from nanoaudio.corpora import marks
+from nanoaudio.corpora.clips import Clip, Undecided
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import fold
 from nanoaudio.textfiles.rows import column_name
@@ -24,7 +24,6 @@ _NOT_SPEECH = re.compile(
 )
 _SPEAKER_AND_KIND = re.compile(r"@| - ")  # tx@Ann in ELAN, Ann - words from aligners
 _LISTENERS_SHARE = 1 / 3
-_NEAR_SECONDS = 0.02
 _WORD_SECONDS = 0.5  # annotations that are usually shorter are words or less
 _PAUSE_SECONDS = 0.3
 _JOINED_SECONDS = 15
@@ -55,8 +54,9 @@ def _hosts(tier: Tier, other: Tier) -> list[Clip | None]:
     return hosts
 
 
-def _share_inside(tier: Tier, other: Tier) -> float:
-    return sum(map(bool, _hosts(tier, other))) / len(tier.clips)
+def _run_side_by_side(a: Tier, b: Tier) -> bool:
+    """People mostly take turns, so their tiers do not."""
+    return any(2 * sum(map(bool, _hosts(tier, other))) > len(tier.clips) for tier, other in [(a, b), (b, a)])
 
 
 def _letters(clips: Iterable[Clip]) -> str:
@@ -81,25 +81,17 @@ def _times_words_of(words: Tier, tier: Tier) -> bool:
     return len(words.clips) > len(tier.clips) and _letters(words.clips) == _letters(tier.clips)
 
 
-def annotate_the_same_speech(a: Tier, b: Tier, least_share: float = _LISTENERS_SHARE) -> bool:
-    """As a translation or a gloss does. A listener whose words start on the talker's boundaries says far less."""
-    if a.name == b.parent or b.name == a.parent:
-        return True
-    n_together = 0
-    for tier, other in (a, b), (b, a):
-        pairs = zip(tier.clips, _hosts(tier, other), strict=True)
-        n_together = max(n_together, sum(abs(clip.start - host.start) < _NEAR_SECONDS for clip, host in pairs if host))
+def annotate_the_same_speech(a: Tier, b: Tier) -> bool:
+    """As a translation or a gloss does. A listener, whose words also lie within the talker's, says far less."""
     fewer, more = sorted([a, b], key=lambda tier: len(_letters(tier.clips)))
-    says_as_much = len(_letters(fewer.clips)) >= least_share * len(_letters(filter(None, _hosts(fewer, more))))
-    return says_as_much and 2 * n_together > min(len(a.clips), len(b.clips))
+    says_as_much = len(_letters(fewer.clips)) > _LISTENERS_SHARE * len(_letters(filter(None, _hosts(fewer, more))))
+    return a.name == b.parent or b.name == a.parent or (says_as_much and _run_side_by_side(a, b))
 
 
 def _are_two_speakers(a: Tier, b: Tier) -> bool:
-    if a.kind != b.kind or bool(a.parent) != bool(b.parent) or annotate_the_same_speech(a, b, least_share=0):
+    if a.kind != b.kind or bool(a.parent) != bool(b.parent) or annotate_the_same_speech(a, b):
         return False
-    if a.speaker and b.speaker:
-        return a.speaker != b.speaker
-    return max(_share_inside(a, b), _share_inside(b, a)) <= 0.5  # people mostly take turns
+    return a.speaker != b.speaker if a.speaker and b.speaker else not _run_side_by_side(a, b)
 
 
 def listing(tiers: list[Tier]) -> str:
@@ -149,27 +141,6 @@ def _chosen(path: Path, tiers: list[Tier], context: Context, any_tier: bool) -> 
     return chosen or _without_flag(path, tiers, context)
 
 
-def tiers_to_fill(path: Path, tiers: list[Tier], usual_name: str, context: Context) -> list[Tier]:
-    """Those that --tier names, or that are named as in training, or that can only be the speakers' own."""
-    for names in context.tiers, [usual_name] if usual_name else []:
-        if chosen := named(names, tiers):
-            return chosen
-        if context.tiers:
-            raise InputError(f"it has no tier {' or '.join(context.tiers)}; give --tier one of:{listing(tiers)}")
-    spoken = [tier for tier in tiers if not is_not_speech(tier)]
-    spoken = [tier for tier in spoken if not is_of_words(tier)] or spoken
-    for a, b in combinations(spoken, 2):
-        are_other_people = a.speaker != b.speaker if a.speaker and b.speaker else not _share_their_segments(a, b)
-        if not are_other_people or a.kind != b.kind:
-            raise must_choose(path, tiers)
-    return spoken
-
-
-def _share_their_segments(a: Tier, b: Tier) -> bool:
-    own, other = ({(clip.start, clip.end) for clip in tier.clips} for tier in (a, b))
-    return 2 * len(own & other) > min(len(own), len(other))
-
-
 def _joined(clips: list[Clip], context: Context) -> list[Clip]:
     """Words and phones are too short to train on one by one, so those between two pauses become one clip."""
     if median(_end(clip) - clip.start for clip in clips) >= _WORD_SECONDS:
@@ -194,9 +165,7 @@ def _speaker(tier: Tier, n_chosen: int) -> str:
     return tier.name.split(" - ")[0] if n_chosen > 1 else ""
 
 
-def transcription(
-    path: Path, tiers: list[Tier], context: Context, may_join: bool = True, any_tier: bool = False
-) -> list[Clip]:
+def transcription(path: Path, tiers: list[Tier], context: Context, any_tier: bool = False) -> list[Clip]:
     """The clips of the tiers that --tier names, or of those that can only be the transcription."""
     context.has_tiers = True
     pauses = {}
@@ -220,38 +189,7 @@ def transcription(
     for tier in chosen:
         for pause in pauses[tier.number]:
             context.applies("pause-marks", pause.source, pause.texts[0], "")
-        for clip in _joined(tier.clips, context) if may_join else tier.clips:
+        for clip in _joined(tier.clips, context):
             clip.speaker = clip.speaker or tier.speaker or _speaker(tier, len(chosen))
             clips.append(clip)
     return sorted(clips, key=lambda clip: clip.start)
-
-
-def _texts(tiers: list[Tier]) -> list[str]:
-    return [clip.texts[0] for tier in tiers for clip in tier.clips]
-
-
-def draft_transcription(path: Path, tiers: list[Tier], mark: str, context: Context) -> list[Found]:
-    """The clips of a draft of ours. Its tier of words is the model's, and is read only if it alone was corrected.
-
-    Drafts of version 0.2 have no `mark`, and count as corrected if the two tiers differ.
-    """
-    words = [tier for tier in tiers if tier.name == drafts.WORDS and tier.clips]
-    others = [tier for tier in tiers if tier.name not in (drafts.WORDS, drafts.DOUBTS) and tier.clips]
-    timed, written = ("".join("".join(_texts(own)).split()) for own in (words, others))
-    agree = sorted(timed) == sorted(written) if len(others) > 1 else timed == written  # speakers' turns interleave
-    if mark:
-        author = drafts.author_by(mark, _texts(others))
-    else:
-        author = Author.DRAFT if agree else Author.CORRECTED
-    if author == Author.DRAFT and words and not agree:
-        context.warn(path, "only its words were corrected, so those were read in place of its utterances")
-        others, author = words, Author.CORRECTED
-    if not others:
-        return [
-            Skipped(str(path), "no utterance of this draft has any text; fill some in, or move it away", "", author)
-        ]
-
-    clips = transcription(path, others, context, any_tier=True)
-    for clip in clips:
-        clip.author = author
-    return list(clips)

@@ -68,8 +68,8 @@ def check_texts(folder: Path, context: Context) -> None:
         for file in _unused(filter(recordings.is_timed_transcript, files), context):
             context.warn(file, "not read, since no recording has its name")
     elif texts := _unused(files, context):
-        texts.sort(key=lambda text: _name(text) not in bare)
-        one_of_each_kind = {(text.parent, text.suffix): str(text) for text in reversed(texts)}
+        texts.sort(key=lambda text: _name(text) in bare)
+        one_of_each_kind = {(text.parent, text.suffix): str(text) for text in texts}
         raise InputError(
             f"{folder}: found no text for {_recordings(list(bare.values()))}, and yet it holds unused files such as "
             f"{some(sorted(one_of_each_kind.values()))}; keep one transcript for each recording, with its name and "
