@@ -86,8 +86,6 @@ class Rulebook:
             return False
         if name == "punctuation" and self.rules.get("keep_punctuation"):
             return False
-        if name in _SINCE_VERSION_2 and "version" not in self.rules:
-            return False
         return name not in self.rules.get("without", ())
 
     def applies(self, name: str, place: object, before: str, after: str, is_text: bool = True) -> bool:
@@ -131,7 +129,8 @@ class Rulebook:
 
 def normalise_by(rules: Rules, text: str) -> str:
     """By the rules of a blob or a run. Labels, language-model text and scores all pass here."""
-    return " ".join(Rulebook(rules).normalise(text).split())
+    book = Rulebook(rules if "version" in rules else rules | {"without": _SINCE_VERSION_2})
+    return " ".join(book.normalise(text).split())
 
 
 def normalise(text: str, **choices: Any) -> str:
