@@ -1,98 +1,105 @@
-"""This checkout beside another, in turns, and as a share of what the CPU can do.
+"""This checkout beside another on a CPU, whole command against whole command, in turns. Linux only.
 
-    git worktree add ../release 29b8530
-    python -m bench.release ../release data/jinghpaw runs/jinghpaw jinghpaw/test [--rounds 2]
+    git worktree add ../release 440fc2d
+    python -m bench.release ../release runs/mine jinghpaw/test data/an4 [--only drafting,again]
 
-A head over --init trains on the blob, and the run, which is such a head, drafts the recordings.
+The run is a head on w2v-BERT that both can open. Each checkout has a cache of its own, in which the int8 weights are
+ready. The blob is for training from scratch.
 """
 
 import argparse
-import json
+import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+from typing import Any
+from unittest.mock import patch
 
+import soundfile
 import torch
 
 from bench.measure import python
-from bench.meter import counting_flops, peak_flops, wait_for
-from nanoaudio import infer, preprocess
+from nanoaudio import SAMPLE_RATE, infer, preprocess
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import sources
 from nanoaudio.nn import hardware
-from nanoaudio.nn.int8_product import Channels, Product, Quantised
 
 HERE = Path(__file__).parent.parent
-STEPS = 300
-COUNTED_SECONDS = 4
+WORKS = {
+    "first": "Until the text of a clip of 3 s",
+    "drafting": "Drafting",
+    "again": "Drafting the same again",
+    "scratch": "CTC from scratch, 400 steps",
+    "onnx": "Exporting to ONNX",
+}
+_FIRST_SECONDS = 3
 
 
-def training_rate(checkout: Path, *flags: str) -> float:
-    """Audio-seconds a second, with the first steps, in which kernels are made, and without validation."""
-    with tempfile.TemporaryDirectory() as out:
-        lengths = ["--steps", STEPS + 1, "--log-every", STEPS, "--val-every", STEPS + 1]
-        python(checkout / "train_ctc.py", *flags, *lengths, "--out", out)
-        first_row = Path(out, "metrics.jsonl").read_text().splitlines()[0]
-    return json.loads(first_row)["audio_seconds_per_second"]
+def command(work: str, checkout: Path, args: argparse.Namespace, folder: Path) -> dict[str, float]:
+    out = folder / "out"
+    drafting = ["infer.py", args.run, args.recordings, "--format", "eaf", "--out", out]
+    script, *flags = {
+        "first": ["infer.py", args.run, folder.with_name("first.wav")],
+        "drafting": drafting,
+        "again": drafting,
+        "scratch": ["train_ctc.py", "--data", args.data, "--steps", 400, "--out", out],
+        "onnx": ["export.py", args.run, "--to", "onnx", "--out", out / "model.onnx"],
+    }[work]
+    with patch.dict(os.environ, NANOAUDIO_CACHE=str(folder), PYTHONPATH=str(checkout)):
+        figures = python(checkout / script, *flags)
+    shutil.rmtree(out, ignore_errors=True)
+    return figures
 
 
-def drafting_rate(checkout: Path, run: str, recordings: str, seconds: float) -> float:
-    """Of the whole process."""
-    with tempfile.TemporaryDirectory() as out:
-        return seconds / python(checkout / "infer.py", run, recordings, "--format", "eaf", "--out", out)["seconds"]
+def fastest(work: Callable[[], Any], has_onednn: bool) -> float:
+    times = []
+    with torch.backends.mkldnn.flags(enabled=has_onednn, allow_tf32=None, fp32_precision=None):
+        for _ in range(5):
+            started = time.process_time()
+            work()
+            times.append(time.process_time() - started)
+    return min(times)
 
 
-def forward_flops(compute: Callable[..., object]) -> float:
-    """For each second of a short clip."""
-    with torch.no_grad(), counting_flops() as counter:
-        compute(*preprocess.pad([torch.randn(COUNTED_SECONDS * preprocess.SAMPLE_RATE)]))
-    return counter.get_total_flops() / COUNTED_SECONDS
-
-
-def peak_int8(size: int = 4096) -> float:
-    weight = torch.randn(size, size)
-    product = Product(Quantised.of(weight, None, Channels.of(weight), top_level=63))
-    seconds = []
-    for _ in range(8):
-        start = wait_for("cpu")
-        product(weight)
-        seconds.append(wait_for("cpu") - start)
-    return 2 * size**3 / min(seconds)
+def without_onednn(run: str) -> None:
+    """As on a Mac, in fp32, and in this checkout only."""
+    head = infer.load(run, "cpu", precision="fp32").network.encoder
+    head.requires_grad_(True).base.requires_grad_(False)
+    clip = preprocess.pad([torch.randn(4 * SAMPLE_RATE)])
+    frames = preprocess.pad(list(torch.randn(3, 250, head.base.dim)))
+    works = {
+        "the encoder": lambda: head.lower(*clip),
+        "a head's step": lambda: head.train().upper(*frames)[0][-1].square().sum().backward(),
+    }
+    for name, work in works.items():
+        print(f"Without oneDNN, {name} takes {fastest(work, False) / fastest(work, True):.2f} times as long")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in "other", "data", "run", "recordings":
-        parser.add_argument(name)
-    parser.add_argument("--init", default="facebook/w2v-bert-2.0")
-    parser.add_argument("--rounds", type=int, default=1)
+    for name in "other", "run", "recordings", "data":
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--only", default=",".join([*WORKS, "mac"]), help="(%(default)s)")
     args = parser.parse_args()
-    clips = sources.recordings([args.recordings], Corpus())
-    seconds = sum(len(preprocess.read_audio(clip.audio)) for clip in clips) / preprocess.SAMPLE_RATE
-
-    network = infer.load(args.run, "cpu", precision="fp32").network
-    for layer in network.modules():  # the counter does not know oneDNN's own operator
-        if isinstance(layer, torch.nn.Linear):
-            layer.__class__ = torch.nn.Linear
-    whole, frozen = forward_flops(network), forward_flops(network.encoder.lower)
-    floats = peak_flops("cpu", torch.bfloat16 if hardware.cpu_has_bf16() else torch.float32, 2048)
-    integers = peak_int8()
-    works: dict[str, tuple[Callable[[Path], float], float]] = {  # each with its share of the peak at a rate of 1
-        "Drafting": (lambda checkout: drafting_rate(checkout, args.run, args.recordings, seconds), whole / integers),
-        "A head's steps": (
-            lambda checkout: training_rate(checkout, "--data", args.data, "--init", args.init),
-            3 * (whole - frozen) / floats,
-        ),
-    }
+    wanted = args.only.split(",")
     print(f"{torch.get_num_threads()} threads of {hardware.cpu_name()}")
-    print(f"a large product: {integers / 1e9:.0f} GOP/s in int8, {floats / 1e9:.0f} GFLOP/s in floats")
-    print("| Work | Audio-s/s | Of peak | The other's | Ratio |\n|---|---|---|---|---|")
-    for title, (rate_of, share) in works.items():
-        rounds = [(rate_of(HERE), rate_of(Path(args.other))) for _ in range(args.rounds)]
-        ours, theirs = map(median, zip(*rounds, strict=True))
-        ratios = ", ".join(f"{our / their:.2f}x" for our, their in rounds)
-        print(f"| {title} | {ours:.1f} | {ours * share:.0%} | {theirs:.1f} | {ratios} |", flush=True)
+    print("| Work | This checkout | The other | Ratio |\n|---|---|---|---|")
+    audio = preprocess.read_audio(sources.recordings([str(args.recordings)], Corpus())[0].audio)
+    warm_up, first = audio[: 2 * _FIRST_SECONDS * SAMPLE_RATE].reshape(2, -1)
+    with tempfile.TemporaryDirectory() as name:
+        sides = {HERE: Path(name, "ours"), args.other: Path(name, "theirs")}
+        soundfile.write(Path(name, "first.wav"), warm_up, SAMPLE_RATE)
+        for checkout, folder in sides.items() if {"first", "drafting"} & set(wanted) else ():
+            command("first", checkout, args, folder)
+        soundfile.write(Path(name, "first.wav"), first, SAMPLE_RATE)
+        for work in filter(wanted.__contains__, WORKS):
+            ours, theirs = (command(work, checkout, args, folder) for checkout, folder in sides.items())
+            cells = [f"{side['seconds']} s, {side['peak_mb'] / 1024:.1f} GB" for side in (ours, theirs)]
+            print(f"| {WORKS[work]} | {' | '.join(cells)} | {theirs['seconds'] / ours['seconds']:.2f}x |", flush=True)
+    if "mac" in wanted:
+        without_onednn(str(args.run))
 
 
 if __name__ == "__main__":
