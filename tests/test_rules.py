@@ -169,15 +169,18 @@ def test_dropping_a_marks_brackets_does_not_make_it_a_word(blob_of):
 # ---- Questions
 
 
-@pytest.mark.parametrize(
-    "word", ["!nari", "ta:ku", "ka'", "=ba", "ma^", "|xam", "/xam", "?aba", "ni-ta", "ta: ku", "a\ue000"]
-)
+@pytest.mark.parametrize("word", ["!nari", "ta:ku", "ka'", "=ba", "ma^", "|xam", "/xam", "?aba", "ni-ta", "a\ue000"])
 def test_a_sign_of_words_stops_for_a_choice(word, blob_of):
     texts = [f"{word} ab", f"cd {word} ab", f"ab {word}"]
     with pytest.raises(SystemExit, match="look like letters: .*as in ") as stop:
         blob_of(texts)
     assert blob_of(texts, *advice(stop.value, "--keep"))[0] == texts
     assert blob_of(texts, *advice(stop.value, "--remove"))[0] == list(map(normalise, texts))
+
+
+def test_a_colon_that_ends_many_words_stops_for_a_choice(blob_of):
+    with pytest.raises(SystemExit, match="as in ta:"):
+        blob_of(["ab ta: ku", "cd ka: mi", "ab nu: ab"])
 
 
 def test_punctuation_asks_nothing(blob_of):
@@ -290,6 +293,7 @@ def test_a_flag_that_would_do_nothing_is_refused(flags, tmp_path):
     [
         ({"pauses/a.txt": "0 7\n191 211", "said/a.words": "ab"}, "pauses/a.txt.*said/a.words"),
         ({"pauses/a.txt": "0 7\n191 211"}, "pauses/a.txt"),
+        ({"wav/a.json": '{"transcript": "ab"}', "wav/a.md": "ab"}, "a.json.*a.md"),
         ({"said/a.txt": "ab", "english/a.txt": "go"}, "english/a.txt.*said/a.txt"),
         ({"txt/train.yaml": "- {wav: a.wav}", "txt/train.eng": "ab"}, "train.eng.*train.yaml"),
         ({"wav/b.wav": None, "wav/b.txt": "ab", "wav/a final.txt": "ab"}, "a final.txt"),

@@ -20,7 +20,7 @@ class Rule(NamedTuple):
 
 RULES = {
     # Pairing files, and reading them
-    "texts-elsewhere": Rule("gives a recording the one transcript of its name in another folder"),
+    "texts-elsewhere": Rule("pairs a recording with the one transcript of its name in another folder"),
     "moved-paths": Rule("finds a missing recording by the end of its path"),
     "time-units": Rule("reads whole-number times as milliseconds or samples, where only that fits the audio"),
     "grid-start": Rule("moves back to 0 a TextGrid that starts later and is as long as its recording"),

@@ -30,11 +30,11 @@ _AS_LETTER = pattern(
 )
 _AS_EITHER = pattern(
     rf"""(?={_SIGN}) (?: (?<={_L}){_PUNCTUATION}(?={_L}) | (?<={_L})\p{{Pd}} | (?<!^)\p{{Pd}}(?={_L})
-    | (?<={_L})[:?!](?=\ \p{{Ll}}) | (?<=^[^"]{{0,200}})"(?=[^"]*$) )"""
+    | (?<=\ \S{{0,30}}{_L})[:?!](?=\ \p{{Ll}}) | (?<=^[^"]{{0,200}})"(?=[^"]*$) )"""
 )
-# Unicode folds Cherokee to its capitals. In the Latin script, capitals may be letters of their own, as in kRSNa.
+# Cherokee and Georgian's Asomtavruli are written in capitals. Latin ones may be letters of their own, as in kRSNa.
 _SPELT_BY_CASE = pattern(
-    r"""[\p{Changes_When_Lowercased}--\p{Changes_When_Casefolded}]
+    r"""[\p{Changes_When_Lowercased}--\p{Changes_When_Casefolded}] | [\p{Lu}&&\p{Block=Georgian}]
     | [\p{Ll}&&\p{Latin}][\p{Lu}&&\p{Latin}] | [\p{Lu}&&\p{Latin}]{2}[\p{Ll}&&\p{Latin}]"""
 )
 _BEFORE_COLON = regex.compile(r"\s*(\p{L}[\w .-]{0,30})(?:: |：)")

@@ -159,7 +159,8 @@ class Finder:
         nearby = [parent / name for parent in (home, home.parent) for name in _AUDIO_FOLDERS]
         for folder in (home, *nearby, home.parent):
             for audio in self.audio_named(folder / text.name):
-                return str(audio)
+                if folder == home or self._book.applies("texts-elsewhere", text, "no audio", str(audio), is_text=False):
+                    return str(audio)
         return None
 
     def video(self, video: str, start: float, folder: Path) -> str:

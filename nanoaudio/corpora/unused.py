@@ -16,7 +16,7 @@ from nanoaudio.corpora.transcripts import PLAIN, is_transcript
 
 _PAPERWORK = re.compile(
     r"^(read.?me|licen[cs]e|copy(ing|right)|notice|changelog|citation|credits|md5|sha\d)"
-    r"|\.(json|pfsx?|rttm|md|py|sh|log|ini|m3u8?|cue|[ic]mdi|md5|sha\d+|bak|00\d|pdf|zip|npz|pt)$",
+    r"|\.(pfsx?|rttm|py|sh|log|ini|m3u8?|cue|[ic]mdi|md5|sha\d+|bak|00\d|pdf|zip|npz|pt)$",
     re.IGNORECASE,
 )
 _WITH_ZEROS = (b"\xff\xfe", b"\xfe\xff", b"PK", b"\xd0\xcf", b"\x1f\x8b")  # UTF-16, Word, Excel and gzip
@@ -28,6 +28,8 @@ def _is_unused_text(path: Path, context: Context) -> bool:
         return False
     with open(path, "rb") as file:
         head = file.read(1000)
+    if path.suffix.lower() == ".json":  # downloads come with one
+        return bool(re.search(rb'(?i)"(text|transcript|sentence)', head))
     return head.startswith(_WITH_ZEROS) or (head != b"" and 0 not in head)
 
 
