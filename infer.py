@@ -5,7 +5,7 @@
     python infer.py MODEL --score SOURCE [--details] [--report PAGE.html]
     python infer.py MODEL --audit SOURCE [--report PAGE.html]
     python infer.py MODEL AUDIO... --lm TEXT_OR_ARPA [--tune SOURCE] [--hotwords a,b]
-    python infer.py MODEL RECORDING --align TRANSCRIPT [--format eaf] --out clips.jsonl|FOLDER
+    python infer.py MODEL [AUDIO] --align TEXT_OR_FOLDER [--format eaf] --out clips.jsonl|FOLDER
     arecord -q -f S16_LE -r 16000 | python infer.py MODEL -
 
 MODEL is a run folder, a checkpoint, or a Hugging Face name or folder. AUDIO is a file, a folder or a list of files.

@@ -17,7 +17,7 @@ from nanoaudio.alphabet import Vocab
 from nanoaudio.blobs import nonspeech
 from nanoaudio.corpora import Author, Corpus, drafts
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.timing import cuts, editors
+from nanoaudio.timing import cuts, doubts, editors
 from nanoaudio.timing.edges import spread
 from nanoaudio.timing.subtitles import subtitles
 from nanoaudio.timing.utterances import utterances
@@ -204,16 +204,43 @@ def test_words_cover_their_sound_and_meet_within_a_phrase():
     assert found == pytest.approx([0.5, 0.99, 1.5, 2.0, 2.6], abs=0.021)
 
 
+def learnt_cuts(words, is_cut, seconds, lm=None, vocab=None):
+    weights, lengths = cuts.fit(cuts.cues(words, lm, vocab), np.array(is_cut[:-1]), np.array(seconds))
+    cuts.mark(words, weights, lengths, lm, vocab)
+    return ["ends_utterance" in each for each in words[:-1]]
+
+
 def test_cuts_are_learnt_where_there_is_no_pause():
     vocab, lm = Vocab(["", *" abcd"]), model_of("ab cd da\ncd ab ab da\nab da\n" * 3)
     texts = "ab cd da cd ab da".split() * 10
     words = [word(text, 0.3 * i, 0.3 * (i + 1)) for i, text in enumerate(texts)]
-    theirs = [each["end"] for each in words[:-1] if each["word"] == "da"]
-    cuts.mark(words, cuts.USUAL_WEIGHTS, lm, vocab)
+    theirs = [text == "da" for text in texts]
+    cuts.mark(words, cuts.USUAL_WEIGHTS, [], lm, vocab)
     assert not any("ends_utterance" in each for each in words)
-    cuts.mark(words, cuts.fit(cuts.examples(words, theirs, lm, vocab)), lm, vocab)
-    assert [each["end"] for each in words if "ends_utterance" in each] == theirs
-    assert subtitles(words, 20).count("-->") == len(theirs) + 1
+    assert learnt_cuts(words, theirs, [0.9] * 20, lm, vocab) == theirs[:-1]
+    assert subtitles(words, 20).count("-->") == 20
+
+
+def test_a_transcriber_who_passes_over_pauses_gets_long_utterances():
+    starts = np.cumsum([1.7 if i % 2 else 0.5 for i in range(200)])  # a pause of 1.2 s before every other word
+    words = [word("ab", start, start + 0.5) for start in starts]
+    learnt_cuts(words, [i % 8 == 0 for i in range(200)], [8.8] * 25)
+    assert 20 <= len(utterances(words, starts[-1] + 1)) <= 32
+
+
+def test_doubts_learn_which_cue_tells():
+    vocab, lm = Vocab(["", *" abcd"]), model_of("ab cd\ncd ab\n" * 3)
+    emissions = emissions_of(np.log(np.eye(len(vocab))[np.zeros(300, int)] + 1e-9))
+
+    def doubted(weights):
+        words = [word(text, i, i + 0.5) for i, text in enumerate(["ab", "dd", "cd"] * 100)]
+        doubts.mark(words, weights, emissions, 1, lm, vocab)
+        return words, {each["word"] for each in words if "doubted" in each}
+
+    words, before = doubted(doubts.USUAL_WEIGHTS)
+    is_wrong = doubts.wrong_words(words, ["ab", "da", "cd"] * 100, vocab)
+    assert before == set()
+    assert doubted(doubts.fit(doubts.cues(words, emissions, 1, lm, vocab), is_wrong))[1] == {"dd"}
 
 
 def test_a_long_subtitle_breaks_at_its_pause():

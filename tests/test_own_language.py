@@ -187,11 +187,13 @@ def talks(tmp_path_factory):
     return folder
 
 
-def test_cuts_are_learnt_from_training_passages_too(talks, mishearing, tmp_path, monkeypatch):
+def test_cuts_are_learnt_from_training_clips_too(ctc_run, talks, tmp_path, monkeypatch):
     shown = []
-    monkeypatch.setattr(cuts, "examples", lambda words, times, *_: shown.append(len(times)) or [])
-    train("train_ctc", talks, tmp_path, f"{TINY} --steps 1 --passage-seconds 60")
-    assert shown == [3, 3]  # the cuts in one recording of each split
+    monkeypatch.setattr(cuts, "fit", lambda *given: shown.extend(given) or ([1, 0, 0, 0], [0.5, 0.4]))
+    run = train("train_ctc", talks, tmp_path, f"--init {ctc_run} --steps 1 --lr 1e-9 --passage-seconds 60")
+    gap_cues, is_cut, seconds = shown
+    assert len(seconds) == 12 and len(gap_cues) == len(is_cut) > is_cut.sum() >= 6
+    assert infer.load(run).language.cut_lengths == [0.5, 0.4]
 
 
 def test_neighbours_are_joined_with_their_texts(talks):
@@ -238,7 +240,7 @@ def test_a_model_of_passages_hears_them_whole_and_scores_each_clip(ctc_run, talk
 
 @pytest.mark.parametrize("bias, n_utterances", [(99, 5), (-99, 1)])
 def test_drafts_are_cut_as_the_run_has_learnt(bias, n_utterances, ctc_run, talks, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cuts, "fit", lambda gaps: [bias, 0, 0, 0])
+    monkeypatch.setattr(cuts, "fit", lambda *_: ([bias, 0, 0, 0], []))
     run = train("train_ctc", talks, tmp_path, f"--init {ctc_run} --steps 1 --lr 1e-9")
     infer.main([str(run), str(talks / "bare.wav"), "--format", "clips", "--min-score", "0"])
     assert len(capsys.readouterr().out.splitlines()) == n_utterances

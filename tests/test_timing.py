@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nanoaudio.alphabet import Vocab
 from nanoaudio.search import viterbi
 from nanoaudio.timing import editors
-from nanoaudio.timing.sentences import find_sentences, split_sentences
+from nanoaudio.timing.sentences import split_sentences
 from nanoaudio.timing.subtitles import subtitles
 from nanoaudio.timing.utterances import utterances
 from nanoaudio.timing.words import text_of, timed_words
@@ -26,13 +26,6 @@ def test_alignment_equals_torchaudio(seed, labels):
     assert [t[:3] for t in viterbi.align(emissions_of(log_p), labels).values()] == [
         (s.token, s.start, s.end) for s in spans
     ]
-
-
-def test_alignment_keeps_the_marks_and_spaces_of_unspaced_text():
-    vocab = Vocab.build([text := "ที่นี่ ครับ"], {})
-    path = np.array([[label, 0] for label in vocab.encode(text)]).flatten()
-    (row,) = find_sentences(emissions_of(np.log(1e-4 + np.eye(len(vocab))[path])), [("", text)], vocab, 0.1, 2.2, 30)
-    assert row["text"] == text and row["score"] > 0.99
 
 
 def test_alignment_follows_its_band(monkeypatch):
@@ -49,19 +42,7 @@ def perfect_words(text, vocab=None):
     return timed_words(tokens, vocab, 0.04, 1000)
 
 
-@settings(max_examples=150)
-@given(seeds, st.integers(1, 60), st.lists(st.lists(st.integers(1, 3), max_size=6), max_size=8))
-def test_any_text_aligns_with_any_audio_in_a_narrow_band(seed, n_frames, sentences):
-    labels, breaks = sum(sentences, []), np.cumsum([0, *map(len, sentences)]).tolist()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(viterbi, "BAND", 12)
-        tokens = viterbi.align(emissions_of(3 * random_log_p(seed, n_frames)), labels, breaks)
-    edges = [edge for token in tokens.values() for edge in (token.start, token.end)]
-    assert edges == sorted(edges) and list(tokens) == sorted(tokens)
-    assert all(token.label == labels[i] and token.start < token.end <= n_frames for i, token in tokens.items())
-
-
-@pytest.mark.parametrize("stop", [". ", "۔ ", "። ", "።", "։ ", "។ ", "။ ", "।", "། ", "。", "。」", "?“ ", "؟ "])
+@pytest.mark.parametrize("stop", [". ", "۔ ", "። ", "።", "፡፡ ", "։ ", "។ ", "။ ", "।", "། ", "。", "。」", "?“ ", "؟ "])
 def test_sentences_end_at_any_full_stop(stop):
     sentences = [f"ab Dr. A. B 3.5{stop}", f"cd\nef{stop}", f"gh{stop}"]
     assert [found.strip() for found in split_sentences("".join(sentences))] == [text.strip() for text in sentences]
@@ -108,7 +89,7 @@ def test_subtitles_keep_every_word_as_text_and_in_order(spoken, vtt):
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.sampled_from(['"a"', "<&>", "ž", "北"]), st.sampled_from([0, 0.1, 0.5, 2])), max_size=30))
+@given(st.lists(st.tuples(st.sampled_from(['"a"', "<&>", "ž", "北"]), st.sampled_from([0, 0.1, 0.5, 4])), max_size=30))
 def test_independent_parsers_open_drafts(tmp_path, spoken):
     pympi, praat = pytest.importorskip("pympi"), pytest.importorskip("praatio.textgrid")
     ends = np.cumsum([0.3 + pause for _, pause in spoken]).tolist()
@@ -120,7 +101,7 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     cut = utterances(words, seconds, max_seconds=3)
     assert [word for row in cut for word in row["words"]] == words
     assert all(row["end"] - row["start"] <= 3.001 for row in cut)
-    assert len(cut) >= sum(pause == 2 for _, pause in spoken)
+    assert len(cut) >= sum(pause == 4 for _, pause in spoken)
 
     (tmp_path / "a.eaf").write_text(
         editors.eaf(editors.Draft(cut), tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -18,12 +20,12 @@ from nanoaudio.corpora import Author, Clip, Corpus
 from nanoaudio.inference import scoring, sources, windows
 from nanoaudio.inference.model import Audio, Model, Result, to_samples
 from nanoaudio.inference.text import TextModel
-from nanoaudio.language import building, stored, texts, tuning
+from nanoaudio.language import building, lexicons, stored, texts, tuning
 from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BLANK, TOP_SYMBOLS, BeamSearch, Emissions, emissions_of
 from nanoaudio.search.language_model import LanguageModel
 from nanoaudio.search.ngram import MAX_ORDER
-from nanoaudio.timing import cuts
+from nanoaudio.timing import cuts, doubts
 from nanoaudio.timing.edges import spread
 from nanoaudio.timing.sentences import find_sentences
 from nanoaudio.timing.words import timed_words
@@ -39,6 +41,7 @@ class CtcModel(Model):
     own_flags = (*TextModel.own_flags, *LM_FLAGS, *_SEARCH_FLAGS, "align", "min_score", "max_seconds", "audit", "fill")
     tuned_on = Sounds()
     uses_own_lm = True
+    given_weights: dict[str, Any] = {}
 
     @property
     def frame_seconds(self) -> float:
@@ -57,6 +60,8 @@ class CtcModel(Model):
         if not search.lm:
             return f"a beam search of width {search.width}, with no language model{hotwords}"
         which = "its own language model" if self.uses_own_lm else "the language model of --lm"
+        if self.uses_own_lm and search.lm.texts != cast(LanguageModel, self.language.model).texts:
+            which += " and the texts of --lm"
         weights = f"weight {search.weight:g}, word bonus {search.word_bonus:g}"
         return f"a beam search of width {search.width}, with {which}{hotwords} ({weights})"
 
@@ -89,42 +94,47 @@ class CtcModel(Model):
     ) -> None:
         """Decode by beam search from now on. `weights` are width, weight, word_bonus and hotword_bonus.
 
-        `lm` is None for the run's own language model, "none" for none, or one or more texts to use in its place.
+        `lm` is one or more texts to add to the run's own language model. "none" among them leaves that out.
         """
         vocab, corpus = self.network.vocab, corpus or Corpus()
         phrases = texts.spell_hotwords(hotwords, vocab, corpus.encoding)
         names = [lm] if isinstance(lm, (str, Path)) else list(lm or [])
-        if NO_LM in names and len(names) > 1:
-            raise InputError("--lm none turns the language model off; give it alone")
-        self.uses_own_lm = not names
+        self.uses_own_lm = NO_LM not in names and bool(self.language.model)
         self.tuned_on = Sounds()
-        if names == [NO_LM]:
-            tier, names = "", []
+        self.given_weights = weights
+        if NO_LM in names:
+            own = stored.Language()
             with suppress(InputError):  # this is the way past a damaged one
-                tier = self.language.tier
-            self.language = stored.Language(tier=tier)
-        opened = [self._open_text(Path(name), order, corpus) for name in names]
-        model = LanguageModel(opened) if opened else self.language.model
-        if model and not opened:
+                own = stored.Language(tier=self.language.tier)
+            self.language = own
+        opened = [self._open_text(Path(name), order, corpus) for name in names if name != NO_LM]
+        model = building.with_further(self.language.model, opened)
+        if self.language.model:
             weights = self.language.weights._asdict() | weights
         is_needed = model or phrases or weights or lm is None
         self.search = BeamSearch(vocab.symbols, model, hotwords=phrases, **weights) if is_needed else None
 
     def _open_text(self, path: Path, order: int, corpus: Corpus) -> Any:
-        """A file of text, or the training transcripts of a source."""
+        """A text, a dictionary, a release's folder with an ARPA file, or a source's training transcripts."""
         if not 1 <= order <= MAX_ORDER:
             raise InputError(f"a language model's order must be 1 to {MAX_ORDER}; 3 suits most text")
-        if not sources.is_source(path, corpus.encoding):
-            return texts.from_file(path, self.network.vocab, order, encoding=corpus.encoding)
-        transcripts = [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
-        return texts.from_lines(transcripts, self.network.vocab, order, path)
+        path = next(chain(sorted(path.glob("*.arpa*")), path.glob("*gram*.bin"), [path]))
+        if sources.is_source(path, corpus.encoding):
+            try:
+                transcripts = [clip.texts[0] for clip in sources.labelled(path, "train", corpus).clips]
+                return texts.from_lines(transcripts, self.network.vocab, order, path)
+            except InputError as error:
+                if path.suffix.lower() not in (".csv", ".tsv"):
+                    raise InputError(f"{error}; {lexicons.EXPORT}") from error
+        return texts.from_file(path, self.network.vocab, order, encoding=corpus.encoding)
 
     @contextmanager
     def expecting(self, transcripts: list[str]) -> Iterator[None]:
-        """Within it, the words and phrases of these transcripts are favoured."""
+        """Within it, the words and phrases of these transcripts are favoured. Weights that were given still hold."""
         usual, vocab = self.search, self.network.vocab
-        if sentences := list(texts.sentences_of(transcripts, vocab)):
-            self.search = building.expecting(usual or BeamSearch(vocab.symbols), sentences)
+        if transcripts:
+            search = building.expecting(usual or BeamSearch(vocab.symbols), transcripts, vocab)
+            self.search = replace(search, **self.given_weights)
         try:
             yield
         finally:
@@ -172,10 +182,11 @@ class CtcModel(Model):
     ) -> list[Result]:
         """The transcript's sentences, each with `text` and, if it was found, `start`, `end` and `score`."""
         samples = to_samples(audio, sample_rate)
-        seconds = len(samples) / SAMPLE_RATE
         (emissions,) = self.emissions([samples])
-        turns = [("", transcript)]
-        return find_sentences(emissions, turns, self.network.vocab, self.frame_seconds, seconds, max_seconds)
+        rows = find_sentences(
+            emissions, [("", transcript)], self.network.vocab, self.frame_seconds, samples, max_seconds
+        )
+        return [{"text": row["text"]} if "unplaced" in row else row for row in rows]
 
     def results(self, recordings: list[np.ndarray]) -> list[Result]:
         return list(map(self.decode, self.emissions(recordings), recordings))
@@ -195,9 +206,11 @@ class CtcModel(Model):
     def decode(self, emissions: Emissions, audio: np.ndarray) -> Result:
         vocab, seconds = self.network.vocab, len(audio) / SAMPLE_RATE
         tokens = self.tokens(emissions)
-        words = spread(timed_words(tokens, vocab, self.frame_seconds, seconds), audio)
-        words = [word | {"doubted": True} if word["confidence"] < 0.5 else word for word in words]
-        cuts.mark(words, self.language.cut_weights, self.language.model, vocab)
+        words = timed_words(tokens, vocab, self.frame_seconds, seconds)
+        own, lm = self.language, self.search.lm if self.search else None
+        doubts.mark(words, own.doubt_weights, emissions, self.frame_seconds, lm, vocab)
+        words = spread(words, audio)
+        cuts.mark(words, own.cut_weights, own.cut_lengths, own.model, vocab)
         return {"text": vocab.decode([token.label for token in tokens]), "seconds": seconds, "words": words}
 
     def emissions_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[Emissions]:

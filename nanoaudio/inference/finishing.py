@@ -1,4 +1,4 @@
-"""After a CTC run: give its best.pt a language model and the transcriber's cuts, and say what errors it makes.
+"""After a CTC run: fit its language model, its cuts and its doubts, and say what errors it makes.
 
 The model is opened as a user would open it, so these are the figures that --score gives on the same clips.
 """
@@ -7,63 +7,95 @@ import math
 import shlex
 import time
 from contextlib import suppress
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints, storage
 from nanoaudio.alphabet import error_rates
+from nanoaudio.blobs.identity import UNKNOWN_RECORDING
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import loading
 from nanoaudio.inference.ctc import CtcModel
-from nanoaudio.language import building, stored, tuning
+from nanoaudio.language import building, stored, texts, tuning
 from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BeamSearch
-from nanoaudio.timing import cuts
+from nanoaudio.timing import cuts, doubts
 from nanoaudio.timing.edges import spread
-from nanoaudio.timing.words import timed_words
+from nanoaudio.timing.words import Word, shifted, text_of, timed_words
 
 _PRIOR_CHARACTERS = 2000  # about three minutes of speech
 _MOST_TRANSCRIPTS = 300_000  # about a thousand hours, whose language model is built in under 1 GB
 _LORA_COST = 2.4  # of a second of audio in a run of --lora, beside that of transcribing it
-_EVERY_FOURTH = 4  # training passage shows where the transcriber cuts, ...
-_MOST_CUT_PASSAGES = 100  # ... up to so many
+_MOST_CUT_CLIPS = 150  # of training, and as many of validation, show where the transcriber cuts
 
 
-def _cut_weights(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_ids: list[int]) -> list[float]:
-    """Within a passage, the times of the transcriber's cuts are known. The language model must not know them."""
+def _words_in_recordings(model: CtcModel, blob: blobs.Blob, ids: list[int]) -> dict[int, list[Word]]:
+    """What the model hears in each clip, at its times in the recording."""
+    clips = [blob.audio(i).numpy() for i in ids]
+    heard = model.emissions_in_context(clips, list(map(blob.sound, ids)))
+    words_of = {}
+    for i, audio, emissions in zip(ids, clips, heard, strict=True):
+        words = timed_words(
+            viterbi.greedy(emissions), model.network.vocab, model.frame_seconds, len(audio) / SAMPLE_RATE
+        )
+        words_of[i] = [shifted(word, blob.sound(i).start / SAMPLE_RATE, 0, math.inf) for word in spread(words, audio)]
+    return words_of
+
+
+def _learn_cuts(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_ids: list[int]) -> None:
+    """From clips that follow one another in a recording. Each half is judged by a language model that lacks it."""
     vocab, lm = model.network.vocab, model.language.model
-    blob, trained = blob.with_passages(train_ids, model.passage_seconds, vocab.gap)
-    blob, validated = blob.with_passages(val_ids, model.passage_seconds, vocab.gap)
-    passages = [i for i in trained if i in blob.parts][::_EVERY_FOURTH][:_MOST_CUT_PASSAGES]
-    passages += [i for i in validated if i in blob.parts][:_MOST_CUT_PASSAGES]
-    if lm and passages:
-        rest = sorted(set(train_ids) - set(blob.unjoined(passages)))
-        lm = building.with_transcripts(lm, list(map(blob.text, rest)), vocab)
-    recordings = [blob.audio(i).numpy() for i in passages]
-    model.keep_features()
-    heard = model.emissions(recordings)
-    gaps = []
-    for i, audio, emissions in zip(passages, recordings, heard, strict=True):
-        words = timed_words(viterbi.greedy(emissions), vocab, model.frame_seconds, len(audio) / SAMPLE_RATE)
-        times = blob.lengths[blob.parts[i][:-1]].cumsum() / SAMPLE_RATE
-        gaps += cuts.examples(spread(words, audio), times.tolist(), lm, vocab)
-    return cuts.fit(gaps)
+    splits = [ids[:_MOST_CUT_CLIPS] for ids in (train_ids, val_ids)]
+    recordings = {blob.sound(i).recording for i in splits[0]}
+    if 2 * len(recordings) > len(splits[0]) or UNKNOWN_RECORDING in recordings:
+        return
+    words_of = _words_in_recordings(model, blob, splits[0]) | _words_in_recordings(model, blob, splits[1])
+    ids = sorted(words_of, key=lambda i: (blob.sound(i).recording, blob.sound(i).start))
+    gap_cues = []
+    is_cut = []
+    for half in ids[: len(ids) // 2], ids[len(ids) // 2 :]:
+        judge = lm and building.with_transcripts(lm, [blob.text(i) for i in sorted({*train_ids} - {*half})], vocab)
+        for _, clips in groupby(half, key=lambda i: blob.sound(i).recording):
+            spoken = [(i, word) for i in clips for word in words_of[i]]
+            gap_cues.append(cuts.cues([word for _, word in spoken], judge, vocab))
+            is_cut += [before != after for (before, _), (after, _) in pairwise(spoken)]
+    seconds = blob.lengths[ids] / SAMPLE_RATE
+    model.language.cut_weights, model.language.cut_lengths = cuts.fit(
+        np.vstack(gap_cues), np.array(is_cut, bool), seconds
+    )
+
+
+def _learn_doubts(model: CtcModel, examples: list[tuning.Example]) -> dict[str, float]:
+    """Decode the validation clips, learn which of their words are wrong, and return the error rates."""
+    vocab, lm = model.network.vocab, model.language.model
+    hypotheses = []
+    word_cues = []
+    is_wrong = []
+    for emissions, reference in examples:
+        words = timed_words(model.tokens(emissions), vocab, model.frame_seconds, math.inf)
+        hypotheses.append(vocab.normalise(text_of(words)))
+        if lm:
+            word_cues.append(doubts.cues(words, emissions, model.frame_seconds, lm, vocab))
+            is_wrong.append(doubts.wrong_words(words, texts.words_of(reference, vocab), vocab))
+    if lm:
+        model.language.doubt_weights = doubts.fit(np.vstack(word_cues), np.concatenate(is_wrong))
+    return error_rates([example.reference for example in examples], hypotheses)
 
 
 def _in_words(rates: dict[str, float]) -> str:
     return f"{rates['cer']:.1%} of characters and {rates['wer']:.1%} of words"
 
 
-def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example]) -> dict[str, float]:
+def _report(
+    model: CtcModel, search: BeamSearch, examples: list[tuning.Example], with_lm: dict[str, float]
+) -> dict[str, float]:
     """Say the errors, and return them."""
-    if not examples:
-        say("there was no validation, so the errors are unknown")
-        return {}
     without = tuning.rates_with(tuning.OFF, search, model.network.vocab, examples)
-    with_lm = tuning.rates_with(model.language.weights, search, model.network.vocab, examples)
     how = f"with the language model, and {_in_words(without)} without"
     how = how if model.language.model else "and no language model helps"
     caveat = "those clips chose the checkpoint and tuned the language model, so these figures are optimistic"
@@ -80,18 +112,15 @@ def _examples(model: CtcModel, folders: list[Path]) -> list[tuning.Example]:
     return [example for folder in folders for example in model.examples(folder, Corpus())[0]]
 
 
-def _say_what_changed(model: CtcModel, examples: list[tuning.Example], folders: list[Path], cfg: Any) -> None:
+def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, device: torch.device) -> None:
     """Training compared them with no language model, which may order them otherwise."""
-
-    def rates_of(each: CtcModel, heard: list[tuning.Example]) -> dict[str, float]:
-        texts = [each.network.vocab.normalise(each.text_of(example.emissions)) for example in heard]
-        return error_rates([example.reference for example in heard], texts)
-
     with suppress(InputError):  # it may be an encoder that writes no text
-        start = loading.load_as(CtcModel, cfg.init, str(model.device))
-        before = rates_of(start, _examples(start, folders))
-        verdict = "" if rates_of(model, examples)["cer"] < before["cer"] else ", so keep using that one"
-        say(f"before, with {cfg.init}, {_in_words(before)} were wrong{verdict}")
+        start = loading.load_as(CtcModel, init, str(device))
+        examples = _examples(start, folders)
+        hypotheses = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
+        before = error_rates([example.reference for example in examples], hypotheses)
+        verdict = "" if rates["cer"] < before["cer"] else ", so keep using that one"
+        say(f"before, with {init}, {_in_words(before)} were wrong{verdict}")
 
 
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
@@ -105,6 +134,14 @@ def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: flo
     words += [word for name in cfg.lm_text or [] for word in ("--lm-text", name)]
     minutes = max(1, _LORA_COST * pace * audio_seconds / 60)
     say(f"for fewer errors, in about {minutes:.0f} minutes here: python train_ctc.py {shlex.join(words)}")
+
+
+def _train_ids(blob: blobs.Blob) -> list[int]:
+    ids = blob.split("train", "speech")
+    if len(ids) > _MOST_TRANSCRIPTS:
+        ids = ids[:: math.ceil(len(ids) / _MOST_TRANSCRIPTS)]
+        say(f"the language model learns from an even sample of {len(ids)} transcripts")
+    return ids
 
 
 def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str, float]:
@@ -128,32 +165,36 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str,
         say(f"warning: {stored.FILE} loses its further text; to keep that, run this again with --lm-text")
 
     model = loading.load_as(CtcModel, folder, str(device))
-    vocab, blob = model.network.vocab, blobs.open_blob(*cfg.folders)
-    train_ids = blob.split("train", "speech")
+    model.keep_features()
+    blob = blobs.open_blob(*cfg.folders)
+    train_ids = _train_ids(blob)
     held_out = [i for i, split in enumerate(blob.splits) if split != "train" and blob.text(i)]
     val_ids = [i for i in held_out if blob.splits[i] == "val" and blob.sound(i) not in model.experience.trained]
-    if len(train_ids) > _MOST_TRANSCRIPTS:
-        train_ids = train_ids[:: math.ceil(len(train_ids) / _MOST_TRANSCRIPTS)]
-        say(f"the language model learns from an even sample of {len(train_ids)} transcripts")
-    lm = building.build(list(map(blob.text, train_ids)), files, list(map(blob.text, held_out)), vocab)
-
-    search = BeamSearch(vocab.symbols, lm)
     validating = list(blob.by_folder(val_ids))
     examples = _examples(model, validating)
+
+    vocab = model.network.vocab
+    lm = building.build(list(map(blob.text, train_ids)), files, list(map(blob.text, held_out)), vocab)
+    search = BeamSearch(vocab.symbols, lm)
     weights = (
         tuning.tune(search, vocab, examples, _PRIOR_CHARACTERS) if examples else tuning.Weights(*earlier["weights"])
     )
     is_tuned = bool(examples) or earlier["is_tuned"]
     model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, is_tuned, blob.tier)
-    model.language.cut_weights = _cut_weights(model, blob, train_ids, val_ids)
+    model.search = search  # with weights that are OFF, it decodes greedily
+    rates = _learn_doubts(model, examples) if examples else {}
+    _learn_cuts(model, blob, train_ids, val_ids)
     stored.write(folder, model.language, run=last.get("run"), made_from=made_from)
 
     if files and model.language.model:
         shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
         say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
     if cfg.lora and examples:
-        _say_what_changed(model, examples, validating, cfg)
-    rates = _report(model, search, examples)
+        _say_what_changed(rates, validating, cfg.init, device)
+    if examples:
+        rates = _report(model, search, examples, rates)
+    else:
+        say("there was no validation, so the errors are unknown")
     say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")
     if lora_seconds and examples and not cfg.lora:
         _advise_lora(model, blob, cfg, lora_seconds)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any
 
 from nanoaudio import corpora
@@ -27,7 +28,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("audio", nargs="*", metavar="AUDIO", help="files, folders or lists; - is standard input")
     add("--format", action="append", choices=list(formats.SUFFIXES), help="may be repeated; clips are to train on")
     add("--out", metavar="FOLDER", help="write a file for each recording here; or all lines to a FILE.jsonl")
-    add("--fill", metavar="SOURCE", help="copy ELAN and Praat files to --out, with their empty segments transcribed")
+    add("--fill", metavar="SOURCE", help="copy ELAN and Praat files to --out, and draft what is empty or untouched")
     add("--overwrite", action="store_true", help="replace output files that exist, corrected ones too")
 
     add = parser.add_argument_group("scores").add_argument
@@ -57,7 +58,7 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=count, help="the beam's width (32 for CTC with a language model or --hotwords; 3 for captions)")
-    add("--lm", action="append", help="in place of the run's own: none, or ARPA files, texts, sources or blobs to mix")
+    add("--lm", action="append", help="a text, dictionary, ARPA file or source to add; none leaves out the run's own")
     add("--lm-order", type=between(int, 1, MAX_ORDER), help="of a model built from text (3)")
     add("--lm-weight", type=weight, help="(0.5)")
     add("--word-bonus", type=weight, help="(1)")
@@ -67,7 +68,9 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     add("--hotword-bonus", type=weight, help="(5)")
 
     add = parser.add_argument_group("clips from recordings").add_argument
-    add("--align", metavar="TRANSCRIPT", help="give times to this text, or to the words of these segments")
+    add(
+        "--align", metavar="TEXT", help="give times to a transcript, or to a folder of them named like their recordings"
+    )
     add(
         "--min-score",
         type=between(float, 0, 1),
@@ -106,6 +109,8 @@ def complete(args: argparse.Namespace) -> None:
     is_file = bool(args.out) and args.out.lower().endswith((".jsonl", ".json")) and not os.path.isdir(args.out)
     args.out, args.out_file = (None, args.out) if is_file else (args.out, None)
     usual = "clips" if args.align else "eaf" if args.fill else "jsonl" if is_file else "text"
+    if args.align and not args.audio and os.path.isdir(args.align):
+        args.audio = [args.align]
     if args.format and not args.audio:
         raise InputError("--format has no effect without audio files; leave it out")
     args.format = list(dict.fromkeys(args.format or [usual]))
@@ -184,6 +189,8 @@ def _configure_search(model: CtcModel, args: argparse.Namespace) -> None:
             hotword_bonus=args.hotword_bonus,
         )
         model.use_search(args.lm, args.hotwords or (), corpus=corpora.open_corpus(args), **options)
+    if not args.lm and (theirs := Path(model.name, "language_model")).is_dir():
+        say(f"{model.name} has a language model, which is not used; to use it, give --lm {theirs}")
     if args.tune:
         model.tune(args.tune, corpora.open_corpus(args))
 

@@ -65,7 +65,7 @@ def _labelled_clips(clip: Clip, rows: list[Utterance], author: Author) -> str:
             | ({"speaker": clip.speaker} if clip.speaker else {})
             | _from_recording_start(utterance, clip)
         )
-        row |= {"audio": os.path.abspath(clip.audio)} | _AUTHORSHIP[author]
+        row |= {"audio": os.path.abspath(clip.audio)} | _AUTHORSHIP[row.pop("author", author)]
         del row["words"]
         lines.append(to_json(row) + "\n")
     return "".join(lines)
@@ -82,8 +82,8 @@ def render(clip: Clip, result: Result, form: str, args: argparse.Namespace, fold
         return drafts.marked_subtitles(subtitles(result["words"], seconds, vtt=form == "vtt"), author)
     rows = result.get("utterances") or utterances(result["words"], seconds, args.max_seconds or MAX_SECONDS)
     if form == "clips":
-        usual = 0 if args.align else MIN_CLIP_SCORE
-        min_score = usual if args.min_score is None else args.min_score
-        return _labelled_clips(clip, [row for row in rows if row["score"] >= min_score], author)
+        min_score = (0 if args.align else MIN_CLIP_SCORE) if args.min_score is None else args.min_score
+        kept = [row for row in rows if row["score"] >= min_score and "unplaced" not in row]
+        return _labelled_clips(clip, kept, author)
     draft = editors.Draft(rows, tier, author)
     return editors.eaf(draft, Path(clip.audio), folder) if form == "eaf" else editors.textgrid(draft, seconds)

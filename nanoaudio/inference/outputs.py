@@ -3,6 +3,7 @@
 import argparse
 import os
 import secrets
+import shlex
 import shutil
 import sys
 from collections import Counter, defaultdict
@@ -34,8 +35,14 @@ State = tuple[int, int] | None
 def check(clips: list[Clip], args: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, before the model is loaded."""
     is_document = not set(formats.DOCUMENTS).isdisjoint(args.format)
-    if (args.align or args.attention) and len(clips) != 1:
-        raise InputError("--align and --attention take one recording; give one")
+    if args.attention and len(clips) != 1:
+        raise InputError("--attention takes one recording; give one")
+    if args.align and not os.path.exists(args.align):
+        raise InputError(f"{args.align}: no such file or folder; check the path")
+    if args.align and len(clips) != 1 and not os.path.isdir(args.align):
+        raise InputError("one text is for one recording; for several, give --align a folder of texts named like them")
+    if args.align and not clips:
+        raise InputError(f"found no recordings; put them beside their texts, or give them before --align {args.align}")
     if is_document and len(clips) > 1 and not args.out:
         raise InputError(f"--format {args.format[0]} makes a file for each recording; add --out FOLDER")
     if (args.out or is_document or args.align) and not all(map(sources.is_whole_file, clips)):
@@ -144,11 +151,7 @@ def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Itera
     corpus.rules = model.rules
     if args.align:
         assert isinstance(model, CtcModel)
-        longest = args.max_seconds or 30
-        min_score = args.min_score or 0
-        for clip in clips:
-            audio = ClipReader()(clip)
-            yield clip, aligning.align(model, audio, clip, Path(args.align), corpus, longest, min_score)
+        yield from aligning.align(model, clips, corpus, args)
         return
     for clip, result in model.for_each_clip(clips, ClipReader(), model.results):
         if (
@@ -192,6 +195,8 @@ def write_files(model: Model, clips: list[Clip], args: argparse.Namespace) -> bo
             written[form] += write_unless_saved(path, content, states[path], audio, is_draft)
     if written.total():
         say(f"wrote {' and '.join(counted(n, f'{form} file') for form, n in written.items())} to {args.out}")
+        if args.align:
+            say(f"next: python preprocess.py {shlex.quote(args.out)} --out data/mine")
     return complete
 
 

@@ -7,12 +7,17 @@ from pathlib import Path
 from nanoaudio.alphabet import Vocab, is_unspaced
 from nanoaudio.language import texts
 from nanoaudio.language.texts import Sentence
+from nanoaudio.language.tuning import Weights
 from nanoaudio.search.beam import BeamSearch
 from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import NGram
 
 _UNSPACED_ORDER = 5  # there a word is one character
 _EVERY_TENTH = 10  # transcript is set aside to weigh the texts, until validation does that
+_TEXTS_SHARE = 0.5  # of what is added to a run's own language model
+_LISTS_SHARE = 0.15
+_EXPECTING = Weights(1.1, 2.0)  # the least, with a person's text of the same recordings
+_EXPECTING_LOG_P = -7.0
 
 
 def _sentences(transcripts: Iterable[str], vocab: Vocab) -> list[Sentence]:
@@ -21,13 +26,17 @@ def _sentences(transcripts: Iterable[str], vocab: Vocab) -> list[Sentence]:
     return list({" ".join(words) if len(words) > 2 else i: words for i, words in enumerate(sentences)}.values())
 
 
+def _order_for(transcripts: list[str]) -> int:
+    return _UNSPACED_ORDER if is_unspaced(transcripts) else texts.ORDER
+
+
 def _model_of(sentences: list[Sentence], order: int) -> TextModel:
     return TextModel(NGram.build(sentences or [[]], order))
 
 
 def build(transcripts: list[str], files: Sequence[Path], held_out: list[str], vocab: Vocab) -> LanguageModel:
     """No sentence that is `held_out` gets in through the files."""
-    order = _UNSPACED_ORDER if is_unspaced(transcripts) else texts.ORDER
+    order = _order_for(transcripts)
     sentences = _sentences(transcripts, vocab)
     if not files:
         return LanguageModel([_model_of(sentences, order)])
@@ -43,6 +52,21 @@ def with_transcripts(model: LanguageModel, transcripts: list[str], vocab: Vocab)
     return LanguageModel([_model_of(_sentences(transcripts, vocab), own.words.order), *others], model.shares)
 
 
-def expecting(search: BeamSearch, sentences: list[Sentence]) -> BeamSearch:
-    """A search that also favours the words of these sentences."""
-    return replace(search, hotwords={*search.hotwords, *(word for words in sentences for word in words)})
+def with_further(model: LanguageModel | None, others: list[TextModel]) -> LanguageModel | None:
+    """A list says only which words there are, so it gets a smaller share than a text."""
+    if not (model and others):
+        return LanguageModel(others) if others else model
+    are_lists = all(text.words.order == 1 for text in others)
+    return model.with_texts(others, _LISTS_SHARE if are_lists else _TEXTS_SHARE)
+
+
+def expecting(search: BeamSearch, transcripts: list[str], vocab: Vocab) -> BeamSearch:
+    """For the rest of the recordings that these transcripts are from. They tell so much that they count for more."""
+    sentences = _sentences(transcripts, vocab)
+    if not sentences:
+        return search
+    lm = with_further(search.lm, [_model_of(sentences, _order_for(transcripts))])
+    if not search.lm:
+        return replace(search, lm=lm)
+    weight, word_bonus = max(search.weight, _EXPECTING.weight), max(search.word_bonus, _EXPECTING.word_bonus)
+    return replace(search, lm=lm, weight=weight, word_bonus=word_bonus, min_log_p=_EXPECTING_LOG_P)

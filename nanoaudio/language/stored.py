@@ -10,10 +10,10 @@ from nanoaudio import checkpoints, storage
 from nanoaudio.language.tuning import Weights
 from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import Level, NGram
-from nanoaudio.timing import cuts
+from nanoaudio.timing import cuts, doubts
 
 FILE = checkpoints.LANGUAGE_MODEL
-VERSION = 1
+VERSION = 2  # version 1 had no lengths of utterances, and no weights of doubts
 _KIND = "language model"
 _FIX = "copy it again, or repeat the training command to restore it, or give --lm none"
 
@@ -25,6 +25,8 @@ class Language:
     is_tuned: bool = False
     tier: str = ""  # what the corpus calls its tier of transcription
     cut_weights: list[float] = field(default_factory=lambda: list(cuts.USUAL_WEIGHTS))
+    cut_lengths: list[float] = field(default_factory=list)
+    doubt_weights: list[float] = field(default_factory=lambda: list(doubts.USUAL_WEIGHTS))
 
 
 def _pack(text: TextModel) -> list[Any]:
@@ -48,10 +50,11 @@ def write(folder: Path, language: Language, **about: Any) -> None:
     content = {
         "texts": list(map(_pack, model.texts)) if model else [],
         "shares": model.shares if model else [],
-        "held_out": None,  # release 0.3 kept here the transcripts without those of validation
         "weights": list(language.weights),
         "is_tuned": language.is_tuned,
         "cut_weights": language.cut_weights,
+        "cut_lengths": language.cut_lengths,
+        "doubt_weights": language.doubt_weights,
         "tier": language.tier,
     }
     storage.save_tensors(folder / FILE, _KIND, VERSION, content | about)
@@ -64,12 +67,14 @@ def read_content(folder: Path) -> dict[str, Any]:
 
 def language_of(content: dict[str, Any], checkpoint: dict[str, Any]) -> Language:
     texts = list(map(_unpack, content["texts"]))
-    if content["held_out"] and not checkpoint.get("has_learnt_validation"):
+    if content.get("held_out") and not checkpoint.get("has_learnt_validation"):  # release 0.3 had two sets of texts
         texts[0] = _unpack(content["held_out"])
     return Language(
         model=LanguageModel(texts, content["shares"]) if texts else None,
         weights=Weights(*content["weights"]),
         is_tuned=content["is_tuned"],
         cut_weights=content["cut_weights"],
+        cut_lengths=content.get("cut_lengths", []),
+        doubt_weights=content.get("doubt_weights", list(doubts.USUAL_WEIGHTS)),
         tier=content["tier"],
     )

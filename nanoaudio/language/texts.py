@@ -7,9 +7,9 @@ from functools import cache
 from itertools import chain, islice, tee
 from pathlib import Path
 
-from nanoaudio import textfiles
 from nanoaudio.alphabet import Vocab, is_unspaced, space_out
 from nanoaudio.console import InputError, counted, say, some
+from nanoaudio.language import lexicons
 from nanoaudio.search import arpa
 from nanoaudio.search.language_model import TextModel
 from nanoaudio.search.ngram import QUOTATION, NGram
@@ -21,6 +21,7 @@ _MOST_FOREIGN = 0.5  # a text with a larger share of words that the model cannot
 _MOST_FOREIGN_UNSPACED = 0.95  # there, a small model knows few of the characters
 _TAG = re.compile(r"[][<>{}]")  # a tag may have spaces in it
 _BROKEN_WORD = re.compile(r"( [^\s-]++)-[ \t]*\n\s*|\xad\s*")  # by a printer, at the end of a line of prose
+_LONGEST_HOTWORD = 80  # characters
 _SAMPLED_LINES = 1000
 _LIST_WORDS_A_LINE = 1.2  # a text with fewer is a list of words
 _USUAL_SENTENCE = 10  # words
@@ -134,10 +135,10 @@ def _from_arpa(path: Path, vocab: Vocab) -> TextModel:
 def from_file(
     path: Path, vocab: Vocab, order: int, held_out: Sequence[Sentence] = (), encoding: str | None = None
 ) -> TextModel:
-    """Prose, a list of words or an ARPA file, in the model's spelling."""
+    """Prose, a list of words, a dictionary or an ARPA file, in the model's spelling."""
     if path.is_file() and arpa.is_arpa(path):
         return _from_arpa(path, vocab)
-    return from_lines(textfiles.read_lines(path, encoding), vocab, order, path, held_out)
+    return from_lines(lexicons.read_lines(path, encoding), vocab, order, path, held_out)
 
 
 def spell_hotwords(hotwords: Iterable[str], vocab: Vocab, encoding: str | None = None) -> list[str]:
@@ -146,8 +147,10 @@ def spell_hotwords(hotwords: Iterable[str], vocab: Vocab, encoding: str | None =
     letters = set(" ".join(vocab.symbols))
     for given in [hotwords] if isinstance(hotwords, (str, Path)) else hotwords:
         is_file = os.path.isfile(given) or bool(re.search(r"[/\\]|\.(txt|csv|lst)$", str(given)))
-        lines = textfiles.read_lines(Path(given), encoding) if is_file else [given]
+        lines = lexicons.read_lines(Path(given), encoding) if is_file else [given]
         spelt: Sequence[str] = [" ".join(words) for words in sentences_of(",".join(lines).split(","), vocab)]
+        if long := [phrase for phrase in spelt if len(phrase) > _LONGEST_HOTWORD]:
+            raise InputError(f"--hotwords: {long[0][:30]}... is too long for one phrase; put commas between the words")
         foreign = [phrase for phrase in spelt if not letters.issuperset(phrase)]
         if foreign and (not is_file or len(foreign) == len(spelt)):
             signs = " ".join(sorted(set("".join(foreign)) - letters))

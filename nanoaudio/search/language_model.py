@@ -113,6 +113,14 @@ class LanguageModel:
     def _starting(self, start: str) -> float:
         return self._mixed(text.p_starting(start) for text in self.texts)
 
+    def knows(self, word: str) -> bool:
+        return any(text.words.id_of(word) != UNKNOWN_ID for text in self.texts)
+
+    def with_texts(self, texts: Sequence[TextModel], share: float) -> "LanguageModel":
+        """Further texts, which have that share between them."""
+        shares = [own * (1 - share) for own in self.shares] + [share / len(texts)] * len(texts)
+        return LanguageModel([*self.texts, *texts], shares)
+
     def ending(self, state: State) -> float:
         pairs = zip(self.texts, state, strict=True)
         return self._mixed(math.exp(text.words.score(context, END_ID)[0]) for text, context in pairs)

@@ -9,12 +9,10 @@ import numpy as np
 from nanoaudio.search.beam import BLANK, Emissions
 
 BAND = 2048  # states kept at each frame: about 500 characters either side of the best
-_UNWRITTEN = 2.5  # the cost of a frame of speech between sentences
-_UNSPOKEN = 15.0  # the cost of skipping a sentence
 
-# How a state was reached: from 0, 1 or 2 states back, or from the gap before a skipped sentence.
-_STAY, _STEP, _HOP, _LEAP = range(4)
-_PAD = 2  # the score of state s is at s + _PAD, so that every state has two before it
+# How a state was reached: from 0, 1 or 2 states back, or from outside the text.
+_STAY, _STEP, _HOP, LEAP = range(4)
+PAD = 2  # the score of state s is at s + PAD, so that every state has two before it
 
 
 class Token(NamedTuple):
@@ -40,102 +38,86 @@ def greedy(emissions: Emissions) -> list[Token]:
     return list(map(Token, *columns))
 
 
-class _Trellis:
+def bit_pair(planes: np.ndarray, index: int) -> int:
+    """A number of two bits, from what packbits made of all the low bits and of all the high ones."""
+    byte, bit = divmod(index, 8)
+    ones, twos = planes[:, byte].tolist()
+    return (ones >> 7 - bit & 1) + 2 * (twos >> 7 - bit & 1)
+
+
+class Trellis:
     """Viterbi search in a band of states that follows the best one. A move takes two bits."""
 
-    def __init__(self, labels: Sequence[int], breaks: Sequence[int], n_frames: int) -> None:
+    def __init__(self, labels: Sequence[int], n_frames: int, band: int = BAND, share_behind: float = 1 / 2) -> None:
         self.states = np.full(2 * len(labels) + 1, BLANK)  # a blank before each label and after the last
         self.states[1::2] = labels
-        self.gaps = 2 * np.unique(np.array(breaks, int))  # the blanks between sentences
-        self.width = min(BAND, len(self.states))
+        self.width = min(band, len(self.states))
+        self.n_behind = int(share_behind * self.width)
         may_hop = (self.states != BLANK) & (self.states != np.roll(self.states, 2))  # over the blank before it
         self.hop_bonus = np.where(may_hop, 0, -np.inf)
-        self.scores = np.full(len(self.states) + _PAD, -np.inf)
-        self.scores[_PAD] = 0
+        self.scores = np.full(len(self.states) + PAD, -np.inf)
+        self.scores[PAD] = 0
         self.lows = np.empty(n_frames, int)  # the first state of each frame's band
         self.moves = np.empty((n_frames, 2, (self.width + 7) // 8), np.uint8)
 
     def fill(self, emissions: Emissions) -> None:
-        largest_id = max(int(emissions.ids.max(initial=0)), self.states.max())
-        gap_column = largest_id + 1
-        frame = np.empty(gap_column + 1, np.float32)  # log P of every symbol, then that of a gap
-        columns = self.states.copy()
-        columns[self.gaps] = gap_column
+        frame = np.empty(1 + max(int(emissions.ids.max(initial=0)), self.states.max()), np.float32)
         last_low = len(self.states) - self.width
         low = previous_low = 0
         for t, (log_p, ids) in enumerate(zip(emissions.log_p, emissions.ids, strict=True)):
             frame[:] = log_p[-1]
             frame[ids] = log_p
-            frame[gap_column] = max(frame[BLANK], log_p[0] - _UNWRITTEN)
             high = low + self.width
-            best, move = self._best_arrivals(low, high)
-            self.scores[previous_low : low + _PAD] = -np.inf  # the states that the band has left
+            best, move = self.arrivals(t, low, high)
+            self.scores[previous_low : low + PAD] = -np.inf  # the states that the band has left
             previous_low = low
-            self.scores[low + _PAD : high + _PAD] = best + frame[columns[low:high]]
+            self.scores[low + PAD : high + PAD] = best + frame[self.states[low:high]]
             self.lows[t] = low
             self.moves[t] = np.packbits([move & 1, move >> 1], axis=1)
-            centred = low + int(best.argmax()) - self.width // 2
-            low = max(low, min(centred, last_low))
+            low = max(low, min(low + self.leader(best) - self.n_behind, last_low))
 
-    def _best_arrivals(self, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    def arrivals(self, t: int, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
         """For each state of the band, the best score on arriving there, and the move that gives it."""
         stay = self.scores[low + 2 : high + 2]
         step = self.scores[low + 1 : high + 1]
         hop = self.scores[low:high] + self.hop_bonus[low:high]
         best = np.maximum(stay, step)
-        move = np.where(step > stay, _STEP, _STAY)
+        move = (step > stay).astype(np.uint8)
         move[hop > best] = _HOP
-        best = np.maximum(best, hop)
-        gaps = self.gaps[self.gaps.searchsorted(low) : self.gaps.searchsorted(high)] - low
-        if len(gaps) > 1:
-            leap = stay[gaps[:-1]] - _UNSPOKEN
-            better = leap > best[gaps[1:]]
-            landings = gaps[1:][better]
-            best[landings] = leap[better]
-            move[landings] = _LEAP
-        return best, move
+        return np.maximum(best, hop), move
 
-    def _last_state(self) -> int:
-        scores = self.scores[_PAD:]
-        state = len(scores) - 2 + int(self.scores[-2:].argmax())  # the last label, or the blank after it
-        if not len(self.gaps) and scores[state] > -np.inf:
-            return state
-        # The recording may stop before the text does.
-        gaps_passed = self.gaps.searchsorted(np.arange(len(scores)) + 1, "right")
-        sentences_left = len(self.gaps) - gaps_passed
-        return int((scores - _UNSPOKEN * sentences_left).argmax())
+    def leader(self, scores: np.ndarray) -> int:
+        """The state of the band that the band follows."""
+        return int(scores.argmax())
 
-    def best_path(self) -> np.ndarray:
+    def move(self, t: int, state: int) -> int:
+        return bit_pair(self.moves[t], state - int(self.lows[t]))
+
+    def path(self) -> np.ndarray:
         """The state at each frame."""
         path = np.empty(len(self.lows), int)
-        state = self._last_state()
+        state = len(self.states) - 2 + int(self.scores[-2:].argmax())  # the last label, or the blank after it
+        if self.scores[state + PAD] == -np.inf:  # there are too few frames
+            state = int(self.scores.argmax()) - PAD
         for t in reversed(range(len(path))):
             path[t] = state
-            byte, bit = divmod(state - int(self.lows[t]), 8)
-            ones, twos = self.moves[t, :, byte].tolist()
-            shift = 7 - bit  # packbits puts the first bit highest
-            move = (ones >> shift & 1) + 2 * (twos >> shift & 1)
-            if move == _LEAP:
-                state = int(self.gaps[self.gaps.searchsorted(state) - 1])
-            else:
-                state -= move
+            state -= self.move(t, state)
         return path
 
 
-def align(emissions: Emissions, labels: Sequence[int], breaks: Sequence[int] = ()) -> dict[int, Token]:
-    """The Viterbi path of `labels`, by their index. It searches a moving band, so memory is 512 bytes a frame.
-
-    `breaks` index the labels that start a sentence, and the end. There, speech that is not in the text may be
-    passed over, and so may a sentence that is not in the speech: its labels are then missing from the result.
-    """
-    trellis = _Trellis(labels, breaks, len(emissions.ids))
-    trellis.fill(emissions)
-    path = trellis.best_path()
-    on_path = emissions.ids == trellis.states[path, None]  # (T, K)
-    p = (np.exp(emissions.log_p) * on_path).max(1)
+def tokens_on(path: np.ndarray, states: np.ndarray, emissions: Emissions) -> dict[int, Token]:
+    """The labels that a path of states goes through, by their index."""
+    p = (np.exp(emissions.log_p) * (emissions.ids == states[path, None])).max(1)
     tokens = {}
     for start, end in pairwise(_edges(path).tolist()):
         index, is_label = divmod(int(path[start]), 2)
         if is_label:
-            tokens[index] = Token(int(labels[index]), start, end, float(p[start:end].max()))
+            tokens[index] = Token(int(states[path[start]]), start, end, float(p[start:end].max()))
     return tokens
+
+
+def align(emissions: Emissions, labels: Sequence[int]) -> dict[int, Token]:
+    """The Viterbi path of `labels`, by their index. It searches a moving band, so memory is 512 bytes a frame."""
+    trellis = Trellis(labels, len(emissions.ids), BAND)
+    trellis.fill(emissions)
+    return tokens_on(trellis.path(), trellis.states, emissions)

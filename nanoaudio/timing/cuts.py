@@ -1,4 +1,4 @@
-"""Where a transcriber would end an utterance: by the pause, the words on either side, and how they are drawn out."""
+"""Where a transcriber would end an utterance: by the pause, the words on either side, and the utterances' lengths."""
 
 import math
 from collections.abc import Sequence
@@ -8,18 +8,17 @@ import numpy as np
 
 from nanoaudio.alphabet import Vocab
 from nanoaudio.search.language_model import LanguageModel
+from nanoaudio.timing import logistic
 from nanoaudio.timing.words import Word
 
 USUAL_WEIGHTS = (0.0, 2.0, 0.0, 0.0)  # of the cues below: with nothing learnt, a pause of _USUAL_PAUSE decides
 _USUAL_PAUSE = 0.3  # seconds
 _SHORTEST_PAUSE = 0.05
 _USUAL_LETTER = 0.07
-_TOLERANCE = 0.3  # a transcriber's cut belongs to the nearest gap between words, within so many seconds
 _FEWEST_CUTS = 15  # to learn from
-_NEWTON_STEPS = 20
-_CUT_ODDS = 0.5  # a missing cut is more work than one too many
-
-Example = tuple[np.ndarray, bool]  # a gap's cues, and whether it was cut
+_MOST_WORDS = 100  # in an utterance
+_LEAST_SPREAD = 0.3  # of the logarithms of utterances' lengths
+_EAGERNESS = 0.7  # in log-odds: the likeliest cuts are fewer than the transcriber's
 
 
 def _textual_odds(words: Sequence[Word], lm: LanguageModel, vocab: Vocab) -> list[float]:
@@ -33,7 +32,7 @@ def _textual_odds(words: Sequence[Word], lm: LanguageModel, vocab: Vocab) -> lis
     return odds
 
 
-def _cues(words: Sequence[Word], lm: LanguageModel | None, vocab: Vocab) -> np.ndarray:
+def cues(words: Sequence[Word], lm: LanguageModel | None, vocab: Vocab) -> np.ndarray:
     """(gaps, cues)"""
     textual = _textual_odds(words, lm, vocab) if lm else [0.0] * (len(words) - 1)
     rows = []
@@ -44,32 +43,40 @@ def _cues(words: Sequence[Word], lm: LanguageModel | None, vocab: Vocab) -> np.n
     return np.array(rows).reshape(-1, len(USUAL_WEIGHTS))
 
 
-def examples(words: Sequence[Word], times: Sequence[float], lm: LanguageModel | None, vocab: Vocab) -> list[Example]:
-    """The gaps of a passage that a person cut at these times."""
-    is_cut = [False] * (len(words) - 1)
-    for time in times if is_cut else ():
-        distances = [max(0, before["end"] - time, time - after["start"]) for before, after in pairwise(words)]
-        is_cut[int(np.argmin(distances))] |= min(distances) < _TOLERANCE
-    return list(zip(_cues(words, lm, vocab), is_cut, strict=True))
+def fit(gap_cues: np.ndarray, is_cut: np.ndarray, seconds: np.ndarray) -> tuple[list[float], list[float]]:
+    """The weights of the cues, and the mean and spread of the logarithms of the utterances' `seconds`.
+
+    The lengths say how often to cut, so the weights give only how much likelier a gap's cues are at a cut.
+    """
+    if min(is_cut.sum(), (~is_cut).sum()) < _FEWEST_CUTS:
+        return list(USUAL_WEIGHTS), []
+    weights = logistic.fit(gap_cues, is_cut, np.array(USUAL_WEIGHTS), firmness=1)
+    seconds_a_word = seconds.mean() * is_cut.mean()
+    weights[0] += math.log(seconds_a_word * (~is_cut).sum() / is_cut.sum()) + _EAGERNESS
+    return weights.tolist(), [float(np.log(seconds).mean()), max(float(np.log(seconds).std()), _LEAST_SPREAD)]
 
 
-def fit(gaps: Sequence[Example]) -> list[float]:
-    """Logistic regression, with a standard normal prior around the usual weights."""
-    usual = np.array(USUAL_WEIGHTS)
-    if sum(is_cut for _, is_cut in gaps) < _FEWEST_CUTS:
-        return usual.tolist()
-    x, y = map(np.array, zip(*gaps, strict=True))
-    weights = np.zeros_like(usual)
-    for _ in range(_NEWTON_STEPS):
-        p = (1 + np.tanh(x @ weights / 2)) / 2
-        curvature = (x.T * p * (1 - p)) @ x + np.eye(len(usual))
-        weights += np.linalg.solve(curvature, x.T @ (y - p) + usual - weights)
-    weights[0] -= math.log(_CUT_ODDS)
-    return weights.tolist()
+def _likeliest(words: Sequence[Word], log_odds: np.ndarray, mean: float, spread: float) -> list[int]:
+    """The words after which to cut, if utterances' lengths are log-normal: by dynamic programming."""
+    starts = np.array([word["start"] for word in words])
+    best = np.zeros(len(words) + 1)  # the score of cutting after so many words, ...
+    previous = np.zeros(len(words) + 1, int)  # ... and the cut before that
+    for n, (word, odds) in enumerate(zip(words, [*log_odds, 0], strict=False), 1):
+        first = max(0, n - _MOST_WORDS)
+        log_seconds = np.log(word["end"] - starts[first:n] + _USUAL_PAUSE)
+        scores = best[first:n] - ((log_seconds - mean) / spread) ** 2 / 2 - log_seconds
+        previous[n] = first + scores.argmax()
+        best[n] = scores.max() + odds - math.log(spread * math.sqrt(2 * math.pi))
+    cuts = [len(words)]
+    while previous[cuts[-1]]:
+        cuts.append(previous[cuts[-1]])
+    return [n - 1 for n in cuts[1:]]
 
 
-def mark(words: Sequence[Word], weights: Sequence[float], lm: LanguageModel | None, vocab: Vocab) -> None:
+def mark(
+    words: Sequence[Word], weights: Sequence[float], lengths: Sequence[float], lm: LanguageModel | None, vocab: Vocab
+) -> None:
     """Give `ends_utterance` to the words after which to cut."""
-    for word, log_odds in zip(words, _cues(words, lm, vocab) @ weights, strict=False):
-        if log_odds > 0:
-            word["ends_utterance"] = True
+    log_odds = cues(words, lm, vocab) @ weights
+    for i in _likeliest(words, log_odds, *lengths) if lengths else np.flatnonzero(log_odds > 0):
+        words[i]["ends_utterance"] = True

@@ -50,6 +50,12 @@ def word_rows(words: Iterable[Word], tier: str) -> list[tuple[float, float, str]
     return [(word["start"], word["end"], word["word"]) for word in words if tier == drafts.WORDS or "doubted" in word]
 
 
+def _kind_of(row: Utterance, author: Author) -> drafts.Kind:
+    if "unplaced" in row:
+        return drafts.Kind.DOUBTFUL
+    return drafts.KINDS.get(row.get("author", author), drafts.Kind.DRAFTED)
+
+
 def _tiers(draft: Draft) -> tuple[list[Tier], str]:
     """A tier for each speaker, one of the words and one of doubts; and the record of who wrote what."""
     name = draft.tier if draft.tier not in ("", drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
@@ -62,8 +68,8 @@ def _tiers(draft: Draft) -> tuple[list[Tier], str]:
     for tier, rows in spoken.items():
         tiers.append(Tier(tier, in_order((row["start"], row["end"], row["text"]) for row in rows)))
         for clip, row in zip(tiers[-1].clips, rows, strict=True):
-            kinds.append((clip, row.get("kind") or drafts.KINDS.get(draft.author, drafts.Kind.DRAFTED)))
-    words = [word for row in draft.utterances for word in row["words"]]
+            kinds.append((clip, _kind_of(row, draft.author)))
+    words = [word for row in draft.utterances for word in row["words"] if "unplaced" not in word]
     unplaced = [(clip.start, clip.end or 0, _UNPLACED) for clip, kind in kinds if kind == drafts.Kind.DOUBTFUL]
     timed = [Tier(drafts.WORDS, in_order(word_rows(words, drafts.WORDS)))]
     if unplaced or draft.author == Author.DRAFT:

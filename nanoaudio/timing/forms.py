@@ -21,7 +21,7 @@ from nanoaudio.corpora.drafts import Kind
 from nanoaudio.corpora.tiers import Tier, is_not_speech, is_of_words, listing, must_choose, named
 from nanoaudio.textfiles.lines import decode_text
 from nanoaudio.timing import editors
-from nanoaudio.timing.words import Word, text_of
+from nanoaudio.timing.words import Word, shifted, text_of
 
 _WIDE_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _ATTRIBUTES = r"""(?:[^>"']|"[^"]*"|'[^']*')*?"""
@@ -116,7 +116,7 @@ class Form:
             kind = drafts.KINDS.get(clip.author, Kind.DOUBTFUL)
             if segment.is_open and (share or clip.texts[0]):
                 clip, kind = replace(clip, texts=[text_of(share)]), Kind.DRAFTED
-                words += [_within(word, clip, segment.heard.start - clip.start) for word in share]
+                words += [shifted(word, clip.start - segment.heard.start, clip.start, clip.end or 0) for word in share]
                 redone.append(clip)
             if clip.texts[0] != self.texts_as_saved[clip.source]:
                 texts[clip.source] = clip.texts[0]
@@ -139,10 +139,6 @@ class Form:
     def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> bytes:
         """With new `texts` for the clips of these sources, and with the `timed` tiers replaced."""
         raise NotImplementedError
-
-
-def _within(word: Word, clip: Clip, shift: float) -> Word:
-    return word | {edge: min(max(word[edge] - shift, clip.start), clip.end or 0) for edge in ("start", "end")}
 
 
 def _outside(words: list[Clip], clips: list[Clip]) -> list[tuple[float, float, str]]:

@@ -1,24 +1,31 @@
-"""Cut a recording into the sentences of its transcript."""
+"""Give times to the words of a person's transcript, and cut the recording into its sentences."""
 
-import math
-from collections.abc import Sequence
-from itertools import pairwise
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import groupby, pairwise
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import regex
+from anyascii import anyascii
 
+from nanoaudio import SAMPLE_RATE
 from nanoaudio.alphabet import Vocab
+from nanoaudio.console import InputError
+from nanoaudio.search import forced
 from nanoaudio.search.beam import Emissions
-from nanoaudio.search.viterbi import Token, align
-from nanoaudio.timing.words import UNSPACED_BREAK
+from nanoaudio.search.viterbi import Token
+from nanoaudio.timing.edges import spread
+from nanoaudio.timing.utterances import Utterance, utterances
+from nanoaudio.timing.words import UNSPACED_BREAK, Word, append_word, timed_word
 
-Row = dict[str, Any]
-
-REACH_SECONDS = 0.5  # the most that a clip takes of the pause on either side
+_REACH_SECONDS = 0.5  # the most that a clip takes of the pause on either side
+_PAUSE_SECONDS = 0.4  # so long a pause cuts a long line that has no full stops
+_MOST_UNSPELT = 0.9  # of a text's words
 _LINES_PER_STOP = 10  # a text with fewer full stops than one in so many lines is cut at its line ends
-_SHORTEST_PAUSE = 0.001  # so that, with no pause anywhere, the middle is still the best place to cut
-_STOP = r"[\p{Sentence_Terminal}…។៕།༎\u037e]"  # Unicode's list lacks the Tibetan stops and the Greek question mark
+_STOP = r"(?:[\p{Sentence_Terminal}…។៕།༎\u037e]|፡፡)"  # Unicode lacks Tibetan's, Greek's ?, and Ethiopic's as typed
 _CLOSER = r"""["'\p{Pe}\p{Pf}]"""
 _FULL_STOP = regex.compile(_STOP)
 _SENTENCE_END = regex.compile(
@@ -29,120 +36,115 @@ _SENTENCE_END = regex.compile(
     """,
     regex.VERBOSE,
 )
-_WORD_START = regex.compile(rf"(?<=\s)(?=\S) | (?<=\S){UNSPACED_BREAK.pattern}", regex.VERBOSE)
+_DIGIT = regex.compile(r"\p{N}")
+_WORD_START = regex.compile(rf"(?<=[\s፡])(?=[^\s፡]) | (?<=\S){UNSPACED_BREAK.pattern}", regex.VERBOSE)
 
 
-class _Word(NamedTuple):
-    text: str  # as written, with the spaces after it
-    labels: range  # where its labels are among all of them
+class _Written(NamedTuple):
+    text: str  # with its signs, and any space after it
+    labels: list[int]
+    starts_sentence: bool
+    speaker: str
+
+
+def _is_punctuated(transcript: str) -> bool:
+    return len(_FULL_STOP.findall(transcript)) * _LINES_PER_STOP > transcript.count("\n") + 1
 
 
 def split_sentences(transcript: str) -> list[str]:
     """A text's sentences, or its lines if it has no full stops."""
-    lines = transcript.split("\n")
-    punctuated = len(_FULL_STOP.findall(transcript)) * _LINES_PER_STOP > len(lines)
-    units = _SENTENCE_END.split(transcript) if punctuated else lines
+    units = _SENTENCE_END.split(transcript) if _is_punctuated(transcript) else transcript.split("\n")
     return [unit for unit in units if unit.strip()]
 
 
-def _spell(sentence: str, vocab: Vocab, labels: list[int]) -> list[_Word]:
-    """Append a sentence's labels to `labels`, and return its words."""
-    words = []
-    after_space = True
-    for text in _WORD_START.split(sentence):
-        ids = vocab.encode(vocab.normalise(text))
-        if ids and labels and after_space and not vocab.sentencepiece:
-            labels += vocab.encode(" ")
-        words.append(_Word(text, range(len(labels), len(labels) + len(ids))))
-        labels += ids
-        after_space = text[-1:].isspace()
+def _speller(vocab: Vocab) -> Callable[[str], list[int]]:
+    """From a word as written to its labels. What the model lacks is romanised, or else stands for any sound."""
+    letters = set("".join(vocab.symbols))
+    symbol = re.compile("|".join(map(re.escape, sorted(vocab.ids, key=len, reverse=True))))
+
+    def encode(text: str) -> list[int]:
+        if vocab.sentencepiece:
+            return vocab.encode(text)
+        return [vocab.ids[found] for found in symbol.findall(text)]
+
+    @cache
+    def spell(word: str) -> list[int]:
+        text = vocab.spell(vocab.normalise(word))
+        labels = []
+        for is_number, run in groupby(text, key=lambda letter: letter not in letters and bool(_DIGIT.match(letter))):
+            romanised = "".join(letter if letter in letters else anyascii(letter).lower() for letter in run)
+            labels += [forced.ANY] if is_number else encode(romanised)
+        return labels or ([forced.ANY] if text else [])
+
+    return spell
+
+
+def _written(turns: Sequence[tuple[str, str]], vocab: Vocab) -> list[_Written]:
+    """Signs that stand alone go with the word before them, or else with the first of their sentence."""
+    spell = _speller(vocab)
+    words: list[_Written] = []
+    signs = ""
+    for speaker, transcript in turns:
+        for sentence in split_sentences(transcript):
+            n_before = len(words)
+            for text in _WORD_START.split(sentence.strip() + " "):
+                if labels := spell(text):
+                    space = [vocab.ids[" "]] if vocab.gap and not vocab.sentencepiece and text[-1] in " \t\n፡" else []
+                    words.append(_Written(signs + text, labels + space, len(words) == n_before, speaker))
+                    signs = ""
+                elif len(words) > n_before:
+                    words[-1] = words[-1]._replace(text=words[-1].text + text)
+                else:
+                    signs += text
+    if words:
+        words[-1] = words[-1]._replace(text=words[-1].text + signs)
     return words
 
 
-def cut_merit(pause: float, n_before: int, n_words: int) -> float:
-    """How good a place a pause is for a cut: long ones are better, and so are those near the middle."""
-    shorter_side = min(n_before, n_words - n_before)
-    return max(pause, _SHORTEST_PAUSE) * shorter_side**0.5
+def _timed(written: list[_Written], tokens: dict[int, Token], vocab: Vocab, frame_seconds: float) -> list[Word]:
+    """A word that was not placed has no times."""
+    words: list[Word] = []
+    first = 0
+    for before, each in pairwise([None, *written]):
+        indices = [i for i, label in enumerate(each.labels, first) if label != vocab.ids.get(" ")] or [first]
+        first += len(each.labels)
+        word: Word = {"word": " ".join(each.text.split())}
+        if indices[-1] in tokens:
+            word = timed_word(word["word"], [tokens[i] for i in indices], frame_seconds)
+        append_word(words, word, spaced=bool(before and before.text[-1].isspace()))
+    return words
 
 
-def _best_cut(words: list[_Word], tokens: dict[int, Token]) -> int | None:
-    """The word before which to cut. None if there is only one."""
-    spoken = [i for i, word in enumerate(words) if word.labels]
-    merits = []
-    for before, after in pairwise(spoken):
-        pause = tokens[words[after].labels[0]].start - tokens[words[before].labels[-1]].end
-        merits.append((cut_merit(pause, after, len(words)), after))
-    return max(merits)[1] if merits else None
+def words_within(emissions: Emissions, text: str, vocab: Vocab, frame_seconds: float) -> list[Word]:
+    """The words of a segment's text, in its frames. None, if they do not fit."""
+    written = _written([("", text)], vocab)
+    tokens = forced.align_all(emissions, [label for word in written for label in word.labels])
+    words = _timed(written, tokens, vocab, frame_seconds)
+    return words if all("start" in word for word in words) else []
 
 
-def _timed(words: list[_Word], tokens: dict[int, Token], frame_seconds: float) -> list[Row]:
-    """The words as they were written. Signs that stand alone go with the word before them, or else with the first."""
-    rows: list[Row] = []
-    leading = ""
-    for word in words:
-        if not word.labels:
-            if rows:
-                rows[-1]["word"] += word.text
-            else:
-                leading += word.text
-            continue
-        p = [tokens[i].p for i in word.labels]
-        start = round(tokens[word.labels[0]].start * frame_seconds, 3)
-        end = round(tokens[word.labels[-1]].end * frame_seconds, 3)
-        row: Row = {"word": leading + word.text, "start": start, "end": end}
-        rows.append(row | {"confidence": round(min(p), 3), "score": round(fmean(p), 3)})
-        leading = ""
-    for row in rows:
-        row["word"] = " ".join(row["word"].split())
-    return rows
+def _place_the_rest(words: list[Word], seconds: float) -> None:
+    """Words that were not placed share the time between their neighbours, less a margin."""
+    placed = [i for i, word in enumerate(words) if "start" in word]
+    for before, after in pairwise([-1, *placed, len(words)]):
+        if after > before + 1:
+            start = words[before]["end"] if before >= 0 else 0
+            end = words[after]["start"] if after < len(words) else seconds
+            margin = min(_REACH_SECONDS, (end - start) / 3)
+            edges = np.linspace(start + margin, end - margin, after - before).round(3).tolist()
+            for word, (first, last) in zip(words[before + 1 : after], pairwise(edges), strict=True):
+                word |= {"start": first, "end": last, "confidence": 0.0, "score": 0.0, "unplaced": True}
 
 
-def _clips(words: list[_Word], tokens: dict[int, Token], frame_seconds: float, max_seconds: float) -> list[Row]:
-    """One sentence as a clip, or as several if it is long."""
-    text = " ".join("".join(word.text for word in words).split())
-    wanted = [i for word in words for i in word.labels]
-    if not wanted or any(i not in tokens for i in wanted):
-        return [{"text": text}]
-    start = tokens[wanted[0]].start * frame_seconds
-    end = tokens[wanted[-1]].end * frame_seconds
-    if end - start > max_seconds - 2 * REACH_SECONDS:
-        cut = _best_cut(words, tokens)
-        if cut is not None:
-            halves = words[:cut], words[cut:]
-            return [clip for half in halves for clip in _clips(half, tokens, frame_seconds, max_seconds)]
-    score = fmean(tokens[i].p for i in wanted)
-    return [
-        {
-            "start": start,
-            "end": end,
-            "text": text,
-            "score": round(score, 3),
-            "words": _timed(words, tokens, frame_seconds),
-        }
-    ]
-
-
-def reach_into_pauses(rows: Sequence[Row], seconds: float, reach: float = REACH_SECONDS) -> None:
-    """Move each row's start and end outwards, to the middle of the pause or by `reach`, whichever is less."""
-    previous_ends = [-2 * reach] + [row["end"] for row in rows]
-    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * reach]
-    for row, previous_end, next_start in zip(rows, previous_ends, next_starts, strict=False):
-        start = max(0, row["start"] - reach, (previous_end + row["start"]) / 2)
-        end = min(row["end"] + reach, (row["end"] + next_start) / 2)
-        row["start"] = round(start, 3)
-        row["end"] = min(seconds, round(end, 3))
-
-
-def words_within(emissions: Emissions, text: str, vocab: Vocab, frame_seconds: float, first_frame: int) -> Row:
-    """A segment's `text` and, if it fits these frames of its recording, its `score` and `words`."""
-    labels: list[int] = []
-    words = _spell(text, vocab, labels)
-    found = align(emissions, labels) if labels and len(emissions.ids) else {}
-    tokens = {
-        i: token._replace(start=token.start + first_frame, end=token.end + first_frame) for i, token in found.items()
-    }
-    (row,) = _clips(words, tokens, frame_seconds, math.inf)
-    return row
+def _mark_cuts(words: list[Word], written: list[_Written], is_outside: np.ndarray, frame_seconds: float) -> None:
+    """At each sentence, and wherever the text and the speech part or meet again."""
+    for (before, after), each in zip(pairwise(words), written[1:], strict=True):
+        if "start" in before and "start" in after:
+            is_parted = is_outside[round(before["end"] / frame_seconds) : round(after["start"] / frame_seconds)].any()
+        else:
+            is_parted = ("start" in before) != ("start" in after)
+        if each.starts_sentence or is_parted:
+            before["ends_utterance"] = True
 
 
 def find_sentences(
@@ -150,24 +152,35 @@ def find_sentences(
     turns: Sequence[tuple[str, str]],
     vocab: Vocab,
     frame_seconds: float,
-    seconds: float,
+    audio: np.ndarray,
     max_seconds: float,
-) -> list[Row]:
-    """Each sentence's `text` and, if it was found, its `start`, `end`, `score` and `words`. Long ones are cut again.
+) -> list[Utterance]:
+    """All of a text as utterances. One that is `unplaced` lies between its neighbours. A turn is a name and a text."""
+    written = _written(turns, vocab)
+    if not written:
+        raise InputError("it has no words; write in it what is said")
+    if fmean(word.labels[0] == forced.ANY for word in written) > _MOST_UNSPELT:
+        raise InputError("the model has none of its letters, even romanised; use one that has, or one for English")
+    tokens, is_outside = forced.align(emissions, [forced.Spelt(word.labels, word.starts_sentence) for word in written])
+    words = _timed(written, tokens, vocab, frame_seconds)
+    _mark_cuts(words, written, is_outside, frame_seconds)
+    placed = [word for word in words if "start" in word]
+    for word, stretched in zip(placed, spread(placed, audio), strict=True):
+        word |= stretched
+    seconds = len(audio) / SAMPLE_RATE
+    _place_the_rest(words, seconds)
+    if not _is_punctuated("\n".join(text for _, text in turns)):
+        for line in utterances(words, seconds, np.inf):
+            for before, after in pairwise(line["words"]) if line["end"] - line["start"] > max_seconds / 3 else ():
+                if after["start"] - before["end"] >= _PAUSE_SECONDS:
+                    before["ends_utterance"] = True
 
-    A turn is a speaker's name, which may be empty, and a text.
-    """
-    labels: list[int] = []
-    breaks = []
-    sentences = []
-    for speaker, text in turns:
-        for sentence in split_sentences(text):
-            breaks.append(len(labels))
-            sentences.append((speaker, _spell(sentence, vocab, labels)))
-    tokens = align(emissions, labels, [*breaks, len(labels)])
-    rows = []
-    for speaker, words in sentences:
-        named = {"speaker": speaker} if speaker else {}
-        rows += [row | named for row in _clips(words, tokens, frame_seconds, max_seconds)]
-    reach_into_pauses([row for row in rows if "start" in row], seconds)
+    rows = utterances(words, seconds, max_seconds, _REACH_SECONDS)
+    n_words = 0
+    for row in rows:
+        if speaker := written[n_words].speaker:
+            row["speaker"] = speaker
+        if "unplaced" in words[n_words]:
+            row["unplaced"] = True
+        n_words += len(row["words"])
     return rows

@@ -12,6 +12,7 @@ from nanoaudio.timing.words import UNSPACED_BREAK, Word, text_of
 LINE_WIDTH = 42  # in columns: a mark takes none, and a Chinese character two
 _MAX_LINES = 2
 _MAX_SECONDS = 6.0
+_PAUSE_SECONDS = 1.0  # so long a pause ends a cue
 _LINGER_SECONDS = 0.3  # time to read a cue after its last word,
 _MIN_SECONDS = 1.0  # and in all
 _CHARACTER = regex.compile(r"\X")  # as a reader sees one: with its marks
@@ -73,7 +74,7 @@ def _clock(seconds: float, vtt: bool) -> str:
 
 def subtitles(words: Sequence[Word], seconds: float, vtt: bool = False) -> str:
     """SRT or WebVTT. A cue has at most two lines, and ends with its utterance or at a pause."""
-    cues = [cue for utterance in between_cuts(words) for cue in _cues(utterance)]
+    cues = [cue for utterance in between_cuts(words, _PAUSE_SECONDS) for cue in _cues(utterance)]
     next_starts = [cue[0]["start"] for cue in cues[1:]] + [seconds]
     blocks = ["WEBVTT"] if vtt else []
     for number, (cue, next_start) in enumerate(zip(cues, next_starts, strict=False), 1):
@@ -81,5 +82,7 @@ def subtitles(words: Sequence[Word], seconds: float, vtt: bool = False) -> str:
         read_by = max(cue[-1]["end"] + _LINGER_SECONDS, start + _MIN_SECONDS)
         end = min(read_by, next_start)
         text = _as_text("\n".join(_lines(cue)), vtt)
+        if "unplaced" in cue[0]:
+            text = f"[{text}]"  # which is not trained on
         blocks.append(f"{number}\n{_clock(start, vtt)} --> {_clock(end, vtt)}\n{text}")
     return "".join(block + "\n\n" for block in blocks)

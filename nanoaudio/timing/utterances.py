@@ -10,56 +10,70 @@ from typing import Any
 import numpy as np
 
 from nanoaudio.corpora import Clip
-from nanoaudio.timing.sentences import cut_merit, reach_into_pauses
 from nanoaudio.timing.words import Word, text_of
 
 Utterance = dict[str, Any]  # start, end, text, score and words
 Span = tuple[float, float]
 
-PAUSE_SECONDS = 1.0  # so long a pause ends an utterance, whatever the words
+_LONGEST_PAUSE = 3.0  # seconds. One so long ends an utterance, whatever the words
+_SHORTEST_PAUSE = 0.001  # so that, with no pause anywhere, the middle is still the best place to cut
 REACH_SECONDS = 0.1  # of the pause on either side
 _LOOSENESS = 0.3  # seconds by which a word may miss its segment
 MAX_SECONDS = 15.0
 NOWHERE = -1
 
 
-def between_cuts(words: Sequence[Word]) -> list[list[Word]]:
+def between_cuts(words: Sequence[Word], longest_pause: float = _LONGEST_PAUSE) -> list[list[Word]]:
     groups = [[word] for word in words[:1]]
     for before, word in pairwise(words):
-        if before.get("ends_utterance") or word["start"] - before["end"] >= PAUSE_SECONDS:
+        if before.get("ends_utterance") or word["start"] - before["end"] >= longest_pause:
             groups.append([])
         groups[-1].append(word)
     return groups
 
 
 def best_cut(words: Sequence[Word]) -> int:
-    """The word before which to cut."""
+    """The word before which to cut. Long pauses are better, and so are those near the middle."""
 
     def merit(i: int) -> float:
-        return cut_merit(words[i]["start"] - words[i - 1]["end"], i, len(words))
+        pause = max(words[i]["start"] - words[i - 1]["end"], _SHORTEST_PAUSE)
+        return pause * min(i, len(words) - i) ** 0.5
 
     return max(range(1, len(words)), key=merit)
 
 
 def _shorten(words: list[Word], max_seconds: float) -> list[list[Word]]:
     """Cut again and again, until each part is short enough or is one word."""
-    if len(words) == 1 or words[-1]["end"] - words[0]["start"] <= max_seconds - 2 * REACH_SECONDS:
+    if len(words) == 1 or words[-1]["end"] - words[0]["start"] <= max_seconds:
         return [words]
     cut = best_cut(words)
     return _shorten(words[:cut], max_seconds) + _shorten(words[cut:], max_seconds)
 
 
-def _utterance(words: list[Word]) -> Utterance:
+def utterance_of(words: list[Word]) -> Utterance:
     """Its `score` is the mean probability of the letters."""
     lengths = [len(word["word"]) for word in words]
     score = round(fmean([word["score"] for word in words], weights=lengths), 3)
     return {"start": words[0]["start"], "end": words[-1]["end"], "text": text_of(words), "score": score, "words": words}
 
 
-def utterances(words: Sequence[Word], seconds: float, max_seconds: float = MAX_SECONDS) -> list[Utterance]:
+def _reach_into_pauses(rows: Sequence[Utterance], seconds: float, reach: float) -> None:
+    """Move each row's start and end outwards, to the middle of the pause or by `reach`, whichever is less."""
+    previous_ends = [-2 * reach] + [row["end"] for row in rows]
+    next_starts = [row["start"] for row in rows[1:]] + [seconds + 2 * reach]
+    for row, previous_end, next_start in zip(rows, previous_ends, next_starts, strict=False):
+        start = max(0, row["start"] - reach, (previous_end + row["start"]) / 2)
+        end = min(row["end"] + reach, (row["end"] + next_start) / 2)
+        row["start"] = round(start, 3)
+        row["end"] = min(seconds, round(end, 3))
+
+
+def utterances(
+    words: Sequence[Word], seconds: float, max_seconds: float = MAX_SECONDS, reach: float = REACH_SECONDS
+) -> list[Utterance]:
     """Each word is in exactly one."""
-    rows = [_utterance(part) for group in between_cuts(words) for part in _shorten(group, max_seconds)]
-    reach_into_pauses(rows, seconds, REACH_SECONDS)
+    rows = [utterance_of(part) for group in between_cuts(words) for part in _shorten(group, max_seconds - 2 * reach)]
+    _reach_into_pauses(rows, seconds, reach)
     return rows
 
 

@@ -45,27 +45,40 @@ def _group(symbols: list[str]) -> Iterable[tuple[int, int]]:
     return pairwise([0, *starts, *last_end])
 
 
+def timed_word(text: str, tokens: Sequence[Token], frame_seconds: float) -> Word:
+    """Confidence is the least probability of a word's symbols, and score their mean."""
+    p = [token.p for token in tokens]
+    return {
+        "word": text,
+        "start": _thousandths(tokens[0].start * frame_seconds),
+        "end": _thousandths(tokens[-1].end * frame_seconds),
+        "confidence": _thousandths(min(p)),
+        "score": _thousandths(sum(p) / len(p)),
+    }
+
+
+def append_word(words: list[Word], word: Word, spaced: bool) -> None:
+    if words and spaced != _usually_spaced(words[-1]["word"], word["word"]):
+        word["space_before"] = spaced
+    words.append(word)
+
+
 def timed_words(tokens: Sequence[Token], vocab: Vocab, frame_seconds: float, seconds: float) -> list[Word]:
-    """Group tokens into words. Confidence is the least probability of a word's symbols, and score their mean."""
+    """Group tokens into words."""
     symbols = [vocab.symbols[token.label] for token in tokens]
-    probabilities = [token.p for token in tokens]
     words: list[Word] = []
     for first, end in _group(symbols):
         spaced = symbols[first].startswith(" ")
         while not symbols[first].strip():
             first += 1
-        p = probabilities[first:end]
-        word: Word = {
-            "word": vocab.join("".join(symbols[first:end])).strip(),
-            "start": min(_thousandths(tokens[first].start * frame_seconds), seconds),
-            "end": min(_thousandths(tokens[end - 1].end * frame_seconds), seconds),
-            "confidence": _thousandths(min(p)),
-            "score": _thousandths(sum(p) / len(p)),
-        }
-        if words and spaced != _usually_spaced(words[-1]["word"], word["word"]):
-            word["space_before"] = spaced
-        words.append(word)
+        word = timed_word(vocab.join("".join(symbols[first:end])).strip(), tokens[first:end], frame_seconds)
+        append_word(words, word if word["end"] <= seconds else shifted(word, 0, 0, seconds), spaced)
     return words
+
+
+def shifted(word: Word, seconds: float, first: float, last: float) -> Word:
+    """Later by so many seconds, but between `first` and `last`."""
+    return word | {edge: min(max(_thousandths(word[edge] + seconds), first), last) for edge in ("start", "end")}
 
 
 def _thousandths(number: float) -> float:
