@@ -296,12 +296,10 @@ def fewest_useful_codes(cfg: Config, step: int) -> float:
     return cfg.groups * max(min(2, cfg.codes**0.5), FEWEST_CODES_SHARE * cfg.codes if should_have_spread else 0)
 
 
-def score(batches: list[Sums], fewest_codes: float) -> dict[str, Any]:
-    sums: Sums = {name: sum(batch[name] for batch in batches) for name in batches[0]}
-    usage = sums.pop("usage")
-    count = sums.pop("count")
-    sums.setdefault("chance", usage.amax(1).mean())  # for BEST-RQ: always guess the commonest code
-    scores = {name: float(total / count) for name, total in sums.items()}
+def score(sums: Sums, fewest_codes: float) -> dict[str, Any]:
+    usage, count = sums["usage"], sums["count"]
+    scores = {name: float(total / count) for name, total in sums.items() if name not in ("usage", "count")}
+    scores.setdefault("chance", float(usage.amax(1).mean() / count))  # for BEST-RQ: always guess the commonest code
     scores["perplexity"] = float(perplexity(usage))
     scores["collapsed"] = scores["perplexity"] < fewest_codes or scores["chance"] > 0.5
     return scores
@@ -312,7 +310,7 @@ def validate(run: models.Run, model: Contrastive | BestRq, ids: list[int], cfg: 
         sums = ssl_loss(model, batch, cfg, temperature(cfg, step))
         return [{name: torch.as_tensor(value).cpu() for name, value in sums.items()}]
 
-    _, scores = run.validate(ids, measure, lambda batches: score(batches, fewest_useful_codes(cfg, step)))
+    scores = run.validate(ids, measure, lambda sums: score(sums, fewest_useful_codes(cfg, step)))
     if not scores["collapsed"] and scores["accuracy"] < 1.5 * scores["chance"] and step >= cfg.steps / 2:
         other = ", or --objective bestrq" if cfg.objective != "bestrq" else ""
         run.say(f"warning: accuracy is still near chance; try another --lr or more --steps{other}")

@@ -404,33 +404,19 @@ def score(captions: list[list[str]], references: list[list[str]]) -> dict[str, A
     return scores
 
 
-@dataclass
-class Outcome:
-    """Of one validation batch."""
-
-    captions: list[list[str]]  # each clip's words
-    references: list[list[str]]  # each clip's texts
-    loss: float
-    n_words: int
-
-
 def validate(run: models.Run, model: Captioner, ids: list[int], encode: Encode, beam: int) -> dict[str, Any]:
-    def measure(batch: preprocess.Batch) -> list[Outcome]:
+    def measure(batch: preprocess.Batch) -> list[dict[str, Any]]:
         encoded = encode(batch)
-        references = [run.data.texts[i] for i in batch.ids]
-        parts, n_words = caption_loss(model, encoded, references)
-        captions = [words for words, _ in describe(model, encoded, beam)]
-        return [Outcome(captions, references, float(parts["loss_words"]), n_words)]
+        wanted = [run.data.texts[i] for i in batch.ids]
+        parts, n_words = caption_loss(model, encoded, wanted)
+        outputs = [" ".join(words) for words, _ in describe(model, encoded, beam)]
+        texts = {"references": batch.texts, "wanted": wanted, "outputs": outputs}
+        return [texts | {"loss": float(parts["loss_words"]), "count": n_words}]
 
-    def score_all(batches: list[Outcome]) -> dict[str, Any]:
-        captions = [words for batch in batches for words in batch.captions]
-        references = [texts for batch in batches for texts in batch.references]
-        loss = sum(batch.loss for batch in batches) / sum(batch.n_words for batch in batches)
-        return {"loss": loss} | score(captions, references)
+    def score_all(sums: dict[str, Any]) -> dict[str, Any]:
+        return {"loss": sums["loss"] / sums["count"]} | score(list(map(str.split, sums["outputs"])), sums["wanted"])
 
-    batches, scores = run.validate(ids, measure, score_all)
-    run.show([batch.references[0][0] for batch in batches], [" ".join(batch.captions[0]) for batch in batches])
-    return scores
+    return run.validate(ids, measure, score_all)
 
 
 # ---- The model

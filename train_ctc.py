@@ -182,54 +182,32 @@ def greedy(path: Tensor, vocab: preprocess.Vocab) -> str:
     return vocab.decode(path.unique_consecutive().tolist())
 
 
-@dataclass
-class Outcome:
-    """Of one validation clip."""
-
-    reference: str
-    hypothesis: str
-    loss: float
-    n_labels: int
-    n_frames: int
-    n_blanks: int
-    too_short: bool
-
-
-def score(clips: list[Outcome], average: str) -> dict[str, float]:
-    long_enough = [clip for clip in clips if not clip.too_short]
-    if average == "clips":
-        loss = sum(clip.loss / max(1, clip.n_labels) for clip in long_enough) / max(1, len(long_enough))
-    else:
-        loss = sum(clip.loss for clip in long_enough) / max(1, sum(clip.n_labels for clip in long_enough))
-    scores = {"loss": loss}
-    scores |= preprocess.error_rates([clip.reference for clip in clips], [clip.hypothesis for clip in clips])
-    scores["blank"] = sum(clip.n_blanks for clip in clips) / sum(clip.n_frames for clip in clips)
-    if len(long_enough) < len(clips):
-        scores["too_short"] = len(clips) - len(long_enough)
+def score(sums: dict[str, Any]) -> dict[str, float]:
+    scores = {"loss": sums["loss"] / max(1, sums["count"])}
+    scores |= preprocess.error_rates(sums["references"], sums["outputs"])
+    scores["blank"] = sums["blanks"] / sums["frames"]
+    if sums["too_short"]:
+        scores["too_short"] = sums["too_short"]
     return scores
 
 
 def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower, cfg: Config) -> dict[str, float]:
-    def judge(log_probs: Tensor, text: str) -> Outcome:
+    def judge(log_probs: Tensor, text: str) -> dict[str, Any]:
         labels = model.vocab.encode(text)
         path = log_probs.argmax(1)  # (T,)
-        loss = models.summed_ctc(log_probs[None], torch.tensor([len(path)]), [labels])
-        return Outcome(
-            reference=text,
-            hypothesis=greedy(path, model.vocab),
-            loss=float(loss),
-            n_labels=len(labels),
-            n_frames=len(path),
-            n_blanks=int((path == 0).sum()),
-            too_short=len(path) < models.frames_needed(labels),
-        )
+        by_clips = cfg.average == "clips"
+        is_too_short = len(path) < models.frames_needed(labels)
+        return {
+            "references": [text],
+            "outputs": [greedy(path, model.vocab)],
+            "loss": float(models.summed_ctc(log_probs[None], torch.tensor([len(path)]), [labels], per_label=by_clips)),
+            "count": 0 if is_too_short else 1 if by_clips else len(labels),
+            "frames": len(path),
+            "blanks": int((path == 0).sum()),
+            "too_short": is_too_short,
+        }
 
-    def measure(batch: preprocess.Batch) -> list[Outcome]:
-        return list(map(judge, recognise(model, batch, lower), batch.texts))
-
-    clips, scores = run.validate(ids, measure, lambda clips: score(clips, cfg.average))
-    run.show([clip.reference for clip in clips], [clip.hypothesis for clip in clips])
-
+    scores = run.validate(ids, lambda batch: list(map(judge, recognise(model, batch, lower), batch.texts)), score)
     steps_to_find_letters = min(1000, max(200, cfg.steps // 2))
     if scores["blank"] > 0.99 and run.history.step + 1 >= steps_to_find_letters:
         run.say(
@@ -249,7 +227,7 @@ def too_short(model: models.CTC, data: preprocess.Blob, ids: list[int], margin: 
 
     def is_short(text: str, have: float) -> bool:
         letters = np.frombuffer(vocab.spell(text).encode("utf-32-le"), np.uint32)
-        at_most = 1 + len(letters) + np.count_nonzero(letters[1:] == letters[:-1])  # far quicker than encoding it
+        at_most = 1 + len(letters) + int(np.count_nonzero(letters[1:] == letters[:-1]))  # far quicker than encoding it
         return have < at_most and have < models.frames_needed(vocab.encode(text))
 
     return [i for i, have in zip(ids, n_frames, strict=True) if is_short(data.text(i), have)]

@@ -556,37 +556,24 @@ def transcribe(
 # ---- Validation
 
 
-@dataclass
-class Outcome:
-    """Of one validation batch."""
-
-    references: list[str]
-    hypotheses: list[str]
-    loss: float
-    count: int
-
-
-def score(batches: list[Outcome]) -> dict[str, float]:
-    references = [text for batch in batches for text in batch.references]
-    hypotheses = [text for batch in batches for text in batch.hypotheses]
-    scores = {"loss": sum(batch.loss for batch in batches) / max(1, sum(batch.count for batch in batches))}
-    scores |= preprocess.error_rates(references, hypotheses)
-    by_clip = [preprocess.error_rates([ref], [hyp]) for ref, hyp in zip(references, hypotheses, strict=True)]
+def score(sums: dict[str, Any]) -> dict[str, float]:
+    scores = {"loss": sums["loss"] / max(1, sums["count"])}
+    scores |= preprocess.error_rates(sums["references"], sums["outputs"])
+    pairs = zip(sums["references"], sums["outputs"], strict=True)
+    by_clip = [preprocess.error_rates([reference], [output]) for reference, output in pairs]
     for name in "wer", "cer":
         scores[f"{name}_std"] = float(np.std([rates[name] for rates in by_clip]))
     return scores
 
 
 def validate(run: models.Run, model: Diffusion, ids: list[int], encode: Encode, cfg: Config) -> dict[str, float]:
-    def measure(batch: preprocess.Batch) -> list[Outcome]:
+    def measure(batch: preprocess.Batch) -> list[dict[str, Any]]:
         encoded = encode(batch)
         parts, count = diffusion_loss(model, batch, lambda _: encoded, cfg)
-        hypotheses = transcribe(model, encoded, Sampler(cfg.sample_steps), watch=None)
-        return [Outcome(batch.texts, hypotheses, float(sum(parts.values())), count)]
+        outputs = transcribe(model, encoded, Sampler(cfg.sample_steps), watch=None)
+        return [{"references": batch.texts, "outputs": outputs, "loss": float(sum(parts.values())), "count": count}]
 
-    batches, scores = run.validate(ids, measure, score)
-    run.show([batch.references[0] for batch in batches], [batch.hypotheses[0] for batch in batches])
-    return scores
+    return run.validate(ids, measure, score)
 
 
 # ---- The model

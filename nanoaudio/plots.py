@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import IO, Any
 
 import numpy as np
@@ -62,38 +62,22 @@ def overview(
     _save(figure, file)
 
 
-def _plot(axes: Any, rows: list[dict[str, Any]], key: str, style: str, label: str | None) -> None:
-    logged = [row for row in rows if row.get(key) is not None]
-    axes.plot([row["step"] for row in logged], [row[key] for row in logged], style, label=label)
-
-
-def curves(file: IO[bytes], rows: list[dict[str, Any]]) -> None:
-    """One panel for each metric that is not always 0. `x`, `val_x` and each blob's `val_x/NAME` share theirs."""
-    panels = defaultdict(list)
-    for key in dict.fromkeys(key for row in rows for key in row if row[key]):
-        if key not in ("step", "epoch", "seconds"):
-            panels[key.removeprefix("val_").partition("/")[0]].append(key)
+def curves(file: IO[bytes], settings: dict[str, list[list[dict[str, Any]]]]) -> None:
+    """Each setting has a colour, and a list of runs. A panel shows a metric, with dots for its `val_` twin."""
+    runs = [(f"C{number % 10}", rows) for number, repeats in enumerate(settings.values()) for rows in repeats]
+    keys = [key for _, rows in runs for row in rows for key in row if row[key]]  # not those that are always 0
+    panels = dict.fromkeys(key.removeprefix("val_") for key in keys if key not in ("step", "epoch", "seconds"))
     n_rows = max(1, math.ceil(len(panels) / _CURVES_IN_A_ROW))
-    figure = _figure(13, 2.5 * n_rows)
-    for i, (name, keys) in enumerate(panels.items(), 1):
+    figure = _figure(13, 2.5 * n_rows + 0.25 * len(settings))
+    for i, name in enumerate(panels, 1):
         scale = "log" if name == "loss" else "linear"
-        axes = figure.add_subplot(n_rows, _CURVES_IN_A_ROW, i, title=name, xlabel="step", yscale=scale)
-        for key in keys:
-            _plot(axes, rows, key, ".-" if key.startswith("val_") else "-", key.replace("$", ""))
-        if len(keys) > 1:
-            axes.legend()
-    _save(figure, file)
-
-
-def sweep(file: IO[bytes], settings: dict[str, list[list[dict[str, Any]]]], keys: list[str]) -> None:
-    """A panel for each metric, a colour for each setting, and a line for the rows of each of its runs."""
-    figure = _figure(5 * len(keys), 4 + 0.25 * len(settings))
-    for i, key in enumerate(keys, 1):
-        axes = figure.add_subplot(1, len(keys), i, title=key, xlabel="step")
-        for colour, (label, runs) in enumerate(settings.items()):
-            for rows in runs:
-                is_named = i == 1 and rows is runs[0]
-                _plot(axes, rows, key, f"C{colour % 10}.-", label.replace("$", "") if is_named else None)
+        axes = figure.add_subplot(n_rows, _CURVES_IN_A_ROW, i, title=name.replace("$", ""), xlabel="step", yscale=scale)
+        for (colour, rows), (key, style) in product(runs, [(name, "-"), (f"val_{name}", "o:")]):
+            logged = [row for row in rows if row.get(key) is not None]
+            axes.plot([row["step"] for row in logged], [row[key] for row in logged], colour + style, markersize=4)
+    for number, label in enumerate(settings):
+        axes.plot([], [], f"C{number % 10}", label=label.replace("$", "") or "training")
+    axes.plot([], [], "ko:", label="validation")
     figure.legend(loc="outside lower left")
     _save(figure, file)
 

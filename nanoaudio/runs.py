@@ -3,14 +3,14 @@
 python -m nanoaudio.runs runs/sweep/* [--csv table.csv] [--plot curves.png]
 """
 
+import codecs
 import csv
-import io
 import json
 import statistics
 from collections import defaultdict
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -24,13 +24,15 @@ _USUAL_FIGURES = ["cer", "rouge_l", "loss"]  # a run that names none follows the
 Row = dict[str, Any]
 
 
-@dataclass
-class Result:
+class Result(NamedTuple):
     """Of one run."""
 
     settings: dict[str, str]
     figures: dict[str, float]
     rows: list[Row]  # of metrics.jsonl
+
+
+Groups = dict[tuple[tuple[str, str], ...], list[Result]]  # by the names and values of the settings that differ
 
 
 def _json_lines(path: Path) -> list[Row]:
@@ -79,24 +81,23 @@ def read_results(paths: list[Path]) -> list[Result]:
     return results
 
 
-def by_setting(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], list[Result]]]:
-    """The names of the settings that differ, and the runs under each combination of their values."""
-    names = list(dict.fromkeys(name for result in results for name in result.settings))
+def by_setting(results: list[Result]) -> Groups:
+    """The runs under each combination of the settings that differ."""
+    names = dict.fromkeys(name for result in results for name in result.settings)
     differing = [name for name in names if len({result.settings.get(name) for result in results}) > 1]
     groups = defaultdict(list)
     for result in results:
-        groups[tuple(result.settings.get(name, "-") for name in differing)].append(result)
-    return differing, groups
+        groups[tuple((name, result.settings.get(name, "-")) for name in differing)].append(result)
+    return groups
 
 
-def table(results: list[Result], for_csv: bool) -> list[list[str]]:
+def table(groups: Groups, for_csv: bool) -> list[list[str]]:
     """In a CSV file, each mean and each deviation has a column of its own."""
-    differing, groups = by_setting(results)
-    figures = list(dict.fromkeys(name for result in results for name in result.figures))
+    figures = dict.fromkeys(name for result in chain(*groups.values()) for name in result.figures)
     suffixes = ["", "_std"] if for_csv else [""]
-    lines = [[*differing, "runs", *(name + suffix for name in figures for suffix in suffixes)]]
+    lines = [[*dict(next(iter(groups))), "runs", *(name + suffix for name in figures for suffix in suffixes)]]
     for setting, repeats in groups.items():
-        line = [*setting, str(len(repeats))]
+        line = [*dict(setting).values(), str(len(repeats))]
         for name in figures:
             values = [result.figures[name] for result in repeats if name in result.figures]
             mean = _number(statistics.fmean(values)) if values else ""
@@ -110,16 +111,6 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _draw(file: Any, results: list[Result]) -> None:
-    differing, groups = by_setting(results)
-    curves = {}
-    for setting, repeats in groups.items():
-        label = " ".join(f"{name}={value}" for name, value in zip(differing, setting, strict=True))
-        curves[label or "all"] = [result.rows for result in repeats]
-    figures = [name for result in results for name in result.figures if name.startswith("val_") and "/" not in name]
-    plots.sweep(file, curves, list(dict.fromkeys(["loss", "val_loss", *figures])))
-
-
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
@@ -128,22 +119,21 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the runs' curves together")
     parser.add_argument("--overwrite", action="store_true", help="replace such a file although it is yours or edited")
     args = parser.parse_intermixed_args(argv)
-    results = read_results(args.runs)
+    if args.csv and args.csv.suffix != ".csv":
+        raise InputError(f"--csv {args.csv}: give a name that ends in .csv")
+    groups = by_setting(read_results(args.runs))
 
-    lines = table(results, for_csv=False)
+    lines = table(groups, for_csv=False)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print(printable("  ".join(map(str.ljust, line, widths)).rstrip()))
     if args.csv:
-        if args.csv.suffix != ".csv":
-            raise InputError(f"--csv {args.csv}: give a name that ends in .csv")
-        text = io.StringIO()
-        csv.writer(text).writerows(table(results, for_csv=True))
         with storage.replacing_named(args.csv, b"", args.overwrite) as file:
-            file.write(text.getvalue().encode())
+            csv.writer(codecs.getwriter("utf-8")(file)).writerows(table(groups, for_csv=True))
     if args.plot:
+        curves = {" ".join(map("=".join, setting)): [run.rows for run in groups[setting]] for setting in groups}
         with storage.replacing_named(args.plot, b"\x89PNG", args.overwrite) as file:
-            _draw(file, results)
+            plots.curves(file, curves)
 
 
 if __name__ == "__main__":

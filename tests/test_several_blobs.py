@@ -108,9 +108,10 @@ def test_blobs_of_every_format_join(blobs, others):
 def test_texts_are_found_in_the_index_without_parsing_it_all(texts):
     splits = ["train"] * len(texts)
     stored = torch.frombuffer(bytearray(json.dumps({"texts": texts, "splits": splits}).encode()), dtype=torch.uint8)
-    labels = blob_module._Labels(stored)
-    assert [labels[i] for i in range(len(labels))] == texts and labels[-1] == splits
-    assert labels.has_text.tolist() == list(map(bool, texts))
+    index = {"labels": stored, "places": torch.zeros(len(texts), 3), "shards": [], "digests": None}
+    blob = blob_files.Blob(ROOT, index | {"kind": "speech", "fingerprint": ""})
+    assert list(blob.texts) == texts and blob.texts[-1] == texts[-1] and blob.splits == splits
+    assert not any(texts) or blob.split("train", "speech") == [i for i, each in enumerate(texts) if each]
 
 
 def test_shards_past_the_limit_are_mapped_only_while_they_are_read(corpus, blobs, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import time
 import pytest
 import torch
 from helpers import ROOT, arguments, metrics, stop_at, train
+from no_curves import real_curves
 
 import nanoaudio
 from nanoaudio import infer, runs, train_ctc
@@ -30,7 +31,8 @@ def sweep(blobs, tmp_path_factory):
     return folder
 
 
-def test_a_row_for_each_setting(sweep, tmp_path, capsys):
+def test_a_row_for_each_setting(sweep, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("nanoaudio.plots.curves", real_curves)
     runs.main([*map(str, sorted(sweep.iterdir())), "--csv", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/t.png"])
     header, adamw, sgd = map(str.split, capsys.readouterr().out.splitlines())
     assert header == ["optimizer", "runs", "val_loss", "best_step", "minutes"]

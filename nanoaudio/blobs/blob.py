@@ -34,6 +34,7 @@ MANIFEST = "manifest.jsonl"
 _SHARED_FROM_BYTES = 16_000_000  # a larger index is mapped, and so shared by the ranks
 _MOST_MAPPED_SHARDS = 8192  # Linux lets a process map 65,530 things, and a run opens its data more than once
 _JSON_STRINGS = re.compile(rb'\[(?:"(?:[^"\\]++|\\.)*+",? ?)*+\]')  # a list of them
+_parse = json.JSONDecoder().raw_decode
 _HOW_TO_GET = {
     "train": "if its sources are held-out sets and you want to train on them, give preprocess.py --ignore-splits",
     "val": "preprocess more audio that was transcribed without a draft, or give preprocess.py --val",
@@ -70,23 +71,6 @@ def _crop(clip: Tensor, max_samples: int) -> Tensor:
     return clip[start : start + max_samples]
 
 
-class _Labels(Sequence[list[str]]):
-    """The lists of strings in an index's JSON: each clip's texts, and then all the splits. Each is parsed when read."""
-
-    def __init__(self, labels: Tensor) -> None:
-        self._json = labels.numpy().data
-        self._parse = json.JSONDecoder().raw_decode
-        spans = np.fromiter((found.span() for found in _JSON_STRINGS.finditer(self._json)), (np.int64, 2))
-        self.has_text = spans[:-1, 1] - spans[:-1, 0] > len("[]")
-        self._spans = spans.data  # quick to read one by one
-
-    def __len__(self) -> int:
-        return len(self.has_text)
-
-    def __getitem__(self, i: Any) -> Any:
-        return self._parse(str(self._json[self._spans[i, 0] : self._spans[i, 1]], "utf-8"))[0]
-
-
 class _Chain(Sequence[Any]):
     """Sequences end to end, with no copy."""
 
@@ -108,7 +92,7 @@ class _Chain(Sequence[Any]):
 
 
 class _Folder:
-    """The clips that one run of preprocess.py stored."""
+    """The clips that one run of preprocess.py stored. As a sequence it gives their texts, parsed only when read."""
 
     def __init__(self, path: Path, index: dict[str, Any], n_mapped: int) -> None:
         """Shards beyond the first `n_mapped` are mapped anew for each clip."""
@@ -116,6 +100,7 @@ class _Folder:
         self.index = index
         self.places = index["places"].numpy()  # a row for each clip: shard, offset, length
         self.is_format1 = "digests" not in index
+        self._labels = index["labels"].numpy().data
         self._checked = np.zeros(len(self), bool)
         if self.is_format1:
             self._archives = [format1.Shard(path / name) for name in index["shards"]]
@@ -130,8 +115,13 @@ class _Folder:
         return map_shard(self.path / self.index["shards"][shard], self.index["shard_sizes"][shard])
 
     @cached_property
-    def labels(self) -> _Labels:
-        return _Labels(self.index["labels"])
+    def spans(self) -> Any:
+        """The start and end of each list of strings in the labels' JSON: each clip's texts, then all the splits."""
+        found = _JSON_STRINGS.finditer(self._labels)
+        return np.fromiter((match.span() for match in found), (np.int64, 2)).data  # quick to read one by one
+
+    def __getitem__(self, i: int) -> list[str]:
+        return _parse(str(self._labels[self.spans[i, 0] : self.spans[i, 1]], "utf-8"))[0]
 
     def samples(self, i: int) -> Tensor:
         """A clip's first reading checks it, when it has to come from the disk anyway."""
@@ -166,6 +156,7 @@ class Blob:
         n_mapped = _MOST_MAPPED_SHARDS // (1 + len(others))
         self._folders = [_Folder(*each, n_mapped) for each in [(folder, index), *others]]
         self._stored = _Chain(self._folders)
+        self.texts: Sequence[list[str]] = self._stored
         self.folder = folder  # the first
         self.kind: str = index["kind"]  # speech, captions or audio
         self.tier: str = index.get("tier", "")  # the usual name of the ELAN or Praat tier that its text is from
@@ -184,12 +175,8 @@ class Blob:
         return len(self.lengths)
 
     @cached_property
-    def texts(self) -> Sequence[list[str]]:
-        return _Chain([each.labels for each in self._folders])
-
-    @cached_property
     def splits(self) -> list[str]:
-        return [sys.intern(split) for each in self._folders for split in each.labels[-1]]
+        return [sys.intern(split) for each in self._folders for split in each[-1]]
 
     @cached_property
     def rules(self) -> Rules:
@@ -311,7 +298,7 @@ class Blob:
                         f"{folder.path} holds {folder.index['kind']}, and this script needs {kind}; give preprocess.py "
                         f"a source with text, and --kind {kind} if it mistakes what the text is"
                     )
-            has_text = np.concatenate([each.labels.has_text for each in self._folders])
+            has_text = np.concatenate([np.diff(each.spans)[:-1, 0] > len("[]") for each in self._folders])
             ids = np.array(ids, int)[has_text[ids]].tolist()
         if not ids:
             raise InputError(

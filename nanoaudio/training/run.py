@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
 from nanoaudio.training.trackers import Trackers
 
-Scores = dict[str, Any]  # figures by their names
+Scores = dict[str, Any]  # figures, or the sums that they are made from, by their names
 
 MAX_STREAK = 20  # skipped steps in a row that end a run
 OVERFIT_STEPS = 300
@@ -43,6 +44,12 @@ _MOST_LAPTOP_FRAMES = 800  # whose activations in w2v-BERT fit in memory beside 
 def _running_statistics(model: nn.Module) -> list[Tensor]:
     batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
     return [buffer for norm in batch_norms for buffer in norm.buffers()]
+
+
+def _added(parts: list[Scores]) -> Scores:
+    """Numbers are summed, and lists are joined."""
+    columns = {name: [part[name] for part in parts] for name in parts[0]}
+    return {name: list(chain(*each)) if isinstance(each[0], list) else sum(each) for name, each in columns.items()}
 
 
 def _of_the_weakest_rank(precision: str) -> str:
@@ -264,7 +271,7 @@ class Run:
         if not had_finished:
             self.say(cfg.recipe())
         self._trackers = Trackers(cfg, self.history, active=self.rank == 0 and not had_finished)
-        self._cleanup.enter_context(self._trackers)
+        self._cleanup.push(self._trackers.close)
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self.cfg) | {
@@ -351,7 +358,7 @@ class Run:
     def autocast(self) -> Any:
         return hardware.autocast(self.device, self.cfg.precision)
 
-    def backward(self, loss: Tensor, count: Any, **logged: Any) -> None:
+    def backward(self, loss: Any, count: Any, **logged: Any) -> None:
         """Add to the gradients, given a `loss` summed over `count` labels, tokens or frames.
 
         `logged` sums go to the log divided by the count too, except for names that start with n_, which are totals.
@@ -425,22 +432,22 @@ class Run:
         return [item for number in range(len(groups)) for item in by_number[number]]
 
     def validate(
-        self, ids: list[int], measure: Callable[[blobs.Batch], list[Any]], score: Callable[[list[Any]], Scores]
-    ) -> tuple[list[Any], Scores]:
-        """All that `measure` returns, and its `score`. Of several blobs, each also gets its own, as in cer/NAME."""
+        self, ids: list[int], measure: Callable[[blobs.Batch], list[Scores]], score: Callable[[Scores], Scores]
+    ) -> Scores:
+        """Add up what `measure` returns, name by name, and `score` that. Each of several blobs gets cer/NAME too."""
         folders = self.cfg.folders
-        if len(folders) == 1 or self.cfg.overfit:
-            results = self.evaluate(ids, measure)
-            return results, score(results)
         names = [folder.resolve().name for folder in folders]
-        results, of_each = [], {}
-        for folder, own_ids in self.data.by_folder(ids).items():
-            number = folders.index(folder)
-            name = names[number] if len(set(names)) == len(names) else f"{names[number]}-{number + 1}"
-            own_results = self.evaluate(own_ids, measure)
-            of_each |= {f"{figure}/{name}": value for figure, value in score(own_results).items()}
-            results += own_results
-        return results, score(results) | of_each
+        if len(set(names)) < len(names):
+            names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
+        ids_of = self.data.by_folder(ids) or {folders[0]: []}  # --overfit has none
+        sums_of = {names[folders.index(folder)]: _added(self.evaluate(ids_of[folder], measure)) for folder in ids_of}
+        sums = _added(list(sums_of.values()))
+        if "outputs" in sums:
+            self.show(sums["references"], sums["outputs"])
+        scores = score(sums)
+        for name in sums_of if len(folders) > 1 and ids else ():
+            scores |= {f"{figure}/{name}": value for figure, value in score(sums_of[name]).items()}
+        return scores
 
     def _stop_the_clock(self) -> None:
         """The throughput leaves out validating and saving."""

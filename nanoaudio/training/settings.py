@@ -205,8 +205,9 @@ def _convert(setting: Field[Any], text: str, where: str) -> Any:
 
 def _add_flag(parser: Any, setting: Field[Any]) -> None:
     help = setting.metadata["help"]
-    if setting.default is not None:
-        help += f" ({setting.default[0] if setting.type == Names else setting.default})"
+    default: Any = setting.default
+    if default is not None:
+        help += f" ({default[0] if setting.type == Names else default})"
     placeholder = {bool: "false", str: "NAME"}.get(_type_of(setting), "N")
     metavar = "|".join(setting.metadata["choices"]) or placeholder
     bare: Any = {"nargs": "?", "const": "true"} if setting.type is bool else {}

@@ -96,8 +96,7 @@ def _status_line(row: dict[str, Any], total_steps: int) -> str:
     for name, value in row.items():
         if name.startswith(("loss_", "perplexity", "val_")):
             parts.append(f"{name} undefined" if value is None else f"{name} {value:.4g}")
-    for name, value in row.items():
-        if name.startswith(("n_", "skipped")) and value:
+        elif name.startswith(("n_", "skipped")) and value:
             parts.append(f"{name} {value:.0f}")
     minutes_left = row["seconds"] / row["step"] * (total_steps - row["step"]) / 60
     parts.append(f"{row['audio_seconds_per_second']:.0f} audio-s/s")
@@ -236,15 +235,12 @@ class Trackers:
         if self.active and self.rows and due:
             try:
                 with replacing(self.out / "curves.png") as file:
-                    plots.curves(file, [json.loads(line) for line in self.rows])
+                    plots.curves(file, {"": [list(map(json.loads, self.rows))]})
             except InputError as error:  # on Windows, a viewer may hold it
                 say_or_count(f"warning: {error}")
             self.drawn_at = time.monotonic()
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def close(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.board:
             self.board.close()
         if self.wandb:
