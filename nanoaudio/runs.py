@@ -60,6 +60,8 @@ def _read(folder: Path) -> Result:
     for code in _json_lines(folder / "versions.jsonl")[-1:]:
         settings |= {"commit": str(code["commit"])[:7], "edited": code["edited"]}
     settings["finished"] = summary["finished"]
+    if summary.get("time_limit"):  # each seed then has its own number of steps
+        settings |= {"time_limit": summary["time_limit"], "steps": "-", "val_every": "-"}
     texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in settings.items()}
     return Result({name: text for name, text in texts.items() if name not in _INCIDENTAL}, figures, rows)
 

@@ -67,6 +67,13 @@ def test_unfinished_and_damaged_runs_are_not_averaged_in(sweep, blobs, tmp_path,
     assert "seed1 has no step yet, or its logs are damaged" in printed.err and "absent holds no run" in printed.err
 
 
+def test_runs_with_one_time_limit_share_a_row(sweep, tmp_path):
+    for steps, run in enumerate(shutil.copytree(sweep / "adamw", tmp_path / "timed").iterdir(), 100):
+        (run / "summary.json").write_text(json.dumps(summary(run) | {"time_limit": 5}))
+        (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("\nsteps: 4", f"\nsteps: {steps}"))
+    assert len(runs.by_setting(runs.read_results([tmp_path]))) == 1
+
+
 def test_runs_of_earlier_releases_are_read():
     for run in ROOT / "tests/released/run-0.3/head", ROOT / "tests/released/v2/head":
         (result,) = runs.read_results([run])

@@ -47,14 +47,6 @@ def shorten(digest: bytes) -> int:
     return int.from_bytes(digest[:8], signed=True)
 
 
-def _spans(sounds: np.ndarray) -> np.ndarray:
-    """Rows of recording, start and end. A clip is also the whole of itself: it may be saved as a file and cut again."""
-    digest, recording, start, length = sounds.T
-    of_itself = np.column_stack([digest, 0 * start, length])
-    of_recording = np.column_stack([recording, start, start + length])
-    return np.concatenate([of_itself, of_recording[(recording != UNKNOWN_RECORDING) & (recording != digest)]])
-
-
 class Sounds:
     """A set of clips, with a row of numbers for each. `sound in sounds` tells whether it shares audio with any."""
 
@@ -73,15 +65,21 @@ class Sounds:
         return Sounds(np.unique(np.concatenate([self.rows, other.rows]), axis=0))
 
     @cached_property
-    def _by_recording(self) -> np.ndarray:
-        spans = _spans(self.rows)
-        return spans[spans[:, 0].argsort()].T.copy()
+    def _spans(self) -> np.ndarray:
+        """Recordings, in order, with starts and ends. A clip is a recording too: it may be saved and cut again."""
+        digest, recording, start, length = self.rows.T
+        of_recordings = np.stack([recording, start, start + length])[:, recording != UNKNOWN_RECORDING]
+        spans = np.hstack([[digest, 0 * start, length], of_recordings])
+        return spans.take(spans[0].argsort(), axis=1)
 
     def __contains__(self, sound: Sound) -> bool:
-        recordings = self._by_recording[0]
-        for recording, start, end in _spans(np.array([sound], np.int64)).tolist():
+        recordings = self._spans[0]
+        for recording, start in (sound.digest, 0), (sound.recording, sound.start):
             first, last = recordings.searchsorted(recording), recordings.searchsorted(recording, "right")
-            _, starts, ends = self._by_recording[:, first:last]
+            if first == last:
+                continue
+            _, starts, ends = self._spans[:, first:last]
+            end = start + sound.length
             shared = np.minimum(ends, end) - np.maximum(starts, start)
             shorter = np.minimum(ends - starts, end - start)
             if (shared > np.minimum(_SHARED_SAMPLES, shorter // 2)).any():

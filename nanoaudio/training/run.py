@@ -538,7 +538,8 @@ class Run:
     def _summarise(self, is_best: bool) -> None:
         history = self.history
         best = {"step": history.step} | self._step.scores if is_best else {}
-        progress = {"steps": history.step, "minutes": history.seconds / 60, "finished": self.is_finished()}
+        progress: Scores = {"steps": history.step, "minutes": history.seconds / 60, "finished": self.is_finished()}
+        progress["time_limit"] = self.cfg.minutes
         self._trackers.summarise(progress | {f"best_{name}": value for name, value in best.items()})
 
     def save_model(self, file_name: str) -> None:

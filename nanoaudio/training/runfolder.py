@@ -239,7 +239,8 @@ class RunFolder:
         """The checkpoint to go on from: the newest that any machine has."""
         saved = self._find() if self.writes and not _starts_anew(self.cfg) else None
         if saved and not self._replaces_a_run:
-            self._keep_frozen_weights()
+            if "frozen" in saved:
+                self._keep_frozen_weights()
             self._best_on_disk = self._score_of_best()
         steps = ranks.gather([saved["state"]["step"] if saved else -1])
         if max(steps) < 0:
