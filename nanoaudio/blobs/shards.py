@@ -4,8 +4,9 @@ import os
 import re
 import secrets
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -59,31 +60,37 @@ class ShardWriter:
         self._disk = ThreadPoolExecutor(1)  # decoding goes on while a full shard is synced
         self._syncs: list[Future[None]] = []
 
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise write_error(self.folder, error) from error
+
     def append(self, samples: np.ndarray) -> Place:
-        with self._turn:
-            try:
-                if self._file is None or self.sizes[-1] + len(samples) > SHARD_SAMPLES:
-                    self._file = self._next_shard()
-                self._file.write(samples.data)
-            except OSError as error:
-                raise write_error(self.folder, error) from error
+        with self._turn, self._naming_faults():
+            if self._file is None or self.sizes[-1] + len(samples) > SHARD_SAMPLES:
+                self.end()
+                self.names.append(f"audio-{self._tag}-{len(self.names):05}.pcm")
+                self.sizes.append(0)
+                self._file = open(self.folder / self.names[-1], "xb")
+            self._file.write(samples.data)
             place = Place(len(self.names) - 1, self.sizes[-1], len(samples))
             self.sizes[-1] += len(samples)
             return place
 
     def end(self) -> None:
-        """No more is appended. The shards can now be read, though they may not be on the disk yet."""
-        try:
-            self._end_shard()
-        except OSError as error:
-            raise write_error(self.folder, error) from error
+        """End the shard in hand. It can now be read, though it may not be on the disk yet."""
+        if self._file:
+            with self._naming_faults():
+                self._file.flush()
+            self._syncs.append(self._disk.submit(_sync_and_close, self._file))
+        self._file = None
 
     def wait_for_disk(self) -> None:
-        try:
+        with self._naming_faults():
             for sync in self._syncs:
                 sync.result()
-        except OSError as error:
-            raise write_error(self.folder, error) from error
 
     def close(self) -> None:
         """Let go of the files, finished or not."""
@@ -91,15 +98,3 @@ class ShardWriter:
             with suppress(OSError):
                 self._file.close()
         self._disk.shutdown()
-
-    def _end_shard(self) -> None:
-        if self._file:
-            self._file.flush()
-            self._syncs.append(self._disk.submit(_sync_and_close, self._file))
-        self._file = None
-
-    def _next_shard(self) -> BinaryIO:
-        self._end_shard()
-        self.names.append(f"audio-{self._tag}-{len(self.names):05}.pcm")
-        self.sizes.append(0)
-        return open(self.folder / self.names[-1], "xb")

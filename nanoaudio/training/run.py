@@ -539,7 +539,7 @@ class Run:
         history = self.history
         best = {"step": history.step} | self._step.scores if is_best else {}
         progress: Scores = {"steps": history.step, "minutes": history.seconds / 60, "finished": self.is_finished()}
-        progress["time_limit"] = self.cfg.minutes
+        progress |= {"time_limit": self.cfg.minutes} if self.cfg.minutes else {}
         self._trackers.summarise(progress | {f"best_{name}": value for name, value in best.items()})
 
     def save_model(self, file_name: str) -> None:
