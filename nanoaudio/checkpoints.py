@@ -24,7 +24,7 @@ from nanoaudio.console import InputError, is_out_of_memory, say, some
 from nanoaudio.experience import Experience
 
 Checkpoint = dict[str, Any]
-VERSION = 2
+VERSION = 3  # only its text rules are new since 2
 EARLY = "early.pt"
 DATA_RECORD = "data-record.pt"
 LANGUAGE_MODEL = "lm.pt"
@@ -153,12 +153,12 @@ def digest(weights: dict[str, Tensor]) -> str:
 
 
 def write_frozen(path: Path, weights: dict[str, Tensor]) -> None:
-    storage.save_tensors(path, "frozen encoder", VERSION, {"weights": weights})
+    storage.save_tensors(path, "frozen encoder", 2, {"weights": weights})
 
 
 def read_frozen(path: Path) -> dict[str, Tensor]:
     fix = "this model needs it beside it, so copy the whole run folder, or repeat its training command to restore it"
-    return storage.load_tensors(path, "frozen encoder", VERSION, fix, permanent=True)["weights"]
+    return storage.load_tensors(path, "frozen encoder", 2, fix, permanent=True)["weights"]
 
 
 def _from_the_release(saved: Checkpoint, missing: Path) -> dict[str, Tensor]:

@@ -46,11 +46,10 @@ def _read(folder: Path) -> Result:
     validations = [row for row in rows if row.get("val_loss") is not None]
     usual = next((name for name in _USUAL_FIGURES if validations and f"val_{name}" in validations[0]), "loss")
     figure = f"val_{settings.get('best_by', usual)}"
-    if (folder / "summary.json").exists():
-        summary = json.loads((folder / "summary.json").read_bytes())
+    summary = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}
+    if "best_step" in summary:
         best = {name.removeprefix("best_"): value for name, value in summary.items() if name.startswith("best_")}
-    else:  # release 0.3 and before
-        summary = {"finished": rows[-1]["step"] >= settings["steps"]}
+    else:  # as in release 0.3 and before
         sign = -1 if figure == "val_rouge_l" else 1
         best = min(validations, key=lambda row: (sign * row[figure], row["val_loss"]), default={})
 
@@ -59,7 +58,7 @@ def _read(folder: Path) -> Result:
     figures["minutes"] = rows[-1]["seconds"] / 60
     for code in _json_lines(folder / "versions.jsonl")[-1:]:
         settings |= {"commit": str(code["commit"])[:7], "edited": code["edited"]}
-    settings["finished"] = summary["finished"]
+    settings["finished"] = summary.get("finished", rows[-1]["step"] >= settings["steps"])
     if summary.get("time_limit"):  # each seed then has its own number of steps
         settings |= {"time_limit": summary["time_limit"], "steps": "-", "val_every": "-"}
     texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in settings.items()}

@@ -87,7 +87,17 @@ def test_the_best_step_is_stored_and_outlives_a_resume(blobs, tmp_path, monkeypa
         train("train_ctc", blobs, tmp_path, f"{TINY} --steps {steps} --language-model false")
     assert summary(tmp_path).items() >= {"best_step": 4, "best_val_cer": 0.2, "steps": 6, "finished": True}.items()
     assert torch.load(tmp_path / "best.pt")["step"] == 4
-    assert "chose step 4 as best.pt" in capsys.readouterr().err.splitlines()[-1]
+    assert "with the best at step 4" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_summary_of_the_users_own_stays_and_a_copied_one_goes_on(sweep, blobs, tmp_path):
+    flags = f"{TINY} --steps 6 --optimizer sgd --lr 0.01 --best-by loss --language-model false"
+    copied, mine = (shutil.copytree(sweep / "sgd/seed0", tmp_path / name) for name in ("copied", "mine"))
+    (copied / ".nanoaudio-outputs").unlink()
+    (mine / "summary.json").write_text('{"note": 1}')
+    assert summary(train("train_ctc", blobs, copied, flags))["steps"] == 6
+    assert summary(train("train_ctc", blobs, mine, flags)) == {"note": 1}
+    assert len({result.figures["val_loss"] for result in runs.read_results([tmp_path])}) == 1
 
 
 def test_the_closing_scores_are_those_of_the_model(blobs, tmp_path):

@@ -28,7 +28,7 @@ from nanoaudio.blobs.shards import REBUILD, SHARD_NAME, map_shard
 from nanoaudio.console import InputError
 from nanoaudio.storage import load_tensors
 
-VERSION = 2
+VERSION = 3  # only its text rules are new since 2
 INDEX = "index.pt"
 MANIFEST = "manifest.jsonl"
 _SHARED_FROM_BYTES = 16_000_000  # a larger index is mapped, and so shared by the ranks
@@ -185,12 +185,13 @@ class Blob:
         for folder in self._folders[1:]:
             for name in rules | folder.index["rules"]:
                 ours, theirs = rules.get(name), folder.index["rules"].get(name)
-                if name == "keep":
-                    rules[name] = "".join(sorted({*(ours or ""), *(theirs or "")}))
+                if name in ("keep", "tier"):
+                    either = sorted({*(ours or ""), *(theirs or "")})
+                    rules[name] = "".join(either) if name == "keep" else either
                 elif name == "remove":
                     rules[name] = "".join(sorted({*(ours or "")} & {*(theirs or "")}))
-                elif name in ("version", "turkish", "tier"):
-                    rules[name] = max(ours, theirs) if ours and theirs else ours or theirs
+                elif name in ("version", "turkish"):
+                    rules[name] = max(ours or False, theirs or False)
                 elif (ours or theirs) and ours != theirs:
                     flag = f"--{name.replace('_', '-')}"
                     raise InputError(f"{self.folder} and {folder.path} differ in {flag}; preprocess them with the same")

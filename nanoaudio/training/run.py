@@ -530,8 +530,8 @@ class Run:
         for writer in self._folder.writers:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
-                prepared = self._folder.prepare(model, self._experience)
-                self._summarise(is_best=self._folder.write(prepared, self._training_state(), is_best))
+                self._summarise(is_best and self.history.best <= self._folder.best_on_disk)
+                self._folder.write(self._folder.prepare(model, self._experience), self._training_state(), is_best)
         ranks.wait_for_all()
         self._trackers.draw(final=self._stop_due)
 
@@ -583,8 +583,10 @@ class Run:
     def _ending(self) -> str:
         cfg, history = self.cfg, self.history
         summary = f"{cfg.out}, {counted(history.step, 'step')} in {history.seconds / 60:.1f} minutes"
-        if self._val_ids and (best_step := self._trackers.summary.get("best_step")) is not None:
-            summary += f". Validation chose step {best_step} as best.pt, so its figures there are optimistic"
+        if "best_step" in self._trackers.summary:
+            summary += f", with the best at step {self._trackers.summary['best_step']}"
+        if self._val_ids:
+            summary += ". Validation chose best.pt, so its figures there are optimistic"
         if self.first_step == cfg.steps:
             advice = "raise --steps or --patience to train on"
             return f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}"

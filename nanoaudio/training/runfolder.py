@@ -120,7 +120,7 @@ class RunFolder:
                 self._guard_logs()
             self._find_room_for_frozen_weights()
         self._replaces_a_run = _starts_anew(cfg) or not self._goes_on_here()
-        self._best_on_disk = [math.inf, math.inf]  # its score and its loss
+        self.best_on_disk = [math.inf, math.inf]  # its score and its loss
         self._has_frozen_weights = self._has_data_record = False
 
     def _models(self) -> list[Path]:
@@ -145,7 +145,7 @@ class RunFolder:
         """Two of them grow as a run goes, so the ledger knows only config.yaml. A resume keeps an edited one."""
         config, metrics, curves = (self.path / name for name in ("config.yaml", "metrics.jsonl", "curves.png"))
         goes_on = self._goes_on_here()
-        has_our_metrics = goes_on and trackers.is_metrics_file(metrics)
+        has_our_metrics = goes_on and trackers.is_ours(metrics, "peak_memory_mb")
         has_our_config = config.exists() and not storage.foreign_files([config])
         if not has_our_config and not has_our_metrics:
             storage.guard_outputs([metrics, curves] if goes_on else [config, metrics, curves])
@@ -215,16 +215,16 @@ class RunFolder:
         learnt = {key: weight for key, weight in model["weights"].items() if plain_key(key) not in self.frozen}
         return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
 
-    def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> bool:
-        """`model` is enough to apply the network, and `training` is the rest. Returns whether it is now best.pt."""
+    def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> None:
+        """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
         step = training["state"]["step"]
         score = training["state"]["best"]  # infinite with no validation
-        if is_best and score <= self._best_on_disk:
+        if is_best and score <= self.best_on_disk:
             checkpoints.write(self.path / "best.pt", model | {"score": score, "step": step})
         elif is_best:
             say(f"{self.path / 'best.pt'} stays, since no validation shows the model in last.pt to be better")
-        if self._best_on_disk < score:
-            training = training | {"best_on_disk": self._best_on_disk}
+        if self.best_on_disk < score:
+            training = training | {"best_on_disk": self.best_on_disk}
         if self.cfg.keep:
             checkpoints.write(self.path / f"step-{step:08}.pt", model | training)
         checkpoints.write(self.path / "last.pt", model | training)  # the last, since a resume redoes what it lacks
@@ -233,7 +233,6 @@ class RunFolder:
             numbered = sorted(self.path.glob("step-????????.pt"), key=os.path.getmtime)
             for old in numbered[: -self.cfg.keep]:
                 old.unlink()
-        return is_best and score <= self._best_on_disk
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint to go on from: the newest that any machine has."""
@@ -241,7 +240,7 @@ class RunFolder:
         if saved and not self._replaces_a_run:
             if "frozen" in saved:
                 self._keep_frozen_weights()
-            self._best_on_disk = self._score_of_best()
+            self.best_on_disk = self._score_of_best()
         steps = ranks.gather([saved["state"]["step"] if saved else -1])
         if max(steps) < 0:
             return None
@@ -252,10 +251,10 @@ class RunFolder:
         """A run that goes back or trains on must beat it. One that was never validated cannot be beaten."""
         best = _peek(self.path / "best.pt")
         if not best:
-            return self._best_on_disk
+            return self.best_on_disk
         if "run" not in best:  # version 0.2 and before
             last = _peek(self.path / "last.pt") or {}
-            return last.get("best_on_disk") or last.get("state", {}).get("best", self._best_on_disk)
+            return last.get("best_on_disk") or last.get("state", {}).get("best", self.best_on_disk)
         return best["score"] if math.isfinite(best.get("score", [math.inf])[0]) else [-math.inf, -math.inf]
 
     def _find(self) -> Checkpoint | None:

@@ -82,13 +82,22 @@ def _without_paths(value: Any) -> Any:
     return Path(value).name if isinstance(value, str) else value
 
 
-def is_metrics_file(path: Path) -> bool:
-    """Whether it is as a run writes it, by its first row."""
+def is_ours(path: Path, key: str) -> bool:
+    """Whether a log is as a run writes it: empty, or with this key near its start."""
     if not path.is_file():
         return False
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
-    return not head or b'"peak_memory_mb": ' in head
+    return not head or f'"{key}": '.encode() in head
+
+
+@contextmanager
+def _or_warn() -> Iterator[None]:
+    """A log that cannot be written is no reason to lose the steps since the last save."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        say_or_count(f"warning: a log is incomplete until a resume: {error}")
 
 
 def _status_line(row: dict[str, Any], total_steps: int) -> str:
@@ -116,8 +125,9 @@ class Trackers:
         self.active = active
         self.out = Path(cfg.out)
         self.summary: dict[str, Any] = {}
-        if history.step and not foreign_files([self.out / SUMMARY]) and (self.out / SUMMARY).exists():
-            self.summary = json.loads((self.out / SUMMARY).read_bytes())
+        if history.step and is_ours(self.out / SUMMARY, "finished"):
+            with suppress(ValueError):
+                self.summary = json.loads((self.out / SUMMARY).read_bytes())
         self.wandb: Any = None
         self.board: Any = None
         self.drawn_at = time.monotonic()
@@ -205,11 +215,8 @@ class Trackers:
         self.rows.append(line)
         if not self.active:
             return
-        try:
-            with open(self.out / "metrics.jsonl", "ab") as file:
-                file.write(line.encode())
-        except OSError as error:  # no reason to lose the steps since the last save
-            say_or_count(f"warning: {self.out / 'metrics.jsonl'}: {error.strerror}; it lacks a row until a resume")
+        with _or_warn(), open(self.out / "metrics.jsonl", "ab") as file:
+            file.write(line.encode())
         if "val_loss" in row or time.monotonic() - self.printed_at > _SECONDS_BETWEEN_LINES:
             say(_status_line(row, self.cfg.steps))
             self.printed_at = time.monotonic()
@@ -222,9 +229,10 @@ class Trackers:
 
     def summarise(self, results: dict[str, Any]) -> None:
         """Add to what summary.json and wandb's summary say of the whole run."""
-        self.summary |= results
-        if self.cfg.overwrite or not foreign_files([self.out / SUMMARY]):
-            with replacing(self.out / SUMMARY, record=True) as file:
+        self.summary = {"finished": True} | self.summary | results  # that key comes first, and marks the file as ours
+        path = self.out / SUMMARY
+        if self.cfg.overwrite or not path.exists() or is_ours(path, "finished"):
+            with _or_warn(), replacing(path) as file:
                 file.write(json.dumps(self.summary, indent=1).encode())
         if self.wandb:
             with self._surviving_wandb():
@@ -233,11 +241,8 @@ class Trackers:
     def draw(self, final: bool) -> None:
         due = final or time.monotonic() - self.drawn_at > _SECONDS_BETWEEN_PICTURES
         if self.active and self.rows and due:
-            try:
-                with replacing(self.out / "curves.png") as file:
-                    plots.curves(file, {"": [list(map(json.loads, self.rows))]})
-            except InputError as error:  # on Windows, a viewer may hold it
-                say_or_count(f"warning: {error}")
+            with _or_warn(), replacing(self.out / "curves.png") as file:
+                plots.curves(file, {"": [list(map(json.loads, self.rows))]})
             self.drawn_at = time.monotonic()
 
     def close(self, kind: type[BaseException] | None, *_: object) -> None:
