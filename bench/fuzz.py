@@ -30,7 +30,7 @@ with atheris.instrument_imports(include=["nanoaudio"]):
     from nanoaudio.alphabet import Vocab, normalise
     from nanoaudio.console import InputError
     from nanoaudio.corpora import Corpus
-    from nanoaudio.search import arpa, viterbi
+    from nanoaudio.search import arpa, forced
     from nanoaudio.search.beam import Emissions
     from nanoaudio.search.ngram import NGram
     from nanoaudio.timing import editors
@@ -130,10 +130,12 @@ def align(data: bytes) -> None:
     sureness, likeliest = np.divmod(frames, len(_VOCAB))
     logits = torch.tensor(np.eye(len(_VOCAB))[likeliest] * sureness[:, None] / 2, dtype=torch.float32)
     log_p, ids = logits.log_softmax(1).sort(descending=True)
-    viterbi.BAND = 8 + len(data) % 64  # so that short inputs leave it too
+    forced.BAND = 24 + len(data) % 64  # so that short inputs leave it too
     seconds = len(frames) * _FRAME_SECONDS
-    rows = find_sentences(Emissions(log_p.numpy(), ids.numpy()), [("", transcript)], _VOCAB, _FRAME_SECONDS, seconds, 3)
-    edges = [0, *(row[edge] for row in rows if "start" in row for edge in ("start", "end")), seconds]
+    emissions = Emissions(log_p.numpy(), ids.numpy())
+    audio = np.ones(round(seconds * 16_000), np.float32)
+    rows = find_sentences(emissions, [("", transcript)], _VOCAB, _FRAME_SECONDS, audio, 3)
+    edges = [0, *(row[edge] for row in rows if "start" in row for edge in ("start", "end")), seconds + 1e-9]
     assert edges == sorted(edges), "the clips overlap"
     assert "".join("".join(row["text"] for row in rows).split()) == "".join(transcript.split()), "text is lost"
 

@@ -204,6 +204,13 @@ def test_spoken_words_in_brackets_stop_for_a_choice(blob_of):
     assert blob_of(["ab [noise]", "cd [laughs]", "[door] bad"])[0] == ["ab", "cd", "bad"]
 
 
+def test_a_phoneticians_brackets_stop_for_a_choice(blob_of):
+    texts = ["[kʷʰa ku]", "[ŋa ba]", "[mi tu]"]
+    with pytest.raises(SystemExit, match="in brackets") as stop:
+        blob_of(texts)
+    assert blob_of(texts, *advice(stop.value, "--without"))[0] == ["kʷʰa ku", "ŋa ba", "mi tu"]
+
+
 def test_many_texts_that_may_start_with_a_name_stop_for_a_choice(blob_of):
     texts = ["田中：はい", "そうです"] * 3
     with pytest.raises(SystemExit, match="start with 田中") as stop:
@@ -294,6 +301,8 @@ def test_a_flag_that_would_do_nothing_is_refused(flags, tmp_path):
         ({"pauses/a.txt": "0 7\n191 211", "said/a.words": "ab"}, "pauses/a.txt.*said/a.words"),
         ({"pauses/a.txt": "0 7\n191 211"}, "pauses/a.txt"),
         ({"wav/a.json": '{"transcript": "ab"}', "wav/a.md": "ab"}, "a.json.*a.md"),
+        ({"f0/a.txt": "time f0\n0.01 120\n0.02 121"}, "f0/a.txt"),
+        ({"lab/a.lab": "0 2500000 sil\n2500000 5000000 a"}, "lab/a.lab"),
         ({"said/a.txt": "ab", "english/a.txt": "go"}, "english/a.txt.*said/a.txt"),
         ({"txt/train.yaml": "- {wav: a.wav}", "txt/train.eng": "ab"}, "train.eng.*train.yaml"),
         ({"wav/b.wav": None, "wav/b.txt": "ab", "wav/a final.txt": "ab"}, "a final.txt"),

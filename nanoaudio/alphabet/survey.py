@@ -109,10 +109,12 @@ def _on_names(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
 def _on_notes(texts: Sequence[str], book: Rulebook) -> Iterator[str]:
     """Notes have words of their own, such as `laughs`."""
     for name in filter(book.acts.__contains__, ("notes", "sound-descriptions")):
-        examples = [example for example in book.acts[name].examples if _words(example["after"])]
-        lost = set().union(*(_words(example["before"]) - _words(example["after"]) for example in examples))
-        is_common = book.acts[name].count >= max(_FEWEST, _MANY_TEXTS * len(texts))
-        if is_common and len(lost & _words(" ".join(texts))) >= max(_FEWEST, len(lost) / 2):
+        examples = book.acts[name].examples
+        pairs = [(_words(example["before"]), _words(example["after"])) for example in examples]
+        lost = set().union(*(before - after for before, after in pairs if after))
+        are_ordinary = len(lost & _words(" ".join(texts))) >= max(_FEWEST, len(lost) / 2)
+        are_whole_texts = 2 * sum(not _words(text) for text in texts) > len(texts)  # as phoneticians write them
+        if book.acts[name].count >= max(_FEWEST, _MANY_TEXTS * len(texts)) and (are_ordinary or are_whole_texts):
             fix = f"give --without {name} if they are spoken, or --without notes-check if they are not"
             yield f"many texts have ordinary words in brackets, as in {examples[0]['before'][:60]!r}; {fix}"
 

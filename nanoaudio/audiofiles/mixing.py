@@ -1,12 +1,13 @@
 """From blocks of any rate and any number of channels to 16 kHz mono."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 import soxr
 
 from nanoaudio import SAMPLE_RATE
-from nanoaudio.audiofiles.source import MAX_CHANNELS, Blocks, check_limits
+from nanoaudio.audiofiles.source import MAX_CHANNELS, Block, Blocks, check_limits
 from nanoaudio.console import InputError
 
 _CANCELLED = 0.1  # of the energy that unrelated channels would leave in their mean
@@ -46,21 +47,24 @@ class Mixer:
 
     def _join(self, blocks: Blocks) -> np.ndarray:
         out = bytearray()
-        mono = _NOTHING
-        rate = SAMPLE_RATE
-        resampler: Any = None
-        for block in blocks:
-            check_limits(block.rate, block.samples.shape[1], len(out) / mono.itemsize / SAMPLE_RATE)
-            if block.rate != rate:
-                out += _drain(resampler)
-                rate = block.rate
-                resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-            with np.errstate(over="ignore", invalid="ignore"):  # such samples are refused later
-                mono = self.mono(block.samples)
-            out += (resampler.resample_chunk(mono) if resampler else mono).tobytes()
-        out += _drain(resampler)
-        return np.frombuffer(out, mono.dtype)
+        dtype = _NOTHING.dtype
+        for mono in resampled(map(self._mono_block, blocks)):
+            check_limits(SAMPLE_RATE, 1, len(out) / mono.itemsize / SAMPLE_RATE)
+            out += mono.tobytes()
+            dtype = mono.dtype
+        return np.frombuffer(out, dtype)
+
+    def _mono_block(self, block: Block) -> Block:
+        check_limits(block.rate, block.samples.shape[1], 0)
+        with np.errstate(over="ignore", invalid="ignore"):  # such samples are refused later
+            return Block(self.mono(block.samples), block.rate)
 
 
-def _drain(resampler: Any) -> bytes:
-    return resampler.resample_chunk(_NOTHING, last=True).tobytes() if resampler else b""
+def resampled(blocks: Blocks) -> Iterator[np.ndarray]:
+    """Mono blocks at 16 kHz. Their rate may change on the way."""
+    for rate, run in groupby(blocks, lambda block: block.rate):
+        resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
+        for block in run:
+            yield resampler.resample_chunk(block.samples) if resampler else block.samples
+        if resampler:
+            yield resampler.resample_chunk(_NOTHING, last=True)

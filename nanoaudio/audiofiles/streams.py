@@ -1,15 +1,12 @@
 """Audio as it arrives on a pipe. It is decoded as a file's is, but nothing can be read twice."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
-import soxr
 
-from nanoaudio import SAMPLE_RATE
 from nanoaudio.audiofiles import containers
-from nanoaudio.audiofiles.mixing import Mixer
+from nanoaudio.audiofiles.mixing import Mixer, resampled
 from nanoaudio.audiofiles.source import Block
 from nanoaudio.console import InputError, say_or_count
 
@@ -63,17 +60,6 @@ def _mono(container: Any) -> Iterator[Block]:
             yield Block(mono, block.sample_rate)
 
 
-def _resampled(blocks: Iterator[Block]) -> Iterator[np.ndarray]:
-    rate, resampler = SAMPLE_RATE, None
-    for block in chain(blocks, [Block(np.zeros(0, np.float32), SAMPLE_RATE)]):
-        if block.rate != rate:
-            if resampler:
-                yield resampler.resample_chunk(block.samples[:0], last=True)
-            rate = block.rate
-            resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
-        yield resampler.resample_chunk(block.samples) if resampler else block.samples
-
-
 def decode_stream(stream: Any, raw_rate: int | None = None) -> Iterator[np.ndarray]:
     """16 kHz mono samples from a binary stream. With `raw_rate` it has no header, and is 16-bit mono at that rate."""
     import av
@@ -87,7 +73,7 @@ def decode_stream(stream: Any, raw_rate: int | None = None) -> Iterator[np.ndarr
         with containers.open_container(pipe, "s16le" if raw_rate else None, _NO_READING_AHEAD | options) as container:
             if not container.streams.audio:
                 raise InputError("standard input has no audio track; pipe in sound")
-            yield from _resampled(_mono(container))
+            yield from resampled(_mono(container))
     except (av.FFmpegError, ValueError) as error:
         if not pipe.interrupted:
             raise InputError(

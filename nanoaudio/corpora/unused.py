@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from nanoaudio.console import InputError, counted, some
@@ -52,30 +53,33 @@ def texts_elsewhere(folder: Path, found: list[Found], context: Context) -> list[
     for clip in bare:
         own = texts[_name(clip.audio)]
         if len(own) == n_namesakes[_name(clip.audio)] == 1 and own[0].suffix.lower() in PLAIN + SUBTITLES:
-            has_words = any(map(str.isalpha, "".join(context.read_lines(own[0]))))
+            read = recordings.transcribed(Path(clip.audio), own, context)
+            tokens = [token for part in clips_of(read) for token in "".join(part.texts).split()]
+            has_words = 2 * sum(any(map(str.isalpha, token)) for token in tokens) > len(tokens)  # and not measurements
             if has_words and context.applies("texts-elsewhere", clip.source, "no text", str(own[0]), is_text=False):
-                for item in recordings.transcribed(Path(clip.audio), own, context):
-                    item.split = clip.split
-                    more.append(item)
+                more += [replace(item, split=clip.split) for item in read]
+            else:
+                context.used.discard(own[0])
     return more
 
 
 def check_texts(folder: Path, context: Context) -> None:
     """Stop if some recordings have no text, and some text has no recording."""
     clips = [clip for clip in context.clips if clip.given_as == str(folder)]
-    bare = {_name(clip.audio): clip.audio for clip in clips if not clip.texts}
-    labelled = {_name(clip.audio) for clip in clips if clip.texts}.difference(bare)
+    bare = sorted({clip.audio for clip in clips if not clip.texts})
+    names = set(map(_name, bare))
+    labelled = {_name(clip.audio) for clip in clips} - names
     files = [file for file in files_under(folder) if _name(file) not in labelled]
     if not bare or not context.is_on("files-check"):
         for file in _unused(filter(recordings.is_timed_transcript, files), context):
             context.warn(file, "not read, since no recording has its name")
     elif texts := _unused(files, context):
-        texts.sort(key=lambda text: _name(text) in bare)
+        texts.sort(key=lambda text: _name(text) in names)
         one_of_each_kind = {(text.parent, text.suffix): str(text) for text in texts}
         raise InputError(
-            f"{folder}: found no text for {_recordings(list(bare.values()))}, and yet it holds unused files such as "
-            f"{some(sorted(one_of_each_kind.values()))}; keep one transcript for each recording, with its name and "
-            f"the suffix .txt, or {tables.HOW_TO_MAKE}. To ignore them, give --kind audio or --without files-check"
+            f"{folder}: found no text for {_recordings(bare)}, and yet it holds unused files such as "
+            f"{some(sorted(one_of_each_kind.values()))}; put NAME.txt beside each recording, or give a table as the "
+            f"source, or {tables.HOW_TO_MAKE}. To ignore them, give --kind audio or --without files-check"
         )
 
 
