@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from nanoaudio import audiofiles, plots, preprocess
 from nanoaudio.audiofiles import read_audio
-from nanoaudio.blobs import decoding, shards
+from nanoaudio.blobs import decoding, shard_writer, shards
 from nanoaudio.console import InputError
 
 
@@ -62,7 +62,7 @@ def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     out = shutil.copytree(blobs / "speech", tmp_path / "out")
     before, reader = contents(out), preprocess.load(out)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(shards.ShardWriter, "wait_for_disk", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(shard_writer.ShardWriter, "wait_for_disk", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         prepare(corpus / "1.wav", out=out)
     assert before == contents(out)
     with pytest.raises(SystemExit, match="would be overwritten"):
@@ -73,7 +73,7 @@ def test_replacing_a_blob_harms_nobody(blobs, corpus, tmp_path, monkeypatch):
     shard.write_bytes(shard.read_bytes()[:-200])
     with pytest.raises(InputError, match="damaged"):
         preprocess.load(out)
-    torch.save({"format": "nanoaudio blob", "version": 3}, out / "index.pt")
+    torch.save({"format": "nanoaudio blob", "version": 99}, out / "index.pt")
     with pytest.raises(InputError, match="newer"):
         preprocess.load(out)
 

@@ -13,7 +13,7 @@ from nanoaudio import SAMPLE_RATE, SILENCE
 from nanoaudio.audiofiles import decode, read_audio
 from nanoaudio.audiofiles.silence import MIN_SECONDS
 from nanoaudio.blobs.identity import FULL_SCALE, Sound, hash_samples, shorten, to_int16
-from nanoaudio.blobs.shards import Place, ShardWriter
+from nanoaudio.blobs.shard_writer import Place, ShardWriter
 from nanoaudio.console import InputError, progress
 from nanoaudio.corpora import Clip, Corpus, Skipped
 

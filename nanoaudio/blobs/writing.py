@@ -17,7 +17,8 @@ from nanoaudio import SAMPLE_RATE, plots
 from nanoaudio.blobs import identity
 from nanoaudio.blobs.blob import INDEX, MANIFEST, VERSION, Blob, read_index
 from nanoaudio.blobs.decoding import Stored
-from nanoaudio.blobs.shards import SHARD_NAME, ShardWriter
+from nanoaudio.blobs.shard_writer import ShardWriter
+from nanoaudio.blobs.shards import SHARD_NAME
 from nanoaudio.console import InputError, OutOfMemory
 from nanoaudio.corpora import Author, Corpus
 from nanoaudio.storage import LEDGER, guard_outputs, locked, record_outputs, replacing, save_tensors
