@@ -12,7 +12,6 @@ import runpy
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
@@ -29,6 +28,7 @@ PRETEND = runpy.run_path(str(Path(__file__).parent.parent / "tests/pretend_gpu.p
 H100 = {"name": "H100", "capability": (9, 0), "gigabytes": 80, "computes": False}
 COUNTED_STEP = 2  # the first ones make the optimiser's state
 SHAPED_STEPS = 1000
+_AFTER_THE_FORWARD_PASS = "backward average_gradients may_step is_finite skip_step due save_model".split()
 
 
 def ctc_loss(log_probs: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -72,16 +72,16 @@ def one_step(work: gpu.Work, data: Path) -> Counter[str]:
 def n_plans(work: gpu.Work, data: Path) -> int:
     """The shapes of convolutions and Fourier transforms in the forward passes, at the work's own batch size."""
 
-    def steps(run: models.Run) -> Iterator[int]:
-        with torch.no_grad():
-            yield from range(SHAPED_STEPS)
-        raise Finished
+    their_apply_to = models.Block.apply_to
 
-    with ExitStack() as stack:
-        stack.enter_context(PRETEND["pretended_gpu"](**H100))
-        stack.enter_context(patch.object(models.Run, "steps", steps))
-        for name in "backward", "average_gradients", "may_step", "due", "end_step", "save_model":
-            stack.enter_context(patch.object(models.Run, name, return_value=False))
+    def apply_to(block: models.Block, x: torch.Tensor, *context: Any, **options: Any) -> torch.Tensor:
+        return their_apply_to(block, x, *context, **options) if hasattr(block, "depthwise") else x
+
+    with PRETEND["pretended_gpu"](**H100), torch.no_grad(), ExitStack() as stack:
+        stack.enter_context(patch.object(models.Block, "apply_to", apply_to))
+        stack.enter_context(patch.object(models.Run, "end_step", side_effect=[None] * (SHAPED_STEPS - 1) + [Finished]))
+        for name in _AFTER_THE_FORWARD_PASS:
+            stack.enter_context(patch.object(models.Run, name, lambda *_, **__: False, create=True))
         PRETEND["planned"].clear()
         train(work, data, f"--batch-seconds {work.batch_seconds} --sizes layers=1")  # every block has the same shapes
     return len(PRETEND["planned"])
@@ -114,14 +114,16 @@ def transcribing_seconds(folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="transcribing,steps,shapes", help="what to count (%(default)s)")
-    wanted = parser.parse_args().only.split(",")
+    parser.add_argument("--works", default="ctc,small,diffusion,ssl", help="of bench.gpu (%(default)s)")
+    args = parser.parse_args()
+    wanted = args.only.split(",")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         gpu.make_blob("speech", folder, hours=6 if "shapes" in wanted else 1.1)
         gpu.make_blob("crops", folder, hours=0.2)
         if "transcribing" in wanted:
             print(f"Transcribing: {transcribing_seconds(folder):.2f} s for an hour", flush=True)
-        for work in map(gpu.WORKS.__getitem__, ["ctc", "small", "diffusion", "ssl"]):
+        for work in map(gpu.WORKS.__getitem__, args.works.split(",")):
             if "steps" in wanted:
                 seen = one_step(work, folder / work.data)
                 n_operators = sum(n for name, n in seen.items() if launches_a_kernel(name))
