@@ -13,7 +13,7 @@ from helpers import ROOT, beeps, contents, lay_out, prepare
 
 from nanoaudio import preprocess
 from nanoaudio.audiofiles import read_audio
-from nanoaudio.blobs import decoding, shards
+from nanoaudio.blobs import decoding, shard_writer
 from nanoaudio.console import InputError
 from nanoaudio.corpora import Clip, Corpus
 from nanoaudio.inference import sources
@@ -93,7 +93,7 @@ def test_a_full_disk_leaves_the_earlier_blob(folder, corpus, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(folder)
-    monkeypatch.setattr(shards, "_sync_and_close", full)
+    monkeypatch.setattr(shard_writer, "_sync_and_close", full)
     with pytest.raises(SystemExit, match="No space left"):
         prepare(corpus / "1.wav", out=folder)
     assert before == contents(folder)
