@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nanoaudio.alphabet import Vocab, is_unspaced
 from nanoaudio.language import texts
 from nanoaudio.language.texts import Sentence
-from nanoaudio.language.tuning import Weights
 from nanoaudio.search.beam import BeamSearch
 from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import NGram
@@ -16,8 +16,7 @@ _UNSPACED_ORDER = 5  # there a word is one character
 _EVERY_TENTH = 10  # transcript is set aside to weigh the texts, until validation does that
 _TEXTS_SHARE = 0.5  # of what is added to a run's own language model
 _LISTS_SHARE = 0.15
-_EXPECTING = Weights(1.1, 2.0)  # the least, with a person's text of the same recordings
-_EXPECTING_LOG_P = -7.0
+_EXPECTING: dict[str, Any] = {"weight": 1.5, "word_bonus": 1.5, "letter_bonus": 1.3, "min_log_p": -8.0, "margin": 12.0}
 
 
 def _sentences(transcripts: Iterable[str], vocab: Vocab) -> list[Sentence]:
@@ -66,7 +65,4 @@ def expecting(search: BeamSearch, transcripts: list[str], vocab: Vocab) -> BeamS
     if not sentences:
         return search
     lm = with_further(search.lm, [_model_of(sentences, _order_for(transcripts))])
-    if not search.lm:
-        return replace(search, lm=lm)
-    weight, word_bonus = max(search.weight, _EXPECTING.weight), max(search.word_bonus, _EXPECTING.word_bonus)
-    return replace(search, lm=lm, weight=weight, word_bonus=word_bonus, min_log_p=_EXPECTING_LOG_P)
+    return replace(search, lm=lm, **_EXPECTING) if search.lm else replace(search, lm=lm)
