@@ -19,7 +19,7 @@ ORDER = """
 """.split()
 OWN_MODULES = {"train_caption": {"captions"}, "train_ctc": {"inference"}}  # no other training script's
 READING = {"audiofiles", "textfiles", "corpora"}  # users' files
-BLOB_WRITING = {"choices", "decoding", "labels", "report", "splits", "writing"}
+BLOB_WRITING = {"choices", "decoding", "labels", "report", "shard_writer", "splits", "writing"}
 USING = {"infer", "export", "inference", "search", "language", "timing"}
 FILES = sorted({*ROOT.glob("*.py"), *ROOT.glob("nanoaudio/**/*.py")} - {ROOT / "nanoaudio/__init__.py"})
 
