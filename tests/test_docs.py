@@ -105,6 +105,6 @@ def test_the_readmes_path_for_a_new_language_runs(desk, ctc_run):
 @pytest.mark.slow
 def test_the_loop_runs(desk, ctc_run):
     follow((ROOT / "docs/loop.md").read_text(), ctc_run)
-    for made in "audit.jsonl", "drafts/2021/talk.eaf", "drafts/story.eaf", "errors.html", "runs/small/best.pt":
+    for made in "audit.jsonl", "drafts/2021/talk.eaf", "round2/story.eaf", "errors.html", "runs/small/best.pt":
         assert (desk / made).exists()
     assert '"model_labelled": true' in (desk / "data/all/manifest.jsonl").read_text()
