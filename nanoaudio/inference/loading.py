@@ -48,7 +48,8 @@ def load_as(
         raise InputError(saved["why_no_text"])
     if saved["spec"]["task"] == "ssl":
         command = f"python train_ctc.py --init {shlex.quote(str(model))}"
-        raise InputError(f"{model} is an encoder, and writes no text; fine-tune it: {command}")
+        to_align = "To --align with no model of your own, give facebook/wav2vec2-base-960h"
+        raise InputError(f"{model} is an encoder, and writes no text. {to_align}; otherwise fine-tune it: {command}")
     with checkpoints.interpreting_spec(model):
         network = restore_model(saved)
     del saved["weights"]  # so that converting the network frees them
