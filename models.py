@@ -33,7 +33,7 @@ from nanoaudio.checkpoints import (
     uninitialised,
 )
 from nanoaudio.console import InputError, as_a_command
-from nanoaudio.nn import convolutions, kernels, shapes, spectra
+from nanoaudio.nn import convolutions, hardware, kernels, shapes, spectra
 from nanoaudio.nn.layers import (
     Block,
     Dropout,
@@ -1435,6 +1435,7 @@ def launch(train: launching.Train, config: type[RunConfig], description: str | N
     """Read the settings, and train: under torchrun, right here, or in a process for each GPU."""
     with as_a_command():
         cfg = parse(config, description, argv)
+        hardware.tune_process(from_scratch=not cfg.init)  # before anything starts CUDA
         for folder in cfg.folders:
             preprocess.load(folder)  # make the demo once, and fail before any process starts
         if launching.is_under_torchrun():

@@ -54,8 +54,9 @@ def _has_onednn() -> bool:
 def _triton_works(device: torch.device) -> bool:
     """Windows has no Triton, and elsewhere it needs a C compiler."""
     with suppress(Exception):
-        ones = torch.ones(1, 1, 3, device=device)
-        return float(_depthwise(ones.mT, ones, padding=0)) == 3
+        x = torch.ones(1, 3, 1, device=device)
+        y = _depthwise(x, taps=x.mT, padding=0)
+        return float(_taps_gradient(x, y, padding=0, kernel=3).sum()) == 9
     return False
 
 

@@ -5,9 +5,9 @@ the CPU. In a `valid` mask, (B, T), True marks a real frame.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -116,15 +116,29 @@ class Block(nn.Module):
             return checkpoint(forward, x, *context, use_reentrant=False)
         return forward(x, *context)
 
+    @cached_property
+    def _weights(self) -> list[tuple[dict[str, Any], str]]:
+        """Where those in fp32 lie. torch.func.functional_call would search for them at every call."""
+        layers = [layer for layer in self.modules() if isinstance(layer, (nn.Linear, nn.Conv1d, LayerNorm))]
+        places = []
+        for layer in layers:
+            for name, weight in layer.named_parameters(recurse=False):
+                if weight.dtype == torch.float32:
+                    places.append((layer._parameters, name))
+        return places
+
     def _in_half_precision(self, *inputs: Any) -> Tensor:
         """Autocast would convert each weight with a kernel of its own, and launching kernels sets a GPU's pace."""
-        weights: dict[str, Tensor] = {}
-        for name, layer in self.named_modules():
-            if isinstance(layer, (nn.Linear, nn.Conv1d, LayerNorm)):
-                own = layer.named_parameters(name, recurse=False)
-                weights |= {key: weight for key, weight in own if weight.dtype == torch.float32}
-        halves = kernels.cast_together(list(weights.values()), torch.get_autocast_dtype("cuda"))
-        return torch.func.functional_call(self, dict(zip(weights, halves, strict=True)), inputs, tie_weights=False)
+        weights = [table[name] for table, name in self._weights]
+        try:
+            self._put(kernels.cast_together(weights, torch.get_autocast_dtype("cuda")))
+            return self(*inputs)
+        finally:
+            self._put(weights)
+
+    def _put(self, weights: Sequence[Tensor]) -> None:
+        for (table, name), weight in zip(self._weights, weights, strict=True):
+            table[name] = weight
 
 
 class ToleratesBf16(nn.Module):
