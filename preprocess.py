@@ -63,6 +63,7 @@ def read_sources(args: argparse.Namespace) -> Any:
         for clip in corpus.add(source):
             clip.split = "val"
     choices.refuse_idle_flags(args, corpus)
+    choices.name_the_tiers(corpus)
     labels.without_drafts(corpus)
     corpus.merge_speakers()
     if args.kind:

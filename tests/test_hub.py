@@ -124,9 +124,8 @@ def test_a_pull_request_is_a_revision(hub):
 
 def test_an_adapter_alone_is_refused_with_its_base(hub):
     (hub.folder / "adapter_config.json").write_text('{"base_model_name_or_path": "someone/base"}')
-    for name in hub.folder, "someone/model":
-        with pytest.raises(InputError, match="only an adapter for someone/base; merge"):
-            infer.load(name)
+    with pytest.raises(InputError, match="only an adapter for someone/base; merge"):
+        infer.load(hub.folder)
 
 
 def test_a_download_says_why_it_failed(hub):

@@ -70,7 +70,7 @@ def test_wrong_labels_come_first_from_a_table_and_from_its_blob(ctc_run, corpus,
     texts[swapped], texts[cut], texts[endless] = texts[swapped][::-1], texts[cut].rpartition(" ")[0], "ab " * 50 + "a"
     rows = [f"{clip.audio},{text}" for clip, text in zip(clips, texts, strict=True)]
     (tmp_path / "t.csv").write_text("\n".join(["audio,text", *rows]))
-    prepare(tmp_path / "t.csv", out=tmp_path / "blob")
+    prepare(tmp_path / "t.csv", "--without", "too-much-text", out=tmp_path / "blob")
     for source in "blob", "t.csv":
         capsys.readouterr()
         infer.main([str(ctc_run), "--audit", str(tmp_path / source)])

@@ -131,6 +131,11 @@ def test_a_rule_of_reading_is_reported_and_can_be_turned_off(rule, files, tmp_pa
     assert rule in report["rules"] and rule not in report_without["rules"] and rows != rows_without
 
 
+def test_a_moved_recording_is_counted_once(tmp_path):
+    source = lay_out(tmp_path / "in", {"a.wav": None, "t.csv": "/gone/a,ab"})
+    assert prepare(source, out=tmp_path / "out")[1]["rules"]["moved-paths"]["count"] == 1
+
+
 def test_the_manual_lists_every_rule():
     manual = (ROOT / "docs/text.md").read_text("utf-8")
     assert not [name for name in RULES if f"`{name}`" not in manual]
@@ -250,7 +255,22 @@ def test_replacing_twice_changes_nothing(blob_of):
         blob_of(["ab"], "--replace", "dj=j", "--replace", "j=y")
 
 
+def test_choices_mean_the_same_beside_one_another(blob_of):
+    assert blob_of(["Işık Şu"], "--without", "capitals", "--replace", "ş=ș")[0] == ["Ișık Şu"]
+    assert blob_of(["don't ‘a’ b."], "--keep-punctuation", "--remove='")[0] == ["don't a b."]
+
+
 # ---- Remembering
+
+
+def test_a_tier_is_remembered_by_its_name_and_a_new_one_replaces_it(tmp_path):
+    tiers = [("english", [(0, 1, "go")]), ("tx", [(0, 1, "ab")])]
+    first = lay_out(tmp_path / "first", {"a.wav": None, "a.TextGrid": grid(tmp_path, tiers)})
+    second = lay_out(tmp_path / "second", {"a.wav": None, "a.TextGrid": grid(tmp_path, tiers[::-1])})
+    prepare(first, "--tier", 2, out=tmp_path / "one")
+    assert column(prepare(second, "--like", tmp_path / "one", out=tmp_path / "two")[0]) == ["ab"]
+    prepare(second, "--like", tmp_path / "one", "--tier", "english", out=tmp_path / "two")
+    assert column(prepare(first, "--like", tmp_path / "two", out=tmp_path / "three")[0]) == ["go"]
 
 
 def test_scores_and_the_next_round_need_no_flag_again(tmp_path):

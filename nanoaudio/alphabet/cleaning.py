@@ -134,10 +134,10 @@ def replace_letters(text: str, rules: Rules) -> str:
 
 
 def remove_signs(text: str, rules: Rules) -> str:
-    """A sign that spells a word from within is left to `words`, which takes it only from the edges."""
     for sign in rules.get("remove", ""):
-        if sign not in INNER_SIGNS + APOSTROPHES:
-            text = text.replace(sign, " ")
+        signs = APOSTROPHES if sign in APOSTROPHES else regex.escape(sign)
+        at_an_edge = rf"(?<![\p{{L}}\p{{M}}])[{signs}]|[{signs}](?!\p{{L}})"  # within a word, these spell it
+        text = regex.sub(at_an_edge if sign in INNER_SIGNS + APOSTROPHES else signs, " ", text)
     return text
 
 

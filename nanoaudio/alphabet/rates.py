@@ -24,13 +24,7 @@ def compare_characters(references: Sequence[str], hypotheses: Sequence[str]) -> 
     return jiwer.process_characters(said, [_IDLE_SPACE.sub("", text) for text in hypotheses])
 
 
-def _rate(counts: Any) -> float:
-    n_edits = counts.substitutions + counts.deletions + counts.insertions
-    n_reference = counts.hits + counts.substitutions + counts.deletions
-    return n_edits / max(1, n_reference)
-
-
 def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
     """WER and CER as corpus totals: all edits over all reference words or characters."""
     pair = references, hypotheses
-    return {"wer": _rate(compare_words(*pair)), "cer": _rate(compare_characters(*pair))}
+    return {"wer": float(compare_words(*pair).wer), "cer": float(compare_characters(*pair).cer)}

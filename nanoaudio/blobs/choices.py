@@ -9,7 +9,7 @@ from nanoaudio.alphabet import RULES, RULES_VERSION, Rulebook, Rules
 from nanoaudio.alphabet.survey import quoted
 from nanoaudio.blobs.blob import INDEX, VERSION
 from nanoaudio.console import InputError, say, suggest
-from nanoaudio.corpora import NAMEABLE_COLUMNS, Corpus
+from nanoaudio.corpora import NAMEABLE_COLUMNS, Author, Corpus
 from nanoaudio.storage import load_tensors, replacing
 
 _TEXT_FLAGS = ("keep", "remove", "drop", "replace", "keep_case", "keep_punctuation")
@@ -36,7 +36,7 @@ def _remembered(args: argparse.Namespace) -> Rules:
     if not like:
         return {}
     file, kind = (INDEX, "blob") if (like / INDEX).exists() else (_RECORD, "data record")
-    rules = load_tensors(like / file, kind, VERSION, "give --like a blob or a run folder")["rules"]
+    rules = load_tensors(like / file, kind, VERSION, "give --like a blob, or a run with its record")["rules"]
     flags = [f"--{name.replace('_', '-')}" for name in (*_TEXT_FLAGS, "without", "tier") if rules.get(name)]
     if flags:
         say(f"using the {', '.join(flags)} of {like}, besides your own; --like none ignores them")
@@ -50,12 +50,12 @@ def _signs(values: list[str]) -> set[str]:
 def choose_rules(args: argparse.Namespace) -> Rules:
     """A flag adds to what is remembered, and wins where the two disagree."""
     before = _remembered(args)
-    rules: Rules = {"version": RULES_VERSION}
-    for name in "keep_case", "keep_punctuation":
-        rules[name] = getattr(args, name) or before.get(name, False)
-    for name in "drop", "replace", "without", "tier":
+    rules: Rules = {"version": RULES_VERSION, "tier": args.tier or before.get("tier", [])}
+    for name in "drop", "replace", "without":
         values = [unicodedata.normalize("NFC", value) for value in [*before.get(name, []), *getattr(args, name)]]
         rules[name] = list(dict.fromkeys(values))
+    for name, rule in {"keep_case": "capitals", "keep_punctuation": "punctuation"}.items():
+        rules[name] = getattr(args, name) or before.get(name, False) or rule in rules["without"]
     keep, remove = _signs(args.keep), _signs(args.remove)
     if keep & remove:
         raise InputError(f"--keep and --remove both have {quoted(''.join(sorted(keep & remove)))}; choose one")
@@ -73,6 +73,14 @@ def choose_rules(args: argparse.Namespace) -> Rules:
             fix = "respell the files themselves, for corrected drafts and scores would pass through both"
             raise InputError(f"--replace {pair}: another --replace changes {new} again; {fix}")
     return rules
+
+
+def name_the_tiers(corpus: Corpus) -> None:
+    """A tier's number is not remembered, for in another file it may be a translation's."""
+    patterns = {name for name in corpus.rules["tier"] if not name.isdecimal()}
+    if patterns != set(corpus.rules["tier"]):
+        read = {clip.tier for clip in corpus.clips if clip.author == Author.PERSON}
+        corpus.rules["tier"] = sorted(name for name in patterns | read if name and not name.isdecimal())
 
 
 def refuse_idle_flags(args: argparse.Namespace, corpus: Corpus) -> None:

@@ -127,10 +127,10 @@ class Finder:
                 file = self._follow(folder, tail, name)
                 if not file:
                     continue
-                if tail != path.parts:
-                    if (rival := self._guessed.setdefault(file, name)) != name:
-                        raise InputError(f"{name} and {rival} do not exist, and both could mean {file}; mend the paths")
+                if tail != path.parts and file not in self._guessed:
                     self._book.applies("moved-paths", folders[0], name, str(file), is_text=False)
+                if tail != path.parts and (rival := self._guessed.setdefault(file, name)) != name:
+                    raise InputError(f"{name} and {rival} do not exist, and both could mean {file}; mend the paths")
                 return os.path.abspath(file)
 
         may_lie_deeper = len(path.parts) == 1 and len(folders) > 1 and folders[-1].is_relative_to(folders[0])

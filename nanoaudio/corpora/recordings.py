@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from nanoaudio.console import InputError
 from nanoaudio.corpora import elan, tables, transcripts
@@ -55,16 +56,16 @@ def _about(path: Path) -> Iterator[None]:
 
 def recording_of(path: Path, context: Context) -> str:
     """The audio that a transcript links to, or else the one that is named like it."""
-    is_eaf = path.suffix.lower() == ".eaf"
     with _about(path):
-        for link in filter(os.path.isfile, elan.linked_media(path, context) if is_eaf else []):
-            return os.path.abspath(link)
+        links = elan.linked_media(path, context) if path.suffix.lower() == ".eaf" else []
+    for link in filter(os.path.isfile, links):
+        return os.path.abspath(link)
     without_language = path.with_stem(_LANGUAGE.sub("", path.stem) or path.stem)
     for text in [path, without_language] if suffix_of(path) in SUBTITLES else [path]:
         if audio := context.finder.audio_near(text):
             return audio
-    wanted = [*(elan.linked_names(path, context) if is_eaf else []), f"{path.stem}.wav"]
-    raise InputError(f"{path}: found no recording for it; put {wanted[0]}, or the like, beside it")
+    wanted = unquote(os.path.basename(links[0])) if links else f"{path.stem}.wav"
+    raise InputError(f"{path}: found no recording for it; put {wanted}, or the like, beside it")
 
 
 def read_transcript(path: Path, audio: str, context: Context) -> list[Found]:

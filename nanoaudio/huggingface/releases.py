@@ -3,8 +3,6 @@
 import errno
 import json
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -39,19 +37,11 @@ def is_release(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
 
 
-def _load_safetensors(file: Path) -> Weights:
+def _load(file: Path) -> Weights:
     from safetensors.torch import load_file
 
-    return load_file(file)
-
-
-def _load_pickled(file: Path) -> Weights:
-    return dict(torch.load(file, "cpu", weights_only=True))
-
-
-def _load(load: Callable[[Path], Weights], file: Path) -> Weights:
     try:
-        return load(file)
+        return load_file(file) if file.suffix == ".safetensors" else dict(torch.load(file, "cpu", weights_only=True))
     except Exception as error:  # a damaged file can fail in any way
         if is_out_of_memory(error) or isinstance(error, PermissionError):
             raise
@@ -107,16 +97,6 @@ def _download_if_there(name: str, file_name: str, revision: str) -> None:
             raise
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
-    try:
-        return _download(name, "config.json", revision).parent
-    except InputError as error:
-        with suppress(InputError):
-            if _means_absent(error.__cause__):
-                return _download(name, _ADAPTER, revision).parent
-        raise
-
-
 class Release:
     """Each file is fetched when it is first needed, so that a model of the wrong kind is refused at once."""
 
@@ -125,7 +105,7 @@ class Release:
         self.folder = Path(self.name).expanduser()
         self.on_hub = not self.folder.is_dir()
         if self.on_hub:
-            self.folder = _snapshot(self.name, revision)  # it is named after its commit
+            self.folder = _download(self.name, "config.json", revision).parent  # it is named after its commit
         if not (self.folder / "config.json").exists():
             base = self.json(_ADAPTER).get("base_model_name_or_path", "its base model")
             fix = "merge the two with PEFT's merge_and_unload(), save that, and give its folder"
@@ -167,10 +147,10 @@ class Release:
 
     def weights(self) -> Weights:
         """Safetensors are mapped: a tensor that is never used is never read."""
-        for file_name, load in ("model.safetensors", _load_safetensors), ("pytorch_model.bin", _load_pickled):
+        for file_name in "model.safetensors", "pytorch_model.bin":
             weights: Weights = {}
             for part in self._parts(file_name):
-                weights |= _load(load, self.path(part))
+                weights |= _load(self.path(part))
             if weights:
                 return weights
         fix = "check the name and the network" if self.on_hub else "download the weights too"
@@ -189,4 +169,4 @@ class Release:
         path = self.path(file_name)
         if not path.exists():
             raise InputError(f"{self.name}: it has no {file_name}; give one of the languages in its vocab.json")
-        return _load(_load_safetensors, path)
+        return _load(path)

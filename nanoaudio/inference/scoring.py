@@ -57,39 +57,33 @@ class Evaluation:
 
 def evaluate(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, trained_too: bool) -> Evaluation:
     """Do each model's work on each clip. A clip that any of them was trained on is left out, unless it is asked for."""
-    found: dict[int, tuple[Sound, bool]] = {}
+    sounds: list[Any] = []  # of the pool in hand
 
-    pooled: list[Any] = []  # the sounds of the pool in hand
+    def is_known(sound: Sound) -> bool:
+        return any(sound in model.experience.trained for model in models)
 
     def read(clip: Clip) -> np.ndarray:
-        pooled.append(None)  # for a clip that cannot be read
-        audio, sound = labelled.read(clip)
-        pooled[-1] = sound
-        is_trained_on = any(sound in model.experience.trained for model in models)
-        found[id(clip)] = sound, is_trained_on
-        return audio[:0] if is_trained_on and not trained_too else audio
+        sounds.append(None)  # for a clip that cannot be read
+        audio, sounds[-1] = labelled.read(clip)
+        return audio if trained_too or not is_known(sounds[-1]) else audio[:0]
 
     def with_each_model(pool: list[np.ndarray]) -> list[Any]:
-        columns = []
-        for model, work in zip(models, works, strict=True):
-            with model.cached_features():
-                columns.append(work(pool, pooled))
-        pooled.clear()
-        return list(map(list, zip(*columns, strict=True)))
+        rows = list(zip(sounds, *(work(pool, sounds) for work in works), strict=True))
+        sounds.clear()
+        return rows
 
     evaluation = Evaluation(labelled, n_skipped=labelled.n_unlisted, models=models)
-    for clip, outputs in models[0].for_each_clip(labelled.clips, read, with_each_model):
-        if outputs is None:
+    for clip, row in models[0].for_each_clip(labelled.clips, read, with_each_model):
+        sound, *outputs = row or [None]
+        if not row:
             evaluation.n_skipped += 1
-            continue
-        sound, is_trained_on = found[id(clip)]
-        if is_trained_on and not trained_too:
+        elif is_known(sound) and not trained_too:
             evaluation.n_left_out += 1
-            continue
-        evaluation.clips.append(clip)
-        evaluation.sounds.append(sound)
-        evaluation.outputs.append(outputs)
-        evaluation.is_trained_on.append(is_trained_on)
+        else:
+            evaluation.clips.append(clip)
+            evaluation.sounds.append(sound)
+            evaluation.outputs.append(outputs)
+            evaluation.is_trained_on.append(is_known(sound))
     _check(evaluation, labelled.source, models)
     return evaluation
 
