@@ -329,22 +329,11 @@ class Diffusion(models.Network):
 # ---- The loss
 
 
-def absorbing_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: int) -> Tensor:
+def masked_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: int, rate: Tensor) -> Tensor:
     """(B, N): cross-entropy at masked slots. Austin et al. 2021, section 3.1: https://arxiv.org/abs/2107.03006"""
-    n_clips = len(x0)
-    rate = (0.05 + torch.rand(n_clips, 1) * 1.27).clamp(max=1)  # a quarter are wholly masked, as when sampling starts
     masked = send(torch.rand(x0.shape) < rate, x0.device)
-    logits = denoiser(x0.masked_fill(masked, mask_symbol), torch.zeros(n_clips))
-    return F.cross_entropy(logits.mT, x0, reduction="none") * masked / send(rate, x0.device)
-
-
-def draft_losses(denoiser: Callable[..., Tensor], x0: Tensor, mask_symbol: int, doubtful: Tensor) -> Tensor:
-    """(B, N): the same, with the masks of a revision: few, and mostly on the `doubtful` slots."""
-    n_clips = len(x0)
-    rate = 0.05 + 0.35 * torch.rand(n_clips, 1) + 0.5 * doubtful
-    masked = send(torch.rand(x0.shape) < rate, x0.device)
-    logits = denoiser(x0.masked_fill(masked, mask_symbol), torch.zeros(n_clips))
-    return F.cross_entropy(logits.mT, x0, reduction="none") * masked / rate.mean()
+    logits = denoiser(x0.masked_fill(masked, mask_symbol), torch.zeros(len(x0)))
+    return F.cross_entropy(logits.mT, x0, reduction="none") * masked
 
 
 def uniform_losses(denoiser: Callable[..., Tensor], x0: Tensor, n_symbols: int, cross_entropy: float) -> Tensor:
@@ -395,10 +384,12 @@ def diffusion_loss(model: Diffusion, batch: preprocess.Batch, encode: Encode, cf
     def denoiser(x: Tensor, t: Tensor) -> Tensor:
         return model(x, slots, t, audio, heard)
 
-    if audio.draft:
-        losses = draft_losses(denoiser, x0, len(model.vocab), is_doubtful(audio.draft))
-    elif model.absorbing:
-        losses = absorbing_losses(denoiser, x0, mask_symbol=len(model.vocab))
+    if audio.draft:  # the masks of a revision are few, and mostly on the doubtful slots
+        rate = 0.05 + 0.35 * torch.rand(len(x0), 1) + 0.5 * is_doubtful(audio.draft)
+        losses = masked_losses(denoiser, x0, len(model.vocab), rate) / rate.mean()
+    elif model.absorbing:  # a quarter of the clips are wholly masked, as when sampling starts
+        rate = (0.05 + torch.rand(len(x0), 1) * 1.27).clamp(max=1)
+        losses = masked_losses(denoiser, x0, len(model.vocab), rate) / send(rate, x0.device)
     else:
         losses = uniform_losses(denoiser, x0, len(model.vocab), cfg.cross_entropy)
     parts = {"loss_denoising": (losses * models.valid_mask(x0, slots)).sum()}

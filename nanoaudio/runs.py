@@ -43,7 +43,7 @@ def _json_lines(path: Path) -> list[Row]:
 def _read(folder: Path) -> Result:
     settings = yaml.safe_load((folder / "config.yaml").read_bytes())
     rows = _json_lines(folder / "metrics.jsonl")
-    validations = [row for row in rows if row.get("val_loss") is not None]
+    validations = [row for row in rows if row.get("val_loss") is not None and not row.get("val_collapsed")]
     usual = next((name for name in _USUAL_FIGURES if validations and f"val_{name}" in validations[0]), "loss")
     figure = f"val_{settings.get('best_by', usual)}"
     summary = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}

@@ -7,7 +7,7 @@ from helpers import metrics, train, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanoaudio import checkpoints, models, preprocess, pretrain_ssl
+from nanoaudio import checkpoints, models, preprocess, pretrain_ssl, runs
 
 
 @torch.no_grad()
@@ -75,6 +75,7 @@ def test_a_collapsed_model_is_never_best(blobs, tmp_path, capsys):
     train("pretrain_ssl", blobs, tmp_path / "run", f"--init {tmp_path}/hf --steps 2")
     messages = capsys.readouterr().err
     assert "made new: nothing" in messages and "collapsed" in messages and not (tmp_path / "run/best.pt").exists()
+    assert "val_loss" not in runs.read_results([tmp_path / "run"])[0].figures
 
 
 @pytest.mark.slow

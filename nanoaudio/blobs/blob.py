@@ -101,18 +101,19 @@ class _Folder:
         self.places = index["places"].numpy()  # a row for each clip: shard, offset, length
         self.is_format1 = "digests" not in index
         self._labels = index["labels"].numpy().data
-        self._checked = np.zeros(len(self), bool)
-        if self.is_format1:
-            self._archives = [format1.Shard(path / name) for name in index["shards"]]
-            self._shards = [archive.samples for archive in self._archives]
-        else:
-            self._shards = [self._map(shard) for shard in range(min(n_mapped, len(index["shards"])))]
+        self._checked = np.full(len(self), self.is_format1)  # a shard of that is checked whole, when it is first read
+        n_mapped = 0 if self.is_format1 else min(n_mapped, len(index["shards"]))
+        self._shards = {shard: self._map(shard) for shard in range(n_mapped)}
 
     def __len__(self) -> int:
         return len(self.places)
 
     def _map(self, shard: int) -> Tensor:
-        return map_shard(self.path / self.index["shards"][shard], self.index["shard_sizes"][shard])
+        file = self.path / self.index["shards"][shard]
+        if self.is_format1:
+            self._shards[shard] = load_tensors(file, "blob shard", 1, REBUILD, permanent=True)["audio"]
+            return self._shards[shard]
+        return map_shard(file, self.index["shard_sizes"][shard])
 
     @cached_property
     def spans(self) -> Any:
@@ -126,16 +127,11 @@ class _Folder:
     def samples(self, i: int) -> Tensor:
         """A clip's first reading checks it, when it has to come from the disk anyway."""
         shard, offset, length = self.places[i]
-        samples = (self._shards[shard] if shard < len(self._shards) else self._map(shard))[offset : offset + length]
-        if not self._checked[i]:
-            if self.is_format1:
-                is_sound = self._archives[shard].is_sound()
-            else:
-                is_sound = hash_samples(samples.numpy()) == self.digest(i)
-            if not is_sound:
-                file = self.path / self.index["shards"][shard]
-                raise InputError(f"{file}: damaged, for its samples have changed; {REBUILD}")
-            self._checked[i] = True
+        samples = (self._shards[shard] if shard in self._shards else self._map(shard))[offset : offset + length]
+        if not self._checked[i] and hash_samples(samples.numpy()) != self.digest(i):
+            file = self.path / self.index["shards"][shard]
+            raise InputError(f"{file}: damaged, for its samples have changed; {REBUILD}")
+        self._checked[i] = True
         return samples
 
     def digest(self, i: int) -> bytes:
@@ -185,9 +181,10 @@ class Blob:
         for folder in self._folders[1:]:
             for name in rules | folder.index["rules"]:
                 ours, theirs = rules.get(name), folder.index["rules"].get(name)
-                if name in ("keep", "tier"):
-                    either = sorted({*(ours or ""), *(theirs or "")})
-                    rules[name] = "".join(either) if name == "keep" else either
+                if name == "keep":
+                    rules[name] = "".join(sorted({*(ours or ""), *(theirs or "")}))
+                elif name == "tier":  # two could name the same speech
+                    rules[name] = ours if ours == theirs else []
                 elif name == "remove":
                     rules[name] = "".join(sorted({*(ours or "")} & {*(theirs or "")}))
                 elif name in ("version", "turkish"):

@@ -91,7 +91,7 @@ class Sounds:
 
 
 def pack(sounds: Iterable[Sound]) -> dict[str, Tensor]:
-    """The last column counts a clip's `pulses`, a fingerprint that release 0.3 expects."""
+    """The format has a last column, and `pulses`, for a fingerprint that is no longer taken."""
     rows = sounds.rows if isinstance(sounds, Sounds) else Sounds(sounds).rows
     return {"clips": torch.from_numpy(np.pad(rows, [(0, 0), (0, 1)])), "pulses": torch.zeros(0, dtype=torch.int32)}
 

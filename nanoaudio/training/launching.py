@@ -54,13 +54,6 @@ def _device_of_rank(name: str, local_rank: int, in_group: bool) -> torch.device:
     return hardware.pick_device(name, local_rank)
 
 
-def _make_deterministic(cleanup: ExitStack) -> None:
-    """Some of a CPU's parallel sums would otherwise add in any order."""
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    cleanup.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
-    torch.use_deterministic_algorithms(True)
-
-
 def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> None:
     """Join the process group if there is one, and train."""
     hardware.tune_process(from_scratch=not cfg.init)
@@ -79,8 +72,6 @@ def run_rank(train: Train, cfg: RunConfig, local_rank: int, **group: Any) -> Non
 
 def _train_to_the_end(train: Train, cfg: RunConfig, device: torch.device) -> None:
     with ExitStack() as cleanup:
-        if device.type == "cpu":
-            _make_deterministic(cleanup)
         try:
             _keep_earlier_choices(cfg, device)
             train(Run(cfg, device, cleanup), cfg)

@@ -209,6 +209,10 @@ class Run:
         self._frozen = frozen if is_large or encoder.stays_mapped or encoder.has_lora else {}
         if cfg.device == "auto" and self.world == 1:
             self.device = hardware.roomy(self.device, model)
+        if self.device.type == "cpu":  # some of its parallel sums would otherwise add in any order
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+            self._cleanup.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            torch.use_deterministic_algorithms(True)
         self._model: Any = model.to(self.device).train()
         self._statistics = _running_statistics(model)
         how = self._choose_precision()
