@@ -163,10 +163,11 @@ def test_trimming_leaves_the_users_own_files(tmp_path, monkeypatch):
 def test_scoring_and_auditing_use_the_cache(release, computed, blobs, corpus, tmp_path):
     run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1")
     model = infer.load(run)
+    model.keep_features()
     heard, features_of = [], model.network.encoder.features
     model.network.encoder.features = lambda *clips: heard.append(1) or features_of(*clips)
     cached = model.score(corpus / "speech.csv", "train")
-    assert len(heard) == 1  # the test sound
+    assert not heard
     infer.main([str(run), "--audit", str(blobs / "speech")])
     assert len(computed) == 40
     shutil.rmtree(tmp_path / "cache")

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -198,24 +197,14 @@ class Model:
         """Of clips whose places in their recordings are known."""
         return self.texts(clips)
 
-    @contextmanager
-    def cached_features(self) -> Iterator[None]:
-        """For clips that are likely to be heard again: within it, a large frozen encoder's output is kept on disk."""
-        was_caching = self.is_caching
-        self.is_caching = bool(self.features and self.features.store)  # opened now, before any threads start
-        try:
-            yield
-        finally:
-            self.is_caching = was_caching
-
     def keep_features(self) -> None:
-        """Cache them from now on. It is for commands, in which nothing changes a network once it is loaded.
+        """From now on, keep a large frozen encoder's output on disk, unless a GPU computes it, which is quicker.
 
-        A GPU computes them faster than a disk takes them.
+        It is for commands, in which nothing changes a network once it is loaded.
         """
         if self.features and self.device.type == "cpu":
             self.features.making = self._making()
-            self.features.store.holds_on = False
+            self.features.store.holds_on = False  # opened now, before any threads start
             self.is_caching = True
 
     def _making(self) -> str:

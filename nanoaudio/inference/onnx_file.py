@@ -37,8 +37,6 @@ class _Deployed(nn.Module):
 
 
 def _trace(network: nn.Module) -> Any:
-    import onnx_ir
-
     example = torch.zeros(_TRACED_SHAPE), torch.tensor([24_000, 16_000, 8_000])  # three, so that sizes are not tied
     free = torch.export.Dim.DYNAMIC
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -51,7 +49,15 @@ def _trace(network: nn.Module) -> Any:
             dynamic_shapes=({0: free, 1: free}, {0: free}),
             dynamo=True,
             verbose=False,
+            optimize=False,
         )
+    return program
+
+
+def _tidy(program: Any) -> None:
+    import onnx_ir
+
+    program.optimize()
     # An input with a default is optional: with no lengths, every clip fills its row.
     graph = program.model.graph
     lengths = graph.inputs[1]
@@ -66,7 +72,6 @@ def _trace(network: nn.Module) -> Any:
     for node in graph:  # so that a quantiser can be told to spare it
         if node.op_type == "MatMul" and node.inputs[1].name.endswith(".filters"):
             node.name = "mel_filters"
-    return program
 
 
 def _save(program: Any, path: Path, in_one_file: bool) -> None:
@@ -74,6 +79,8 @@ def _save(program: Any, path: Path, in_one_file: bool) -> None:
     import onnx
     import onnx_ir
 
+    as_traced = list(program.model.graph.initializers.values())
+    _tidy(program)
     weights = list(program.model.graph.initializers.values())
     if in_one_file:
         program.model.graph.initializers.clear()
@@ -85,7 +92,7 @@ def _save(program: Any, path: Path, in_one_file: bool) -> None:
                 file.write(onnx.ModelProto(graph=graph).SerializeToString())
     else:
         program.save(path, external_data=True)
-    for weight in weights:  # onnxscript keeps the last graph that it has seen
+    for weight in as_traced + weights:  # onnxscript keeps the last graph that it has seen
         weight.const_value = None
 
 
