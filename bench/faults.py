@@ -306,7 +306,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)  # threads do not survive a fork
     import_module("torch._dynamo")  # or every job would, ...
-    plots.curves(io.BytesIO(), [{"step": 1, "loss": 1, "lr": 1}])  # ... and would load matplotlib and its fonts
+    plots.curves(io.BytesIO(), {"": [[{"step": 1, "loss": 1, "lr": 1}]]})  # ... and would load matplotlib and its fonts
 
     rng = random.Random(args.seed)
     totals: Counter[str] = Counter()

@@ -34,8 +34,8 @@ def write_blob(real: Path, n_clips: int, folder: Path) -> None:
     trained, validated = rng.choice(blob.split("train"), n_clips).tolist(), blob.split("val")[:VALIDATION_CLIPS]
     words = np.array([word for i in blob.split("train") for word in blob.text(i).split()], object)
     texts = [[" ".join(words[rng.integers(len(words), size=len(blob.text(i).split()))])] for i in trained]
-    labels = {"texts": texts + [blob.texts[i] for i in validated], "splits": ["train"] * n_clips}
-    labels["splits"] += ["val"] * len(validated)
+    splits = ["train"] * n_clips + ["val"] * len(validated)
+    labels = {"texts": texts + [blob.texts[i] for i in validated], "splits": splits}
 
     rows, origins = trained + validated, blob.origins()
     index = torch.load(real / "index.pt")

@@ -174,11 +174,11 @@ class Run:
     def _warn_of_idle_ranks(self, longest_seconds: float) -> None:
         """The batch does not grow with the ranks, since a command learns the same on every machine."""
         sizes = np.array(self._plan.sizes[:-1] or self._plan.sizes)  # the last holds what is left over
-        if share := (sizes < self.world).mean():
+        if n_short := (sizes < self.world).sum():
             enough = math.ceil(self.world * longest_seconds * blobs.Plan.JITTER)
             self.say(
-                f"warning: {share:.0%} of the batches have fewer clips than the {self.world} ranks, so some ranks are "
-                f"idle; use fewer, or --batch-seconds {enough} if there is so much audio"
+                f"warning: {n_short} of {len(self._plan)} batches have fewer clips than the {self.world} ranks, which "
+                f"leaves some idle; use fewer ranks, or --batch-seconds {enough} if there is so much audio"
             )
 
     def _fix_length(self, n_steps: int) -> None:
