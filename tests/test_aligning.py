@@ -174,6 +174,8 @@ def test_aligning_the_timed_files_again_keeps_their_segments_and_authors(ctc_run
     infer.main([str(ctc_run), "untimed/one.wav", "--align", "timed", "--format", "eaf", "--out", "again"])
     before, after = ([(c.start, c.end, c.texts, c.author) for c in Corpus().add(name)] for name in ("timed", "again"))
     assert before == after
+    infer.main([str(ctc_run), "--fill", "again", "--out", "filled"])
+    assert [(c.start, c.end, c.texts, c.author) for c in Corpus().add("filled")] == before
     assert pympi.Eaf("again/one.eaf").get_annotation_data_for_tier("words")[1][2] == "cd,"
 
 
@@ -188,3 +190,10 @@ def test_a_min_score_that_leaves_nothing_is_named(ctc_run, untimed):
     Path("untimed/one.txt").write_text("Ab cd bad dacc dac dac ab cd bad cd cd ab.")
     with pytest.raises(SystemExit, match="under --min-score"):
         infer.main([str(ctc_run), "untimed/one.wav", "--align", "untimed/one.txt", "--min-score", "0.999"])
+
+
+def test_subtitles_keep_what_scores_low_or_does_not_fit_its_segment(ctc_run, untimed, capsys):
+    Path("mine.txt").write_text(f"0.0 1.4 ab cd bad dac\n1.9 3.3 bbb bbb\n4.0 4.1 {'abc ' * 9}")
+    infer.main([str(ctc_run), "untimed/one.wav", "--align", "mine.txt", "--format", "srt", "--min-score", "0.7"])
+    cues = [cue.splitlines()[2] for cue in capsys.readouterr().out.strip().split("\n\n")]
+    assert cues == ["ab cd bad dac", "[bbb bbb]", f"[{'abc ' * 8}abc]"]

@@ -15,6 +15,7 @@ from nanoaudio import infer
 from nanoaudio.corpora import Author, Corpus, drafts
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.timing import editors
+from nanoaudio.timing.utterances import utterance_of
 
 STARTS = [1, 4, 7, 10, 40, 43]  # of six times "ab bad", whose last letter is nearly as like a c
 LETTER = {Author.PERSON: "p", Author.CORRECTED: "c", Author.DRAFT: "-"}
@@ -154,6 +155,43 @@ def test_an_emptied_utterance_is_filled_and_is_not_checked_by_its_neighbours(dra
     assert authors("again") == "c-c---"
 
 
+@both_editors
+def test_what_is_typed_among_the_doubts_stays(draft, run):
+    save(draft, [(4.3, 4.6, "dab?")], "doubts")
+    run("--fill drafts --out again")
+    assert "dab?" in [text for *_, text in rows_of(Path("again") / draft.name, "doubts")]
+
+
+def test_filling_one_speaker_leaves_the_others_text_the_models(run):
+    Path("in/talk.rttm").write_text("SPEAKER talk 1 0 9 <NA> <NA> A\nSPEAKER talk 1 9 37 <NA> <NA> B")
+    run("in --format eaf --out drafts")
+    run("--fill drafts --tier utterances@A --out again")
+    assert authors("again") == "------"
+
+
+def written(*turns):
+    """A draft of these speakers' words, each of which is a start and a text."""
+    rows = []
+    for speaker, spoken in turns:
+        words = [{"word": text, "start": start, "end": start + 0.5, "score": 1} for start, text in spoken]
+        rows.append(utterance_of(words) | {"speaker": speaker})
+    Path("in/talk.eaf").write_text(editors.eaf(editors.Draft(rows), Path("in/talk.wav"), Path("in")), "utf-8")
+    return Path("in/talk.eaf")
+
+
+def test_words_of_a_script_with_no_spaces_are_joined_without_them():
+    path = written(("", [(1, "你"), (2, "好")]))
+    assert authors(path) == "-"
+    retype(path, {1: "们"}, "words")
+    assert Corpus().add(path)[0].texts == ["你们"]
+
+
+def test_a_word_that_is_corrected_goes_to_its_own_speaker():
+    path = written(("A", [(1, "a1"), (3, "a2"), (5, "a3")]), ("B", [(2, "b1")]))
+    retype(path, {1: "mended"}, "words")
+    assert [clip.texts for clip in Corpus().add(path)] == [["a1 a2 a3"], ["mended"]]
+
+
 def segmented(path, links, tiers):
     eaf = pympi.Eaf()
     eaf.remove_tier("default")
@@ -171,14 +209,9 @@ def test_a_copy_links_to_all_its_media_and_nothing_is_read_twice(run):
     segmented("in/frog story.eaf", ["talk.mp4", "talk.wav"], {"Ann": STARTS})
     Path("in/frog story.eaf").write_text("\n" + Path("in/frog story.eaf").read_text())
     run("--fill in --out drafts")
-    links = [media["RELATIVE_MEDIA_URL"] for media in pympi.Eaf(strip("drafts/frog story.eaf")).media_descriptors]
+    links = [media["RELATIVE_MEDIA_URL"] for media in pympi.Eaf("drafts/frog story.eaf").media_descriptors]
     assert links == ["../in/talk.mp4", "../in/talk.wav"]
     assert authors("drafts") == "------"
-
-
-def strip(name):
-    Path(name).write_text(Path(name).read_text().strip())
-    return name
 
 
 def test_namesakes_get_a_copy_each(run):

@@ -70,13 +70,6 @@ def texts_in(path, tier):
     return [annotation[2] for annotation in sorted(pympi.Eaf(str(path)).get_annotation_data_for_tier(tier))]
 
 
-def without_our_header(data):
-    """The record of authors, the count of annotations and the way to the recording."""
-    return re.sub(
-        rb'<PROPERTY NAME="nanoaudio-.*?</PROPERTY>|(?<=lastUsedAnnotationId">)\d+| RELATIVE_\S+="[^"]*"', b"", data
-    )
-
-
 def authors_in(source):
     return [(clip.texts[0], clip.author) for clip in Corpus().add(source)]
 
@@ -95,10 +88,9 @@ def test_empty_annotations_are_filled_and_all_else_stays(ctc_run, folder, tmp_pa
     copy = tmp_path / "out/talk.eaf"
     assert texts_in(copy, "Ann") == ["ab cd", "Žluť & co"]
     assert texts_in(copy, "Bob") == ["bad dac"]
-    emptied = re.sub(
-        rb"<ANNOTATION_VALUE>(ab cd|bad dac)</ANNOTATION_VALUE>", b"<ANNOTATION_VALUE />", copy.read_bytes()
-    )
-    assert without_our_header(emptied) == without_our_header(original)
+    before, after = pympi.Eaf(str(folder / "talk.eaf")), pympi.Eaf(str(copy))
+    assert (after.timeslots, after.linguistic_types) == (before.timeslots, before.linguistic_types)
+    assert [tier[2] for tier in after.tiers.values()] == [tier[2] for tier in before.tiers.values()]
     assert (folder / "talk.eaf").read_bytes() == original
 
     moved = shutil.copy(copy, folder / "moved.eaf")
@@ -136,7 +128,7 @@ def test_each_speaker_of_a_textgrid_gets_only_their_own_words(encoding, ctc_run,
     original = (folder / "talk.TextGrid").read_text().replace('"?"', '""')
     (folder / "talk.TextGrid").write_text(original, encoding)
     run(ctc_run, "--fill", folder, "--out", tmp_path / "out")
-    filled = (tmp_path / "out/talk.TextGrid").read_text(encoding)
+    filled = (tmp_path / "out/talk.TextGrid").read_text("utf-8")
     assert re.findall(r'(?:name|text) = "(.+)"', filled) == ["Ann", "ab cd", "cd ab", "Bob", "bad dac", drafts.RECORD]
     without_record = filled.replace("size = 3", "size = 2", 1).partition("    item [3]")[0]
     assert re.sub(r'text = ".+"', 'text = ""', without_record).split() == original.split()

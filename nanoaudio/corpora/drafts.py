@@ -9,7 +9,7 @@ import re
 import unicodedata
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from itertools import pairwise
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import regex
 
+from nanoaudio.alphabet import UNSPACED
 from nanoaudio.corpora.clips import Author, Clip, Found, Skipped
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.tiers import Tier, is_not_speech, named, transcription
@@ -29,6 +30,7 @@ RECORD = "nanoaudio-authors"  # a property in ELAN's header, and a tier of one p
 CHECKED_SECONDS = 20  # what lies between two edits that are no further apart has been listened to
 
 _INVISIBLE = regex.compile(r"(?!\s)[\p{C}\ufffd]")
+_NEEDLESS_SPACE = regex.compile(rf"(?<={UNSPACED.pattern}\p{{M}}*) (?={UNSPACED.pattern})")
 _ENTRY = re.compile(r"\b([A-Z])([0-9a-f]{8})\b")
 _MARKED_TIME = re.compile(r"\d+\.\d{3}3(\d{5})1")  # milliseconds, then the checksum between digits that announce it
 _MARKED_LINE = re.compile(r"\d*\t \t([ \t]{17})")
@@ -40,7 +42,7 @@ class Kind(StrEnum):
     """What an entry of a record stands for."""
 
     TIER = "T"  # the name of a tier of transcription
-    WORDS = "W"  # our tier of words, or what it had under an utterance
+    WORDS = "W"  # our tier of words, or the times of an utterance under which that had other words too
     OWN = "P"  # an utterance that a person wrote
     CORRECTED = "C"
     DRAFTED = "M"  # one that a model wrote
@@ -49,7 +51,7 @@ class Kind(StrEnum):
 
 Record = dict[str, Kind]  # by checksum
 KINDS = {Author.PERSON: Kind.OWN, Author.CORRECTED: Kind.CORRECTED}
-_AUTHORS = {Kind.OWN: Author.PERSON, Kind.CORRECTED: Author.CORRECTED}
+_AUTHORS = {kind: author for author, kind in KINDS.items()}
 
 
 def _crc(texts: Iterable[str]) -> int:
@@ -62,24 +64,30 @@ def _key(*texts: str) -> str:
     return f"{_crc(texts):08x}"
 
 
-def key_of(clip: Clip, text: str | None = None) -> str:
-    """Of an utterance's times, to the millisecond, and its text."""
-    return _key(str(round(1000 * clip.start)), str(round(1000 * (clip.end or 0))), text or clip.texts[0])
+def _times(clip: Clip) -> str:
+    return f"{round(1000 * clip.start)} {round(1000 * (clip.end or 0))}"
 
 
-def _words_under(clips: Sequence[Clip], tiers: list[Tier]) -> list[str]:
-    """What the tier of words has within each clip."""
-    words = sorted((word for tier in tiers if tier.name == WORDS for word in tier.clips), key=lambda word: word.start)
+def key_of(clip: Clip) -> str:
+    return _key(_times(clip), clip.texts[0])
+
+
+def _other_words(clips: Sequence[Clip], timed: list[Tier]) -> Iterator[tuple[Clip, str]]:
+    """The clips within which the tier of words has another text, each with that text."""
+    words = sorted((word for tier in timed if tier.name == WORDS for word in tier.clips), key=lambda word: word.start)
     middles = [(word.start + (word.end or 0)) / 2 for word in words]
-    shares = [words[bisect_left(middles, clip.start) : bisect_left(middles, clip.end or 0)] for clip in clips]
-    return [" ".join(word.texts[0] for word in share).strip() for share in shares]
+    for clip in clips:
+        share = words[bisect_left(middles, clip.start) : bisect_left(middles, clip.end or 0)]
+        text = " ".join(word.texts[0] for word in share if word.texts[0])
+        if text and _key("".join(text.split())) != _key("".join(clip.texts[0].split())):
+            yield clip, _NEEDLESS_SPACE.sub("", text)
 
 
 def record_of(names: Iterable[str], utterances: Sequence[tuple[Clip, Kind]], timed: list[Tier]) -> Record:
     """`names` are the tiers of transcription, and `timed` are any tiers of words and doubts that are ours."""
     record = {_key(name): Kind.TIER for name in names} | {_key(tier.name): Kind.WORDS for tier in timed}
     clips = [clip for clip, kind in utterances if kind == Kind.DRAFTED]
-    record |= dict.fromkeys(map(key_of, clips, _words_under(clips, timed)), Kind.WORDS)
+    record |= {_key(_times(clip)): Kind.WORDS for clip, _ in _other_words(clips, timed)}
     return record | {key_of(clip): kind for clip, kind in utterances}
 
 
@@ -91,20 +99,14 @@ def parse_record(text: str) -> Record:
     return {key: Kind(kind) for kind, key in _ENTRY.findall(text) if kind in list(Kind)}
 
 
-def record_of_whole(tiers: list[Tier], kind: Kind, timed: list[Tier]) -> Record:
-    """For a file that has one author throughout."""
-    utterances = [(clip, kind) for tier in tiers for clip in tier.clips]
-    return record_of([tier.name for tier in tiers], utterances, timed)
-
-
 def record_by_mark(mark: str, tiers: list[Tier]) -> Record:
     """A draft of release 0.3, or one that has lost its record, has only a checksum of all its text."""
     timed = [Tier(name, []) for name in (WORDS, DOUBTS)]
     others = [tier for tier in tiers if tier.name not in (WORDS, DOUBTS)]
     drafted = [tier for tier in others if tier.name.partition("@")[0] == others[0].name.partition("@")[0]]
-    if checksum(clip.texts[0] for tier in drafted for clip in tier.clips) == mark:
-        return record_of_whole(drafted, Kind.DRAFTED, timed)
-    return record_of_whole(others, Kind.CORRECTED, timed)
+    is_untouched = checksum(clip.texts[0] for tier in drafted for clip in tier.clips) == mark
+    own, kind = (drafted, Kind.DRAFTED) if is_untouched else (others, Kind.CORRECTED)
+    return record_of([tier.name for tier in own], [(clip, kind) for tier in own for clip in tier.clips], timed)
 
 
 def timed_tiers(tiers: list[Tier], record: Record) -> list[Tier]:
@@ -127,21 +129,20 @@ def own_tiers(tiers: list[Tier], record: Record, context: Context) -> list[Tier]
 def attribute(own: list[Tier], tiers: list[Tier], record: Record) -> None:
     """Give each utterance of the tiers `own` its author. One that was corrected only in its words takes their text."""
     clips = sorted((clip for tier in own for clip in tier.clips if clip.texts[0].strip()), key=lambda clip: clip.start)
-    for clip, words in zip(clips, _words_under(clips, timed_tiers(tiers, record)), strict=True):
-        if words and record.get(key_of(clip)) == Kind.DRAFTED and key_of(clip, words) not in record:
+    for clip, words in _other_words(clips, timed_tiers(tiers, record)):
+        if record.get(key_of(clip)) == Kind.DRAFTED and _key(_times(clip)) not in record:
             clip.texts = [words]
-    kinds = [record.get(key_of(clip), Kind.WORDS) for clip in clips]
-    is_edited = [kind == Kind.WORDS for kind in kinds]
+    kinds = [record.get(key_of(clip)) for clip in clips]
     is_from_a_model = not {Kind.DRAFTED, Kind.CORRECTED}.isdisjoint(record.values())
     editor = Author.CORRECTED if is_from_a_model else Author.PERSON
-    for clip, kind, edited in zip(clips, kinds, is_edited, strict=True):
-        clip.author = editor if edited else _AUTHORS.get(kind, Author.DRAFT)
+    for clip, kind in zip(clips, kinds, strict=True):
+        clip.author = _AUTHORS.get(kind, Author.DRAFT) if kind else editor
 
     theirs = [i for i, clip in enumerate(clips) if clip.author != Author.DRAFT]
     for first, last in pairwise(theirs):
         is_near = clips[last].start - (clips[first].end or 0) <= CHECKED_SECONDS
         for i in range(first + 1, last):
-            if is_near and (is_edited[first] or is_edited[last]) and kinds[i] == Kind.DRAFTED:
+            if is_near and None in (kinds[first], kinds[last]) and kinds[i] == Kind.DRAFTED:
                 clips[i].author = Author.CORRECTED
 
 

@@ -142,10 +142,6 @@ def record_of(document: Element, tiers: list[Tier]) -> drafts.Record:
     return {}
 
 
-def linked_names(path: Path, context: Context) -> list[str]:
-    return [name_of(item) for item in _document(path, context).findall(_MEDIA)]
-
-
 def _from_own_microphones(clips: list[Clip], path: Path, document: Element, context: Context) -> None:
     """Where several sound files are linked, each speaker is cut from the one that has their name in its own."""
     sounds = [

@@ -27,7 +27,6 @@ class _Values:
         self.tokens = (token for token in _TOKEN.finditer(text) if token.lastgroup)
         self.line = 1
         self.position = 0
-        self.place = (0, 0)  # of the latest value
 
     def take(self, kind: str) -> str:
         token = next(self.tokens, None)
@@ -35,7 +34,6 @@ class _Values:
             raise InputError(f"the TextGrid is cut short; {_FIX}")
         self.line += self.text.count("\n", self.position, token.start())
         self.position = token.start()
-        self.place = token.span()
         if token.lastgroup != kind:
             raise InputError(f"line {self.line} should have a {kind}; double any quotes within a text, or {_FIX}")
         return token[kind].replace('""', '"')
@@ -51,30 +49,24 @@ class _Values:
 
 
 class Interval(NamedTuple):
-    start: str
-    end: str
+    start: str  # times stay as they were written
+    end: str  # a point has none
     text: str
-    line: int
-    place: tuple[int, int]  # of its text in the file, with the quotes
+    line: int = 0
 
 
 class GridTier(NamedTuple):
     name: str
-    intervals: list[Interval]  # one of points has none
-    place: tuple[int, int]  # of its count and its intervals
+    start: str
+    end: str
+    items: list[Interval]
+    has_points: bool = False
 
 
 class Grid(NamedTuple):
     start: str
     end: str
     tiers: list[GridTier]
-    count_place: tuple[int, int]  # of the number of tiers
-    record: list[Interval]  # the points of the tier that says who wrote what
-
-
-def quoted(text: str) -> str:
-    """As a TextGrid holds it."""
-    return '"' + text.replace("\\", "\\bs").replace('"', '""') + '"'
 
 
 def parse(text: str) -> Grid:
@@ -84,21 +76,14 @@ def parse(text: str) -> Grid:
     values.take("string")
     if values.take("string") != "TextGrid":
         raise InputError(f"not a TextGrid in the long or the short form; {_FIX}")
-    start, end = values.times()
-    n_tiers = values.count()
-    grid = Grid(start, end, [], values.place, [])
-    for _ in range(n_tiers):
-        has_intervals = values.take("string") == "IntervalTier"
-        name = values.take("string")
-        values.times()
-        n_items = values.count()
-        first = values.place[0]
-        items = []
-        for _ in range(n_items):
-            start, end = values.times() if has_intervals else (values.take("number"), "")
-            items.append(Interval(start, end, values.take("string"), values.line, values.place))
-        grid.tiers.append(GridTier(name, items if has_intervals else [], (first, values.place[1])))
-        grid.record.extend(items if name == drafts.RECORD else [])
+    grid = Grid(*values.times(), [])
+    for _ in range(values.count()):
+        has_points = values.take("string") != "IntervalTier"
+        tier = GridTier(values.take("string"), *values.times(), [], has_points)
+        grid.tiers.append(tier)
+        for _ in range(values.count()):
+            times = (values.take("number"), "") if has_points else values.times()
+            tier.items.append(Interval(*times, values.take("string"), values.line))
     if next(values.tokens, None):
         raise InputError(f"it holds more intervals or tiers than it declares; {_FIX}")
     return grid
@@ -129,8 +114,8 @@ def clip_of(interval: Interval, path: Path, audio: str, shift: float) -> Clip:
 
 def record_of(grid: Grid, tiers: list[Tier]) -> drafts.Record:
     """Empty if we have not written in it."""
-    if grid.record:
-        return drafts.parse_record(" ".join(point.text for point in grid.record))
+    if labels := [point.text for tier in grid.tiers if tier.name == drafts.RECORD for point in tier.items]:
+        return drafts.parse_record(" ".join(labels))
     mark = drafts.mark_in_time(grid.end)
     return drafts.record_by_mark(mark, tiers) if mark else {}
 
@@ -142,9 +127,9 @@ def textgrid_clips(path: Path, audio: str, context: Context) -> Iterator[Found]:
         shift = 0
     tiers = []
     faults = []
-    for name, intervals, _ in grid.tiers:
-        tiers.append(Tier(name, []))
-        for interval in intervals:
+    for tier in grid.tiers:
+        tiers.append(Tier(tier.name, []))
+        for interval in [] if tier.has_points else tier.items:
             try:
                 if interval.text.strip():
                     tiers[-1].clips.append(clip_of(interval, path, audio, shift))

@@ -9,8 +9,8 @@ import numpy as np
 
 from nanoaudio import SAMPLE_RATE
 from nanoaudio.blobs.decoding import ClipReader
-from nanoaudio.console import InputError, counted, printable, progress, say, say_or_count
-from nanoaudio.corpora import Clip, Corpus, recordings, speakers
+from nanoaudio.console import InputError, printable, progress, say, say_or_count
+from nanoaudio.corpora import Author, Clip, Corpus, recordings, speakers
 from nanoaudio.corpora.clips import author_of, clips_of, skips_of
 from nanoaudio.corpora.paths import files_under, fold
 from nanoaudio.corpora.subtitles import SUBTITLES
@@ -30,21 +30,18 @@ _SUFFIXES = (*PLAIN, *TIERED, *SUBTITLES)  # in order of preference
 
 def _in_segments(model: CtcModel, emissions: Emissions, clips: list[Clip], audio: np.ndarray) -> list[Utterance]:
     """A timed transcript keeps its segments, and each of those its author."""
-    hop = model.network.encoder.hop
+    hop, frame_seconds = model.network.encoder.hop, model.frame_seconds
     rows = []
     for clip in clips:
         end = clip.end or len(audio) / SAMPLE_RATE
-        first = max(0, int((clip.start - _LOOSENESS) / model.frame_seconds))
-        last = int((end + _LOOSENESS) / model.frame_seconds)
-        words = words_within(
-            emissions.part(slice(first, last)), clip.texts[0], model.network.vocab, model.frame_seconds
-        )
+        first = max(0, int((clip.start - _LOOSENESS) / frame_seconds))
+        last = int((end + _LOOSENESS) / frame_seconds)
+        words = words_within(emissions.part(slice(first, last)), clip.texts[0], model.network.vocab, frame_seconds)
         words = spread(words, audio[first * hop : last * hop]) if words else []
-        words = [shifted(word, first * model.frame_seconds, clip.start, end) for word in words]
-        row = utterance_of(words) if words else {"score": 0.0, "words": []}
-        for word in words[-1:]:
-            word["ends_utterance"] = True
-        row |= {"start": clip.start, "end": end, "text": clip.texts[0], "author": clip.author}
+        words = [shifted(word, first * frame_seconds, clip.start, end) for word in words]
+        words = words or [{"word": clip.texts[0], "start": clip.start, "end": end, "confidence": 0.0, "score": 0.0}]
+        words[-1]["ends_utterance"] = True
+        row = utterance_of(words) | {"start": clip.start, "end": end, "text": clip.texts[0], "author": clip.author}
         rows.append(row | {"speaker": clip.speaker} if clip.speaker else row)
     return rows
 
@@ -60,6 +57,20 @@ def _turns(path: Path, corpus: Corpus) -> list[tuple[str, str]]:
     if names := sorted({speaker for speaker, _ in turns} - {""}):
         say(f"{path}: took these for the speakers' names: {printable(', '.join(names))}")
     return turns
+
+
+def _mark_doubtful(rows: list[Utterance], author: Author, path: Path, args: argparse.Namespace) -> None:
+    """What was not found, scores too low, or is untouched in a person's file, is not trained on until it is touched."""
+    fate = "left out" if args.format == ["clips"] else "marked for you to check, and not trained on until then"
+    for row in rows:
+        if "unplaced" in row or row["score"] < (args.min_score or 0):
+            reason = "not found" if "unplaced" in row else f"score {row['score']}"
+            say(f"{path}: {fate} ({reason}, near {row['start']:.0f} s): {printable(row['text'][:80])}")
+        elif row.get("author") != Author.DRAFT or author == Author.DRAFT:
+            continue
+        for part in row, *row["words"]:
+            part["unplaced"] = True
+        row["words"][-1]["ends_utterance"] = True
 
 
 def _aligned(model: CtcModel, clip: Clip, path: Path, corpus: Corpus, args: argparse.Namespace) -> Result:
@@ -83,18 +94,8 @@ def _aligned(model: CtcModel, clip: Clip, path: Path, corpus: Corpus, args: argp
     if all("unplaced" in row for row in rows):
         raise InputError(f"{path}: it is not the text of {clip.audio}; check that the two belong together")
     if (best := max(row["score"] for row in rows)) < (args.min_score or 0):
-        raise InputError(
-            f"{path}: it fits, but every sentence scores under --min-score (at most {best}); leave that out"
-        )
-
-    fate = "left out" if args.format == ["clips"] else "marked for you to check"
-    doubtful = [row for row in rows if "unplaced" in row or row["score"] < (args.min_score or 0)]
-    for row in doubtful:
-        reason = "not found" if "unplaced" in row else f"score {row['score']}"
-        say(f"{path}: {fate} ({reason}, near {row['start']:.0f} s): {printable(row['text'][:80])}")
-        row["unplaced"] = True
-    if doubtful:
-        say(f"{path}: {counted(len(doubtful), 'utterance')} of {len(rows)} will not be trained on as they are")
+        raise InputError(f"{path}: it fits, but all of it scores under --min-score (at most {best}); leave that out")
+    _mark_doubtful(rows, author_of(found), path, args)
     words = sorted((word for row in rows for word in row["words"]), key=lambda word: word["start"])
     result = {"text": " ".join(row["text"] for row in rows), "seconds": len(audio) / SAMPLE_RATE, "words": words}
     return result | {"utterances": rows, "author": author_of(found)}

@@ -54,7 +54,7 @@ def _copy(model: CtcModel, form: Form, corpus: Corpus, args: argparse.Namespace)
     outputs.make_folder(copy.parent, model, args)
     if not (isinstance(form, ElanForm) and any(map(os.path.isfile, elan.linked_media(form.path, corpus)))):
         outputs.link_audio(audio, copy.with_suffix(audio.suffix))
-    outputs.write_unless_saved(copy, form.filled(shares, copy.parent), state, audio, is_draft=any(shares))
+    outputs.write_unless_saved(copy, form.filled(shares, copy.parent).encode(), state, audio, is_draft=any(shares))
     return sum(map(bool, shares))
 
 
@@ -79,12 +79,12 @@ def fill(model: CtcModel, corpus: Corpus, args: argparse.Namespace) -> bool:
             corpus.skip(str(path), error)
     own_texts = [text for form in forms for text in form.own_texts()]
     n_drafted = 0
-    for form in forms:
-        try:
-            with model.expecting(own_texts):
+    with model.expecting(own_texts):
+        for form in forms:
+            try:
                 n_drafted += _copy(model, form, corpus, args)
-        except InputError as error:
-            corpus.skip(str(form.path), error)
+            except InputError as error:
+                corpus.skip(str(form.path), error)
     corpus.say_skipped("error:")
     complete = not corpus.skipped
     if forms:

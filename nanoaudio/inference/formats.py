@@ -65,8 +65,8 @@ def _labelled_clips(clip: Clip, rows: list[Utterance], author: Author) -> str:
             | ({"speaker": clip.speaker} if clip.speaker else {})
             | _from_recording_start(utterance, clip)
         )
-        row |= {"audio": os.path.abspath(clip.audio)} | _AUTHORSHIP[row.pop("author", author)]
-        del row["words"]
+        row |= {"audio": os.path.abspath(clip.audio)} | _AUTHORSHIP[utterance.get("author", author)]
+        row = {key: value for key, value in row.items() if key not in ("words", "author")}
         lines.append(to_json(row) + "\n")
     return "".join(lines)
 

@@ -154,12 +154,8 @@ def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Itera
         yield from aligning.align(model, clips, corpus, args)
         return
     for clip, result in model.for_each_clip(clips, ClipReader(), model.results):
-        if (
-            result
-            and "words" in result
-            and sources.is_whole_file(clip)
-            and (rttm := turns.rttm_beside(Path(clip.audio)))
-        ):
+        rttm = turns.rttm_beside(Path(clip.audio)) if sources.is_whole_file(clip) else None
+        if rttm and result and "words" in result:
             try:
                 spoken = turns.turns(rttm, clip.audio, corpus)
                 longest = args.max_seconds or MAX_SECONDS

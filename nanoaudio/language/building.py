@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from nanoaudio.alphabet import Vocab, is_unspaced
 from nanoaudio.language import texts
@@ -13,8 +13,7 @@ from nanoaudio.search.language_model import LanguageModel, TextModel
 from nanoaudio.search.ngram import NGram
 
 _UNSPACED_ORDER = 5  # there a word is one character
-_EVERY_TENTH = 10  # transcript is set aside to weigh the texts, until validation does that
-_TEXTS_SHARE = 0.5  # of what is added to a run's own language model
+_TEXTS_SHARE = 0.5  # of what is added to a run's own language model, until validation weighs them
 _LISTS_SHARE = 0.15
 _EXPECTING: dict[str, Any] = {"weight": 1.5, "word_bonus": 1.5, "letter_bonus": 1.3, "min_log_p": -8.0, "margin": 12.0}
 
@@ -37,12 +36,8 @@ def build(transcripts: list[str], files: Sequence[Path], held_out: list[str], vo
     """No sentence that is `held_out` gets in through the files."""
     order = _order_for(transcripts)
     sentences = _sentences(transcripts, vocab)
-    if not files:
-        return LanguageModel([_model_of(sentences, order)])
     others = [texts.from_file(path.expanduser(), vocab, order, _sentences(held_out, vocab)) for path in files]
-    rest = [words for i, words in enumerate(sentences) if i % _EVERY_TENTH]
-    shares = LanguageModel([_model_of(rest, order), *others]).fitted(sentences[::_EVERY_TENTH]).shares
-    return LanguageModel([_model_of(sentences, order), *others], shares)
+    return cast(LanguageModel, with_further(LanguageModel([_model_of(sentences, order)]), others))
 
 
 def with_transcripts(model: LanguageModel, transcripts: list[str], vocab: Vocab) -> LanguageModel:

@@ -7,7 +7,8 @@ import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, islice
+from functools import cache
+from itertools import count, dropwhile, islice
 from pathlib import Path
 from typing import IO
 
@@ -120,66 +121,41 @@ def _natural_log(cell: str) -> float:
     return max(NEVER, log)
 
 
-class _Reader:
-    def __init__(self, respell: Callable[[str], str]) -> None:
-        self.entries = Entries()
-        self.line_number = 0
-        self._respell = respell
-        self._spellings = {special: special for special in SPECIALS} | {UNKNOWN.upper(): UNKNOWN}
-
-    def read(self, file: IO[str]) -> None:
-        lines = _lines(file)
-        for line in lines:  # anything may come first, even a specimen of the format
-            self.line_number += 1
-            if line.strip() == _DATA:
-                break
-        else:
-            raise ValueError(f"it has no {_DATA} line")
-        n = 0  # of the section's n-grams
-        n_declared = n_read = 0
-        for line in lines:
-            self.line_number += 1
-            cells = _CELL.findall(line)
-            if cells == ["\\end\\"] and n_read:
-                return
-            if len(cells) == 1 and cells[0].endswith("-grams:"):
-                n = int(cells[0].removeprefix("\\").removesuffix("-grams:"))
-                if not 1 <= n <= MAX_ORDER:
-                    raise ValueError(f"the order must be 1 to {MAX_ORDER}")
-            elif n and cells:
-                self._add(cells, n)
-                n_read += 1
-            elif cells[:1] == ["ngram"]:
-                n_declared += int(line.rpartition("=")[2])
-            if max(n_declared, n_read) > MAX_NGRAMS:
-                raise OverflowError
-        raise ValueError("it stops before \\end\\")
-
-    def _add(self, cells: list[str], n: int) -> None:
-        """A line holds a log-probability, n words and perhaps a back-off weight."""
-        if len(cells) not in (n + 1, n + 2):
-            raise ValueError(f"expected a {n}-gram")
-        gram = list(map(self._spell, cells[1 : n + 1]))
-        if all(gram):
-            self.entries.add(gram, _natural_log(cells[0]), _natural_log(cells[-1]) if len(cells) == n + 2 else 0)
-
-    def _spell(self, word: str) -> str:
-        if word not in self._spellings:
-            self._spellings[word] = self._respell(word)
-        return self._spellings[word]
+def _add_line(entries: Entries, cells: list[str], n: int, spell: Callable[[str], str]) -> None:
+    """A line holds a log-probability, n words and perhaps a back-off weight."""
+    if len(cells) not in (n + 1, n + 2):
+        raise ValueError(f"expected a {n}-gram")
+    gram = list(map(spell, cells[1 : n + 1]))
+    if all(gram):
+        entries.add(gram, _natural_log(cells[0]), _natural_log(cells[-1]) if len(cells) == n + 2 else 0)
 
 
 def read(path: Path, respell: Callable[[str], str] = str) -> NGram:
     """Gzipped or not. N-grams are left out if `respell` makes nothing of one of their words."""
-    reader = _Reader(respell)
+    specials = {special: special for special in SPECIALS} | {UNKNOWN.upper(): UNKNOWN}
+    spell = cache(lambda word: specials.get(word) or respell(word))
+    entries = Entries()
+    n = 0  # of the section's n-grams
+    number = n_declared = n_read = 0
     try:
-        with _open(path) as file:
-            reader.read(file)
-        return reader.entries.model()
-    except OverflowError:
-        raise InputError(f"{path}: over {MAX_NGRAMS:,} n-grams; prune it") from None
+        with _open(path) as file:  # anything may come before \data\, even a specimen of the format
+            for number, line in dropwhile(lambda row: row[1].strip() != _DATA, enumerate(_lines(file), 1)):  # noqa: B007
+                cells = _CELL.findall(line)
+                if cells == ["\\end\\"] and n_read:
+                    return entries.model()
+                if len(cells) == 1 and cells[0].endswith("-grams:"):
+                    n = int(cells[0].removeprefix("\\").removesuffix("-grams:"))
+                    if not 1 <= n <= MAX_ORDER:
+                        raise ValueError(f"the order must be 1 to {MAX_ORDER}")
+                elif n and cells:
+                    _add_line(entries, cells, n, spell)
+                    n_read += 1
+                elif cells[:1] == ["ngram"]:
+                    n_declared += int(line.rpartition("=")[2])
+                if max(n_declared, n_read) > MAX_NGRAMS:
+                    raise InputError(f"{path}: over {MAX_NGRAMS:,} n-grams; prune it")
+        raise ValueError("it stops before \\end\\" if number else f"it has no {_DATA} line")
     except MemoryError:
         raise OutOfMemory(f"{path}: not enough memory for its n-grams, of 80 bytes each; prune it") from None
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        place = f"{path}:{reader.line_number}"
-        raise InputError(f"{place}: not a whole UTF-8 ARPA file ({error}); copy or build it again") from error
+        raise InputError(f"{path}:{number}: not a whole UTF-8 ARPA file ({error}); copy or build it again") from error

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BLANK, Emissions
 from nanoaudio.search.viterbi import LEAP, PAD, Token, Trellis, bit_pair, tokens_on
 
@@ -138,6 +139,4 @@ def align_all(emissions: Emissions, labels: list[int]) -> dict[int, Token]:
     if not (labels and len(emissions.ids)):
         return {}
     bounded, labels, _ = _bounded(emissions, labels)
-    trellis = Trellis(labels, len(emissions.ids))
-    trellis.fill(bounded)
-    return tokens_on(trellis.path(), trellis.states, emissions)
+    return viterbi.align(emissions, labels, searched=bounded)

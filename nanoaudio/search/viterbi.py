@@ -116,8 +116,8 @@ def tokens_on(path: np.ndarray, states: np.ndarray, emissions: Emissions) -> dic
     return tokens
 
 
-def align(emissions: Emissions, labels: Sequence[int]) -> dict[int, Token]:
-    """The Viterbi path of `labels`, by their index. It searches a moving band, so memory is 512 bytes a frame."""
+def align(emissions: Emissions, labels: Sequence[int], searched: Emissions | None = None) -> dict[int, Token]:
+    """The Viterbi path of `labels`, by their index, in 512 bytes a frame. It is sought in `searched`, if given."""
     trellis = Trellis(labels, len(emissions.ids), BAND)
-    trellis.fill(emissions)
+    trellis.fill(searched or emissions)
     return tokens_on(trellis.path(), trellis.states, emissions)

@@ -78,5 +78,5 @@ def mark(
 ) -> None:
     """Give `ends_utterance` to the words after which to cut."""
     log_odds = cues(words, lm, vocab) @ weights
-    for i in _likeliest(words, log_odds, *lengths) if lengths else np.flatnonzero(log_odds > 0):
+    for i in _likeliest(words, log_odds, *lengths) if lengths else np.flatnonzero(log_odds > 0).tolist():
         words[i]["ends_utterance"] = True

@@ -24,6 +24,7 @@ _EAF_SCHEMA = {
 }
 _UNPLACED = "check the times"
 _NOBODY = "unknown"  # the speaker of words that lie in no turn
+_LAST_ID = "lastUsedAnnotationId"
 _MILLISECOND = 0.001
 _NOT_XML = regex.compile(r"[\p{Cc}\p{Cs}\ufffe\uffff]")
 
@@ -69,7 +70,7 @@ def _tiers(draft: Draft) -> tuple[list[Tier], str]:
         tiers.append(Tier(tier, in_order((row["start"], row["end"], row["text"]) for row in rows)))
         for clip, row in zip(tiers[-1].clips, rows, strict=True):
             kinds.append((clip, _kind_of(row, draft.author)))
-    words = [word for row in draft.utterances for word in row["words"] if "unplaced" not in word]
+    words = [word for row in draft.utterances for word in row["words"] if "unplaced" not in word or word["score"]]
     unplaced = [(clip.start, clip.end or 0, _UNPLACED) for clip, kind in kinds if kind == drafts.Kind.DOUBTFUL]
     timed = [Tier(drafts.WORDS, in_order(word_rows(words, drafts.WORDS)))]
     if unplaced or draft.author == Author.DRAFT:
@@ -84,27 +85,34 @@ def as_xml(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
 
 
-def relative_link(media: Path, folder: Path) -> str:
-    """Empty where there is none, as between two drives on Windows."""
-    if media.anchor != folder.absolute().anchor:
-        return ""
-    relative = as_xml(Path(os.path.relpath(media, folder)).as_posix())
-    return relative if relative.startswith("../") else f"./{relative}"
+def link_relatively(descriptor: Element, media: Path, folder: Path) -> None:
+    if media.anchor == folder.absolute().anchor:  # Windows has no relative path between drives
+        relative = as_xml(Path(os.path.relpath(media, folder)).as_posix())
+        descriptor.set("RELATIVE_MEDIA_URL", relative if relative.startswith("../") else f"./{relative}")
 
 
-def annotations(clips: list[Clip], numbers: Iterator[int]) -> tuple[list[Element], list[Element]]:
-    """The elements of a tier, and their time slots."""
-    elements = []
-    slots = []
+def add_annotation(tier: Element, tag: str, text: str, numbers: Iterator[int]) -> Element:
+    annotation = SubElement(SubElement(tier, "ANNOTATION"), tag, ANNOTATION_ID=f"a{next(numbers)}")
+    SubElement(annotation, "ANNOTATION_VALUE").text = as_xml(text)
+    return annotation
+
+
+def add_clips(tier: Element, time_order: Element, clips: list[Clip], numbers: Iterator[int]) -> None:
     for clip in clips:
-        elements.append(Element("ANNOTATION"))
-        annotation = SubElement(elements[-1], "ALIGNABLE_ANNOTATION", ANNOTATION_ID=f"a{next(numbers)}")
+        annotation = add_annotation(tier, "ALIGNABLE_ANNOTATION", clip.texts[0], numbers)
         for edge, time in enumerate([clip.start, clip.end or 0], 1):
             name = f"ts{next(numbers)}"
             annotation.set(f"TIME_SLOT_REF{edge}", name)
-            slots.append(Element("TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(round(1000 * time))))
-        SubElement(annotation, "ANNOTATION_VALUE").text = as_xml(clip.texts[0])
-    return elements, slots
+            SubElement(time_order, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(round(1000 * time)))
+
+
+def eaf_text(document: Element, header: Element, record: str, numbers: Iterator[int]) -> str:
+    """With the record in its header, and the count from which ELAN numbers new annotations."""
+    header[:] = [item for item in header if not item.get("NAME", "").startswith(("nanoaudio-", _LAST_ID))]
+    SubElement(header, "PROPERTY", NAME=drafts.RECORD).text = record
+    SubElement(header, "PROPERTY", NAME=_LAST_ID).text = str(next(numbers) - 1)
+    ElementTree.indent(document, "    ")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(document, "unicode")}\n'
 
 
 def _link_media(header: Element, audio: Path, folder: Path) -> None:
@@ -117,8 +125,7 @@ def _link_media(header: Element, audio: Path, folder: Path) -> None:
     place = as_xml(audio.as_posix())
     absolute = f"file:{place}" if place.startswith("//") else f"file:///{place.lstrip('/')}"  # the first is a share
     media = SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=absolute, MIME_TYPE=guess or "audio/*")
-    if relative := relative_link(audio, folder):
-        media.set("RELATIVE_MEDIA_URL", relative)
+    link_relatively(media, audio, folder)
 
 
 def eaf(draft: Draft, audio: Path, folder: Path) -> str:
@@ -136,64 +143,60 @@ def eaf(draft: Draft, audio: Path, folder: Path) -> str:
         element = SubElement(document, "TIER", TIER_ID=as_xml(tier.name), LINGUISTIC_TYPE_REF=kind)
         if speaker := tier.name.partition("@")[2]:
             element.set("PARTICIPANT", as_xml(speaker))
-        element[:], slots = annotations(tier.clips, numbers)
-        time_order.extend(slots)
+        add_clips(element, time_order, tier.clips, numbers)
     time_order[:] = sorted(time_order, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
-    SubElement(header, "PROPERTY", NAME=drafts.RECORD).text = record
-    SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
-
     timed = {"TIME_ALIGNABLE": "true", "GRAPHIC_REFERENCES": "false"}
     SubElement(document, "LINGUISTIC_TYPE", timed, LINGUISTIC_TYPE_ID="utterances")
     SubElement(document, "LINGUISTIC_TYPE", timed, LINGUISTIC_TYPE_ID="words")
-    ElementTree.indent(document)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(document, "unicode")}\n'
+    return eaf_text(document, header, record, numbers)
 
 
 # ---- Praat
 
 
-def _item(heading: str, fields: dict[str, object], is_long: bool) -> str:
-    """A tier or an interval. Praat's short form has only the values."""
-    if not is_long:
-        return "".join(f"\n{value}" for value in fields.values())
-    indent = " " * (4 if heading.startswith("item") else 8)
-    return f"\n{indent}{heading}:" + "".join(f"\n{indent}    {name} = {value}" for name, value in fields.items())
+def as_label(text: str) -> str:
+    return text.replace("\\", "\\bs")  # a bare backslash would start one of Praat's symbols
 
 
-def intervals(clips: list[Clip], start: str, end: str, is_long: bool = True) -> str:
-    """Their number, and then each. A tier covers the whole grid, with empty intervals for the pauses."""
-    starts = [(start, "")]
-    for clip in clips:
-        if clip.start <= float(starts[-1][0]):
-            starts[-1] = (starts[-1][0], clip.texts[0])
-        else:
-            starts.append((str(clip.start), clip.texts[0]))
-        if (clip.end or 0) + _MILLISECOND / 2 < float(end):
-            starts.append((str(clip.end), ""))
-    items = []
-    for number, ((first, text), (last, _)) in enumerate(pairwise([*starts, (end, "")]), 1):
-        items.append(_item(f"intervals [{number}]", {"xmin": first, "xmax": last, "text": praat.quoted(text)}, is_long))
-    return str(len(items)) + "".join(items)
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
 
 
-def record_tier(number: int, record: str, start: str, end: str, is_long: bool = True) -> str:
-    """Praat saves nothing but tiers, so the record is the label of a point."""
-    tier = {"class": '"TextTier"', "name": f'"{drafts.RECORD}"', "xmin": start, "xmax": end, "points: size": 1}
-    point = {"number": start, "mark": praat.quoted(record)}
-    return _item(f"item [{number}]", {**tier}, is_long) + _item("points [1]", {**point}, is_long) + "\n"
+def interval_tier(tier: Tier, start: str, end: str, shift: float = 0) -> praat.GridTier:
+    """It covers the whole grid, with empty intervals for the pauses."""
+    edges = [(start, "")]
+    for clip in tier.clips:
+        first = edges.pop()[0] if clip.start + shift <= float(edges[-1][0]) else str(clip.start + shift)
+        edges.append((first, as_label(clip.texts[0])))
+        if (last := (clip.end or 0) + shift) + _MILLISECOND / 2 < float(end):
+            edges.append((str(last), ""))
+    intervals = [praat.Interval(first, last, text) for (first, text), (last, _) in pairwise([*edges, (end, "")])]
+    return praat.GridTier(tier.name, start, end, intervals)
+
+
+def textgrid_text(grid: praat.Grid, record: str) -> str:
+    """In Praat's long form. Praat saves nothing but tiers, so the record is the label of a point."""
+    tiers = [tier for tier in grid.tiers if tier.name != drafts.RECORD]
+    tiers.append(praat.GridTier(drafts.RECORD, grid.start, grid.end, [praat.Interval(grid.start, "", record)], True))
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", f"xmin = {grid.start}", f"xmax = {grid.end}"]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for tier_number, tier in enumerate(tiers, 1):
+        kind, unit, label = ("TextTier", "points", "mark") if tier.has_points else ("IntervalTier", "intervals", "text")
+        fields = [f'class = "{kind}"', f"name = {_quoted(tier.name)}", f"xmin = {tier.start}", f"xmax = {tier.end}"]
+        fields.append(f"{unit}: size = {len(tier.items)}")
+        for number, item in enumerate(tier.items, 1):
+            times = [f"number = {item.start}"] if tier.has_points else [f"xmin = {item.start}", f"xmax = {item.end}"]
+            fields += [f"{unit} [{number}]:", *(f"    {time}" for time in times), f"    {label} = {_quoted(item.text)}"]
+        lines += [f"    item [{tier_number}]:", *(f"        {field}" for field in fields)]
+    return "\n".join(lines) + "\n"
 
 
 def textgrid(draft: Draft, seconds: float) -> str:
-    """A TextGrid in Praat's long form. Its end says that it is a draft, even if its record is removed."""
+    """Its end says that it is a draft, even if its record is removed."""
     tiers, record = _tiers(draft)
     ends = [seconds, _MILLISECOND, *(clip.end or 0 for tier in tiers for clip in tier.clips)]
     spoken = [clip.texts[0] for tier in tiers if tier.name not in (drafts.WORDS, drafts.DOUBTS) for clip in tier.clips]
     end = f"{max(ends):.3f}"
     if draft.author != Author.PERSON:
         end = drafts.marked_time(end, drafts.mark_of(spoken, draft.author))
-    text = f'File type = "ooTextFile"\nObject class = "TextGrid"\n\nxmin = 0\nxmax = {end}\ntiers? <exists>\n'
-    text += f"size = {len(tiers) + 1}\nitem []:"
-    for number, tier in enumerate(tiers, 1):
-        fields = {"class": '"IntervalTier"', "name": praat.quoted(tier.name), "xmin": 0, "xmax": end}
-        text += _item(f"item [{number}]", fields | {"intervals: size": intervals(tier.clips, "0", end)}, is_long=True)
-    return text + record_tier(len(tiers) + 1, record, "0", end)
+    return textgrid_text(praat.Grid("0", end, [interval_tier(tier, "0", end) for tier in tiers]), record)

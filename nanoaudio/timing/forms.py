@@ -1,16 +1,13 @@
-"""Write a model's text into someone's ELAN or Praat file, while all else in it stays byte for byte."""
+"""Write a model's text into someone's ELAN or Praat file, while their texts, times and tiers stay as they are."""
 
-import codecs
-import html
 import os
 import re
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations, count
 from pathlib import Path
-from xml.etree.ElementTree import Element, fromstring, tostring
-from xml.sax.saxutils import escape, quoteattr
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -19,21 +16,9 @@ from nanoaudio.corpora import Author, Clip, drafts, elan, praat
 from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.drafts import Kind
 from nanoaudio.corpora.tiers import Tier, is_not_speech, is_of_words, listing, must_choose, named
-from nanoaudio.textfiles.lines import decode_text
+from nanoaudio.textfiles.lines import read_text
 from nanoaudio.timing import editors
 from nanoaudio.timing.words import Word, shifted, text_of
-
-_WIDE_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_ATTRIBUTES = r"""(?:[^>"']|"[^"]*"|'[^']*')*?"""
-_TIER = re.compile(rf"(<TIER\s{_ATTRIBUTES})(?:/>|>(.*?)</TIER>)", re.DOTALL)
-_VALUE = re.compile(
-    rf"(<\w+_ANNOTATION\s{_ATTRIBUTES}>\s*)<ANNOTATION_VALUE\s*(?:/>|>.*?</ANNOTATION_VALUE>)", re.DOTALL
-)
-_MEDIA = re.compile(rf"<MEDIA_DESCRIPTOR\s{_ATTRIBUTES}(?=\s*/?>)")
-_RELATIVE_LINK = re.compile(r"""\s+RELATIVE_MEDIA_URL=(["']).*?\1""")
-_SLOT = re.compile(r"""<TIME_SLOT\s[^>]*?TIME_SLOT_ID=["']([^"']*)[^>]*/>\s*""")
-_LAST_ID = re.compile(r"""(?<=NAME=["']lastUsedAnnotationId["']>)\d+""")
-_OUR_MARKS = re.compile(r"""<PROPERTY NAME=["']nanoaudio-\w+["']>[^<]*</PROPERTY>""")
 
 
 @dataclass
@@ -65,19 +50,18 @@ def _tiers_to_fill(path: Path, tiers: list[Tier], usual_name: str, context: Cont
     return spoken
 
 
-class Form:
+class Form(ABC):
     """A file to fill in. Each format has its own way to read and to write."""
 
     def __init__(self, path: Path, audio: str, usual_tier: str, context: Context) -> None:
         """`usual_tier` is the name that the transcription had in training."""
         self.path = path
         self.audio = audio
-        data = path.read_bytes()
-        _, encoding = decode_text(data, path, context.encoding)
-        self.encoding = _WIDE_MARKS.get(data[:2]) or ("utf-8" if encoding in ("ascii", "utf-8-sig") else encoding)
-        self.text = data.decode(self.encoding)  # with any byte order mark, so that it is written again
         self.pauses: set[str] = set()  # the sources of clips
-        tiers, self.record = self._read()
+        tiers, self.record = self._read(
+            read_text(path, None if path.suffix.lower() == ".eaf" else context.encoding, context.warn)
+        )
+        self.all_tiers = tiers
         for number, tier in enumerate(tiers, 1):
             tier.number = number
             tier.clips.sort(key=lambda clip: clip.start)
@@ -105,7 +89,7 @@ class Form:
         """What the person has written or checked."""
         return [each.clip.texts[0] for each in self.segments if each.clip.texts[0] and each.clip.author != Author.DRAFT]
 
-    def filled(self, shares: list[list[Word]], folder: Path) -> bytes:
+    def filled(self, shares: list[list[Word]], folder: Path) -> str:
         """The file, to be saved in `folder`, with each open segment's share of the words."""
         texts = {}
         kinds = []
@@ -122,49 +106,43 @@ class Form:
                 texts[clip.source] = clip.texts[0]
             if clip.texts[0]:
                 kinds.append((clip, kind))
-        timed = []
-        for tier in self.timed:
-            rows = _outside(tier.clips, redone) + editors.word_rows(words, tier.name)
-            timed.append(Tier(tier.name, editors.in_order(rows)))
+        timed = [self._retimed(tier, redone, words) for tier in self.timed]
         names = [tier.name.partition("@")[0] if timed else tier.name for tier in self.tiers]
-        return self._write(texts, timed, drafts.as_text(drafts.record_of(names, kinds, timed)), folder)
+        record = self._record_of_the_rest() | drafts.record_of(names, kinds, timed)
+        return self._write(texts, timed, drafts.as_text(record), folder)
 
-    def _read(self) -> tuple[list[Tier], drafts.Record]:
+    def _retimed(self, tier: Tier, redone: list[Clip], words: list[Word]) -> Tier:
+        """Our tier of words or of doubts, with new words where segments were redone. What was typed in doubts stays."""
+        starts, ends = np.array([(clip.start, clip.end) for clip in redone]).reshape(-1, 2).T
+        old_words = {clip.texts[0] for timed in self.timed if timed.name == drafts.WORDS for clip in timed.clips}
+        rows = editors.word_rows(words, tier.name)
+        for old in tier.clips:
+            is_replaced = old.texts[0] in old_words and np.any((old.start < ends) & (starts < old.end))
+            if old.texts[0] and not is_replaced:
+                rows.append((old.start, old.end or 0, old.texts[0]))
+        return Tier(tier.name, editors.in_order(rows))
+
+    def _record_of_the_rest(self) -> drafts.Record:
+        """Tiers that are not filled now keep their authors."""
+        keys = {drafts.key_of(clip) for tier in self.all_tiers if tier not in self.tiers for clip in tier.clips}
+        return {key: kind for key, kind in self.record.items() if key in keys or kind in (Kind.TIER, Kind.WORDS)}
+
+    @abstractmethod
+    def _read(self, text: str) -> tuple[list[Tier], drafts.Record]:
         """Every tier, with its empty segments too, and the file's record. Each clip has a source of its own."""
-        raise NotImplementedError
 
-    def _place(self, clips: list[Clip], context: Context) -> None:
+    def _place(self, clips: list[Clip], context: Context) -> None:  # noqa: B027
         """Give clips their recordings, and their times in those."""
 
-    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> bytes:
+    @abstractmethod
+    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> str:
         """With new `texts` for the clips of these sources, and with the `timed` tiers replaced."""
-        raise NotImplementedError
-
-
-def _outside(words: list[Clip], clips: list[Clip]) -> list[tuple[float, float, str]]:
-    """The words that overlap none of the clips."""
-    starts, ends = np.array([(clip.start, clip.end) for clip in clips]).reshape(-1, 2).T
-    rows = [(word.start, word.end or 0, word.texts[0]) for word in words if word.texts[0]]
-    return [(start, end, text) for start, end, text in rows if not np.any((start < ends) & (starts < end))]
-
-
-def _attribute(opening_tag: str, name: str) -> str:
-    found = re.search(rf"""\s{name}=(["'])(.*?)\1""", opening_tag)
-    return html.unescape(found[2]) if found else ""
-
-
-def _value(text: str) -> str:
-    return f"<ANNOTATION_VALUE>{escape(editors.as_xml(text))}</ANNOTATION_VALUE>"
-
-
-def _lines(elements: list[Element]) -> str:
-    return "".join(tostring(element, "unicode") + "\n" for element in elements)
 
 
 class ElanForm(Form):
-    def _read(self) -> tuple[list[Tier], drafts.Record]:
-        self.document = elan.parse(self.text)
-        self.lacking: dict[str, tuple[str, str]] = {}  # ELAN saves no dependent annotation until one is typed
+    def _read(self, text: str) -> tuple[list[Tier], drafts.Record]:
+        self.document = elan.parse(text)
+        self.lacking: dict[str, tuple[Element, str]] = {}  # ELAN saves no dependent annotation until one is typed
         spans = elan.spans(self.document)
         types = self.document.iterfind("LINGUISTIC_TYPE")
         constraints = {kind.get("LINGUISTIC_TYPE_ID"): kind.get("CONSTRAINTS") for kind in types}
@@ -174,13 +152,13 @@ class ElanForm(Form):
             tier = elan.tier_of(element, [])
             for annotation in element.iterfind("ANNOTATION/*"):
                 if (key := annotation.get("ANNOTATION_ID", "")) in spans:
-                    text = annotation.findtext("ANNOTATION_VALUE", "").strip()
-                    tier.clips.append(Clip(key, self.audio, [text], *spans[key]))
+                    value = annotation.findtext("ANNOTATION_VALUE", "").strip()
+                    tier.clips.append(Clip(key, self.audio, [value], *spans[key]))
             if constraints.get(tier.kind) == "Symbolic_Association" and tier.parent in elements:
                 answered = {annotation.get("ANNOTATION_REF") for annotation in element.iterfind("ANNOTATION/*")}
                 for parent in elements[tier.parent].iterfind("ANNOTATION/*"):
                     if (key := parent.get("ANNOTATION_ID", "")) in spans and key not in answered:
-                        self.lacking[f"{tier.name}:{key}"] = tier.name, key
+                        self.lacking[f"{tier.name}:{key}"] = element, key
                         tier.clips.append(Clip(f"{tier.name}:{key}", self.audio, [""], *spans[key]))
             if constraints.get(tier.kind) != "Symbolic_Subdivision":  # its parts have no times of their own
                 tiers.append(tier)
@@ -189,59 +167,41 @@ class ElanForm(Form):
     def _place(self, clips: list[Clip], context: Context) -> None:
         elan.place_in_recordings(clips, self.path, self.document, context)
 
-    def _relinked(self, tag: str, folder: Path) -> str:
-        """A link to media, as seen from the copy's folder."""
-        found = [link for link in elan.links_of([fromstring(tag + "/>")], self.path) if os.path.isfile(link)]
-        if found and (relative := editors.relative_link(Path(os.path.abspath(found[0])), folder)):
-            return f"{_RELATIVE_LINK.sub('', tag)} RELATIVE_MEDIA_URL={quoteattr(relative)}"
-        return tag
-
-    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> bytes:
-        taken = re.findall(r"""_ID=["'](?:a|ts)(\d+)""", self.text) + _LAST_ID.findall(self.text)
-        numbers = count(1 + max(map(int, taken), default=0))
-        added: dict[str, str] = defaultdict(str)
-        for source in filter(self.lacking.__contains__, texts):
-            name, parent = self.lacking[source]
-            opening = f'<REF_ANNOTATION ANNOTATION_ID="a{next(numbers)}" ANNOTATION_REF={quoteattr(parent)}>'
-            added[name] += f"<ANNOTATION>{opening}{_value(texts[source])}</REF_ANNOTATION></ANNOTATION>"
-        replaced = {tier.name: editors.annotations(tier.clips, numbers) for tier in timed}
-
-        def with_value(found: re.Match[str]) -> str:
-            key = _attribute(found[1], "ANNOTATION_ID")
-            return found[1] + _value(texts[key]) if key in texts else found[0]
-
-        def with_annotations(found: re.Match[str]) -> str:
-            name = _attribute(found[1], "TIER_ID")
-            if name in replaced:
-                return f"{found[1]}>\n{_lines(replaced[name][0])}</TIER>"
-            return f"{found[1]}>{found[2] or ''}{added[name]}</TIER>" if name in added else found[0]
-
-        text = _TIER.sub(with_annotations, _VALUE.sub(with_value, self.text))
-        if timed:
-            used = set(re.findall(r"""TIME_SLOT_REF\d=["']([^"']*)""", text))
-            text = _SLOT.sub(lambda slot: slot[0] if slot[1] in used else "", text)
-            text = text.replace(
-                "</TIME_ORDER>", "".join(_lines(slots) for _, slots in replaced.values()) + "</TIME_ORDER>"
-            )
-        text = _MEDIA.sub(lambda tag: self._relinked(tag[0], folder), text)
-        text = _LAST_ID.sub(str(next(numbers) - 1), _OUR_MARKS.sub("", text))  # ELAN numbers new annotations from it
-        text = re.sub(r"(<HEADER\b[^>]*?)\s*/>", r"\1></HEADER>", text, count=1)
-        text = text.replace("</HEADER>", f'<PROPERTY NAME="{drafts.RECORD}">{record}</PROPERTY></HEADER>', 1)
-        return text.encode(self.encoding, "xmlcharrefreplace")
+    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> str:
+        document = self.document
+        header, time_order = document.find("HEADER"), document.find("TIME_ORDER")
+        if header is None or time_order is None:
+            raise InputError(f"{self.path}: it has no header; save it again in ELAN")
+        ids = " ".join(item.get("ANNOTATION_ID") or item.get("TIME_SLOT_ID", "") for item in document.iter())
+        numbers = count(1 + max(map(int, re.findall(r"\b(?:a|ts)(\d{1,9})\b", ids)), default=0))
+        for annotation in document.iterfind("TIER/ANNOTATION/*"):
+            if (key := annotation.get("ANNOTATION_ID", "")) in texts:
+                annotation[0].text = editors.as_xml(texts[key])
+        for source, (element, parent) in self.lacking.items():
+            if source in texts:
+                editors.add_annotation(element, "REF_ANNOTATION", texts[source], numbers).set("ANNOTATION_REF", parent)
+        for tier in timed:
+            element = next(element for element in document.iterfind("TIER") if element.get("TIER_ID") == tier.name)
+            del element[:]
+            editors.add_clips(element, time_order, tier.clips, numbers)
+            used = {item.get(f"TIME_SLOT_REF{edge}") for item in document.iter() for edge in (1, 2)}
+            time_order[:] = [slot for slot in time_order if slot.get("TIME_SLOT_ID") in used]
+        for media in header.iterfind("MEDIA_DESCRIPTOR"):
+            if found := next(filter(os.path.isfile, elan.links_of([media], self.path)), None):
+                editors.link_relatively(media, Path(os.path.abspath(found)), folder)
+        return editors.eaf_text(document, header, record, numbers)
 
 
 class PraatForm(Form):
-    def _read(self) -> tuple[list[Tier], drafts.Record]:
-        self.grid = praat.parse(self.text)
+    def _read(self, text: str) -> tuple[list[Tier], drafts.Record]:
+        self.grid = praat.parse(text)
         self.shift = praat.origin(self.path, self.grid, self.audio)
-        self.places = {}
         tiers = []
-        for name, intervals, _ in self.grid.tiers:
-            tiers.append(Tier(name, []))
-            texts = ["" if each.text == praat.SOUNDING else each.text.strip() for each in intervals]
-            for i, interval in enumerate(intervals):
-                source = str(interval.place)
-                self.places[source] = interval.place
+        for number, tier in enumerate(self.grid.tiers):
+            tiers.append(Tier(tier.name, []))
+            texts = ["" if each.text == praat.SOUNDING else each.text.strip() for each in tier.items]
+            for i, interval in enumerate([] if tier.has_points else tier.items):
+                source = f"{number} {i}"
                 if not interval.text.strip() and any(texts) and all(texts[max(0, i - 1) : i] + texts[i + 1 : i + 2]):
                     self.pauses.add(source)
                 with suppress(InputError, ValueError):  # preprocess.py names it
@@ -250,27 +210,11 @@ class PraatForm(Form):
                         tiers[-1].clips.append(replace(clip, source=source))
         return tiers, praat.record_of(self.grid, tiers)
 
-    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> bytes:
-        grid = self.grid
-        is_long = "xmin" in self.text[: grid.count_place[0]]
-        edits = [(self.places[source], praat.quoted(text)) for source, text in texts.items()]
-        for tier in timed:
-            clips = [
-                replace(clip, start=clip.start + self.shift, end=(clip.end or 0) + self.shift) for clip in tier.clips
-            ]
-            place = next(old.place for old in grid.tiers if old.name == tier.name)
-            edits.append((place, editors.intervals(clips, grid.start, grid.end, is_long)))
-        if grid.record:
-            edits.append((grid.record[0].place, praat.quoted(record)))
-        else:
-            n_tiers = len(grid.tiers) + 1
-            ending = grid.tiers[-1].place[1], len(self.text)
-            edits.append((grid.count_place, str(n_tiers)))
-            edits.append((ending, editors.record_tier(n_tiers, record, grid.start, grid.end, is_long)))
-        parts = []
-        done = 0
-        for (start, end), new in sorted(edits):
-            parts += [self.text[done:start], new]
-            done = end
-        text = "".join([*parts, self.text[done:]])
-        return text.encode(self.encoding if self.encoding.startswith("utf") else "utf-8")  # Praat tells them apart
+    def _write(self, texts: dict[str, str], timed: list[Tier], record: str, folder: Path) -> str:
+        tiers = self.grid.tiers
+        for source, text in texts.items():
+            number, i = map(int, source.split())
+            tiers[number].items[i] = tiers[number].items[i]._replace(text=editors.as_label(text))
+        for old, new in zip(self.timed, timed, strict=True):
+            tiers[old.number - 1] = editors.interval_tier(new, self.grid.start, self.grid.end, self.shift)
+        return editors.textgrid_text(self.grid, record)

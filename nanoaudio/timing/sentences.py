@@ -105,7 +105,7 @@ def _timed(written: list[_Written], tokens: dict[int, Token], vocab: Vocab, fram
     """A word that was not placed has no times."""
     words: list[Word] = []
     first = 0
-    for before, each in pairwise([None, *written]):
+    for before, each in zip([None, *written], written, strict=False):
         indices = [i for i, label in enumerate(each.labels, first) if label != vocab.ids.get(" ")] or [first]
         first += len(each.labels)
         word: Word = {"word": " ".join(each.text.split())}
@@ -140,7 +140,7 @@ def _mark_cuts(words: list[Word], written: list[_Written], is_outside: np.ndarra
     """At each sentence, and wherever the text and the speech part or meet again."""
     for (before, after), each in zip(pairwise(words), written[1:], strict=True):
         if "start" in before and "start" in after:
-            is_parted = is_outside[round(before["end"] / frame_seconds) : round(after["start"] / frame_seconds)].any()
+            is_parted = any(is_outside[round(before["end"] / frame_seconds) : round(after["start"] / frame_seconds)])
         else:
             is_parted = ("start" in before) != ("start" in after)
         if each.starts_sentence or is_parted:

@@ -82,7 +82,7 @@ def subtitles(words: Sequence[Word], seconds: float, vtt: bool = False) -> str:
         read_by = max(cue[-1]["end"] + _LINGER_SECONDS, start + _MIN_SECONDS)
         end = min(read_by, next_start)
         text = _as_text("\n".join(_lines(cue)), vtt)
-        if "unplaced" in cue[0]:
+        if any("unplaced" in word for word in cue):
             text = f"[{text}]"  # which is not trained on
         blocks.append(f"{number}\n{_clock(start, vtt)} --> {_clock(end, vtt)}\n{text}")
     return "".join(block + "\n\n" for block in blocks)

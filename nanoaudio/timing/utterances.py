@@ -96,7 +96,7 @@ def hosts_of(words: Sequence[Word], spans: Sequence[Span], pauses: Sequence[bool
 def in_turns(words: Sequence[Word], turns: Sequence[Clip], seconds: float, max_seconds: float) -> list[Utterance]:
     """Utterances within speakers' turns. Words that lie in no turn make utterances with no speaker."""
     hosts = hosts_of(words, [(turn.start, turn.end or 0) for turn in turns])
-    shares = defaultdict(list)
+    shares: dict[int, list[Word]] = defaultdict(list)
     rows = []
     for host, run in groupby(zip(hosts, words, strict=True), key=itemgetter(0)):
         shares[host] += [word for _, word in run]
