@@ -11,7 +11,7 @@ from helpers import SCRIPTS, arguments, assert_same_run, stop_at, train
 
 from nanoaudio import infer, train_ctc
 from nanoaudio.inference import outputs
-from nanoaudio.training import ranks
+from nanoaudio.training import ranks, settings
 
 TINY = "--sizes layers=1,dim=32,hidden=32,planes=4"
 SETTINGS = "optimizer lr batch_seconds dropout shuffle distort speed passage_seconds nonspeech_seconds freeze_steps"
@@ -76,8 +76,6 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
         ("train_ctc", "--lora-lr 0.1"),
         ("train_ctc", "--head-blocks 2"),
         ("train_ctc", "--lm-text book.txt --language-model false"),
-        ("train_ctc", "--lr-decay 0.5"),
-        ("train_ctc", "--plateau-patience 2 --schedule exponential"),
         ("train_ctc", "--cycle-momentum --schedule linear"),
         ("train_ctc", "--momentum 0.8 --cycle-momentum"),
         ("train_ctc", "--momentum 0.8 --optimizer adadelta"),
@@ -94,6 +92,11 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
 def test_training_refuses_a_flag_that_it_would_ignore(script, flags, blobs, tmp_path):
     with pytest.raises(SystemExit, match=f"{flags.split()[0]} has no effect without"):
         train(script, blobs, tmp_path, f"--steps 1 {flags}")
+
+
+def test_the_idle_settings_of_another_schedule_are_named(capsys):
+    settings.parse(train_ctc.Config, "", "--schedule linear --lr-decay 0.5 --plateau-patience 2".split())
+    assert capsys.readouterr().err.count("has no effect without --schedule") == 2
 
 
 @pytest.mark.parametrize(

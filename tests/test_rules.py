@@ -301,7 +301,6 @@ def test_scores_and_the_next_round_need_no_flag_again(tmp_path):
         "--tier tx",
         "--text-column said",
         "--keep=- --kind audio",
-        "--val-fraction 0.2 --val {}",
         "--without capital",
         "--replace ab",
     ],
@@ -309,7 +308,13 @@ def test_scores_and_the_next_round_need_no_flag_again(tmp_path):
 def test_a_flag_that_would_do_nothing_is_refused(flags, tmp_path):
     source = lay_out(tmp_path / "in", {"a.wav": None, "a.txt": "ab"})
     with pytest.raises(SystemExit, match=f"error: {flags.split()[0].partition('=')[0]} "):
-        prepare(source, *flags.format(source).split(), out=tmp_path / "out")
+        prepare(source, *flags.split(), out=tmp_path / "out")
+
+
+def test_an_idle_share_for_validation_is_named(corpus, tmp_path, capsys):
+    source = lay_out(tmp_path / "in", {"a.wav": None, "a.txt": "ab"})
+    prepare(corpus / "speech.csv", "--val", source, "--val-fraction", 0.2, out=tmp_path / "out")
+    assert "--val-fraction has no effect" in capsys.readouterr().err
 
 
 # ---- Files

@@ -91,8 +91,9 @@ def refuse_idle_flags(args: argparse.Namespace, corpus: Corpus) -> None:
         "no file has tiers": (["tier"], corpus.has_tiers),
         "no table is read": ([f"{role}_column" for role in NAMEABLE_COLUMNS], corpus.tables),
         "no text file is read": (["encoding"], corpus.tables or corpus.used),
-        "the sources say which clips validate": (["val_fraction"], all(clip.split != "val" for clip in corpus.clips)),
     }
+    if args.val_fraction and any(clip.split == "val" for clip in corpus.clips):
+        say("warning: --val-fraction has no effect, since the sources say which clips validate; leave it out")
     for reason, (flags, is_met) in needs.items():
         for flag in filter(vars(args).get, flags):
             if corpus.clips and not is_met:

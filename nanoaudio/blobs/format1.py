@@ -1,29 +1,11 @@
 """Blobs of format 1, whose shards are torch files, and whose index has no digests and does not name the recordings."""
 
 import json
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 from nanoaudio import SAMPLE_RATE
-from nanoaudio.blobs.shards import REBUILD
 from nanoaudio.console import say
-from nanoaudio.storage import load_tensors
-
-
-class Shard:
-    """Mapped samples, and the checksum that their zip archive holds for them."""
-
-    def __init__(self, path: Path) -> None:
-        self.samples = load_tensors(path, "blob shard", 1, REBUILD, verify=False, permanent=True)["audio"]
-        with zipfile.ZipFile(path) as archive:
-            self._checksums = {entry.CRC for entry in archive.infolist()}
-        self._is_sound = False
-
-    def is_sound(self) -> bool:
-        self._is_sound = self._is_sound or zlib.crc32(self.samples.numpy().data) in self._checksums
-        return self._is_sound
 
 
 def origins(manifest: Path, texts: list[str], splits: list[str], lengths: list[int]) -> list[dict[str, Any]]:

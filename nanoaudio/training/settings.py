@@ -11,7 +11,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from nanoaudio.console import InputError, new_parser, suggest
+from nanoaudio.console import InputError, new_parser, say, suggest
 
 Names = list[str]  # a setting of this type may be repeated, and is a list in YAML
 Defaults = dict[str, Any]  # values by the names of settings
@@ -106,11 +106,14 @@ class RunConfig:
                 setattr(self, name, value)
                 self.reasons[name] = reason
 
-    def only_with(self, need: str, is_met: Any, *names: str) -> None:
-        """Refuse these settings if they ask for something and would be ignored."""
+    def only_with(self, need: str, is_met: Any, *names: str, is_fatal: bool = True) -> None:
+        """Refuse these settings, or warn of them, if they ask for something and would be ignored."""
         for name in () if is_met else names:
             if self.reasons.pop(name, "") == _GIVEN and getattr(self, name) not in (0, self.usual[name]):
-                raise InputError(f"{_flag(name)} has no effect without {need}; leave it out")
+                fault = f"{_flag(name)} has no effect without {need}; leave it out"
+                if is_fatal:
+                    raise InputError(fault)
+                say(f"warning: {fault}")
 
     def recipe(self) -> str:
         """The settings that decide what is learnt, a line for each reason."""
@@ -255,8 +258,9 @@ def _with_hyphens(word: str) -> str:
 
 def _refuse_idle_settings(cfg: RunConfig) -> None:
     """Those that the optimiser and the schedule would ignore."""
-    cfg.only_with("--schedule exponential or plateau", cfg.schedule in ("exponential", "plateau"), "lr_decay")
-    cfg.only_with("--schedule plateau", cfg.schedule == "plateau", "plateau_patience")
+    decays = cfg.schedule in ("exponential", "plateau")  # a flag may replace the schedule of a recipe that sets these
+    cfg.only_with("--schedule exponential or plateau", decays, "lr_decay", is_fatal=False)
+    cfg.only_with("--schedule plateau", cfg.schedule == "plateau", "plateau_patience", is_fatal=False)
     cfg.only_with("--schedule onecycle", cfg.schedule == "onecycle", "cycle_momentum")
     cfg.only_with("--cycle-momentum false", not cfg.cycle_momentum, "momentum")
     cfg.only_with("an optimiser that has momentum", cfg.optimizer != "adadelta", "momentum", "cycle_momentum")

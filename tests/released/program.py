@@ -84,13 +84,12 @@ Path("c.yaml").write_text("seed: 1")
 COLUMNS = "--audio-column f --text-column said --speaker-column who --encoding cp1251"
 run(
     "preprocess",
-    f"t.csv --out blob --val t.csv --kind speech --keep-case --keep-punctuation --max-seconds 5 "
+    f"t.csv --out blob --val t.csv --val-fraction 0.2 --kind speech --keep-case --keep-punctuation --max-seconds 5 "
     f"--min-kept 1 --workers 1 {COLUMNS}",
 )
-run("preprocess", f"t.csv --out whole --val-fraction 0.2 {COLUMNS}")
 assert preprocess.load("blob").text(0) == "Ab!"
 
-SHARED = """--config c.yaml --seed 2 --batch-seconds 1 --accumulate 2 --optimizer adam --lr 1e-3 --schedule plateau
+SHARED = """--config c.yaml --seed 2 --batch-seconds 1 --accumulate 2 --optimizer adam --lr 1e-3 --schedule linear
     --warmup 0.1 --lr-decay 0.5 --plateau-patience 2 --patience 9 --weight-decay 0 --clip 1 --dropout 0.1
     --overfit false --val-every 50 --log-every 1 --save-minutes 5 --keep 1 --tensorboard false --nprocs 1 --device cpu
     --precision fp32 --compile false --recompute --shard-optimizer"""
