@@ -104,7 +104,7 @@ def in_turns(words: Sequence[Word], turns: Sequence[Clip], seconds: float, max_s
             rows += utterances(shares.pop(host), seconds, max_seconds)
     for host, share in shares.items():
         turn = turns[host]
-        own = [row | {"speaker": turn.speaker} for row in utterances(share, seconds, max_seconds)]
+        own: list[Utterance] = [row | {"speaker": turn.speaker} for row in utterances(share, seconds, max_seconds)]
         if 0 < own[0]["end"] - turn.start <= max_seconds:
             own[0]["start"] = turn.start
         if 0 < (turn.end or 0) - own[-1]["start"] <= max_seconds:
