@@ -124,6 +124,7 @@ def _early_models(model: CtcModel) -> list[CtcModel]:
     if not folder or not (path := folder / checkpoints.EARLY).exists():
         return []
     early = loading.load_as(CtcModel, path, str(model.device), precision=model.precision)
+    early.keep_features()
     return [early] if early.saved.get("run") == model.saved.get("run") else []
 
 

@@ -116,6 +116,7 @@ def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, d
     """Training compared them with no language model, which may order them otherwise."""
     with suppress(InputError):  # it may be an encoder that writes no text
         start = loading.load_as(CtcModel, init, str(device))
+        start.keep_features()
         examples = _examples(start, folders)
         hypotheses = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
         before = error_rates([example.reference for example in examples], hypotheses)
