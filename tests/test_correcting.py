@@ -1,5 +1,6 @@
 """Correct a little: each utterance has its author, and --fill drafts the rest again with the person's words."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -190,6 +191,15 @@ def test_a_word_that_is_corrected_goes_to_its_own_speaker():
     path = written(("A", [(1, "a1"), (3, "a2"), (5, "a3")]), ("B", [(2, "b1")]))
     retype(path, {1: "mended"}, "words")
     assert [clip.texts for clip in Corpus().add(path)] == [["a1 a2 a3"], ["mended"]]
+
+
+def test_an_untouched_draft_of_an_earlier_release_stays_one_where_speakers_overlap():
+    path = written(("A", [(1, "a1"), (3, "a2")]), ("B", [(2, "b1")]))
+    mark = f'"nanoaudio-draft">{drafts.checksum(["a1 a2", "b1"])}'
+    path.write_text(re.sub(f'"{drafts.RECORD}">[^<]*', mark, path.read_text()))
+    assert authors(path) == "--"
+    retype(path, {0: "mended"}, "utterances@A")
+    assert authors(path) == "cc"
 
 
 def segmented(path, links, tiers):

@@ -99,12 +99,19 @@ def parse_record(text: str) -> Record:
     return {key: Kind(kind) for kind, key in _ENTRY.findall(text) if kind in list(Kind)}
 
 
+def _letters(tiers: list[Tier]) -> list[str]:
+    return sorted("".join(clip.texts[0] for tier in tiers for clip in tier.clips).replace(" ", ""))
+
+
 def record_by_mark(mark: str, tiers: list[Tier]) -> Record:
     """A draft of release 0.3, or one that has lost its record, has only a checksum of all its text."""
-    timed = [Tier(name, []) for name in (WORDS, DOUBTS)]
     others = [tier for tier in tiers if tier.name not in (WORDS, DOUBTS)]
     drafted = [tier for tier in others if tier.name.partition("@")[0] == others[0].name.partition("@")[0]]
     is_untouched = checksum(clip.texts[0] for tier in drafted for clip in tier.clips) == mark
+    words = Tier(WORDS, [clip for tier in tiers if tier.name == WORDS for clip in tier.clips])
+    if _letters([words]) != _letters(drafted):  # they were corrected, so they are not as we wrote them
+        words.clips = []
+    timed = [words, Tier(DOUBTS, [])]
     own, kind = (drafted, Kind.DRAFTED) if is_untouched else (others, Kind.CORRECTED)
     return record_of([tier.name for tier in own], [(clip, kind) for tier in own for clip in tier.clips], timed)
 
