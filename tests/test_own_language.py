@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from nanoaudio import infer, preprocess, train_ctc
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.blobs.passages import passages
+from nanoaudio.inference import finishing
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.inference.windows import part_between_words
 from nanoaudio.language import stored, tuning
@@ -282,3 +284,12 @@ def test_a_runs_settings_can_be_read_back(flags, blobs, tmp_path, capsys):
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 2 {flags.format(text=tmp_path / 'text.txt')}")
     train_ctc.main(["--config", str(run / "config.yaml")])
     assert "has finished" in capsys.readouterr().err
+
+
+def test_the_time_of_lora_is_judged_by_frames_that_are_computed(ctc_run, blobs, monkeypatch, capsys):
+    model, was_caching = infer.load(ctc_run), []
+    model.is_caching = True
+    monkeypatch.setattr(model, "emissions", lambda clips: was_caching.append(model.is_caching))
+    cfg = SimpleNamespace(folders=["data"], out="run", lm_text=None)
+    finishing._advise_lora(model, preprocess.load(blobs / "speech"), cfg, 60)
+    assert was_caching == [False] and "--lora 16" in capsys.readouterr().err

@@ -127,6 +127,7 @@ def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, d
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
     """The time follows from that of transcribing a few clips."""
     clips = [blob.audio(i).numpy()[: model.window_samples] for i in blob.split("train")[: torch.get_num_threads()]]
+    model.is_caching = False  # frames that were kept would take no time
     started = time.monotonic()
     model.emissions(clips)
     pace = (time.monotonic() - started) * SAMPLE_RATE / sum(map(len, clips))
