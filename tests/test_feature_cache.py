@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 QUICK = "--nonspeech-seconds 0"  # the usual amount is more than the whole corpus
+CLIPS_ONLY = f"{QUICK} --language-model false"  # fitting that would also cache the frames of the test sound
 
 
 def test_the_memory_cache_is_bounded_and_gives_what_the_network_gives(blobs):
@@ -86,7 +87,7 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
 
 
 def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, computed, blobs, corpus, tmp_path):
-    flags = f"--init {release} {QUICK} --steps 2"
+    flags = f"--init {release} {CLIPS_ONLY} --steps 2"
     train("train_ctc", blobs, tmp_path / "whole", flags)
     files = sorted(tmp_path.glob("cache/features/*/*.npy"))
     files[0].unlink()
@@ -102,14 +103,14 @@ def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, com
     other = theirs("Wav2Vec2Bert", "Model", tmp_path / "other")
     other.encoder.layers[1].ffn1.output_dense.bias.data[0] += 1
     other.save_pretrained(tmp_path / "other")
-    train("train_ctc", blobs, tmp_path / "b", f"--init {tmp_path}/other {QUICK} --steps 1")
+    train("train_ctc", blobs, tmp_path / "b", f"--init {tmp_path}/other {CLIPS_ONLY} --steps 1")
     assert len(list(tmp_path.glob("cache/features/*"))) == 2
     with pytest.raises(SystemExit, match="other frozen weights"):
         train("train_ctc", blobs, tmp_path / "whole", f"--init {tmp_path}/other {QUICK} --steps 3")
 
 
 def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs, tmp_path, monkeypatch):
-    flags = f"--init {release} {QUICK} --steps 4 --val-every 2 --cache-gb 0"
+    flags = f"--init {release} {CLIPS_ONLY} --steps 4 --val-every 2 --cache-gb 0"
     whole = train("train_ctc", blobs, tmp_path / "whole", flags)
     emptied, cut, zeroed, *_ = tmp_path.glob("cache/features/*/*.npy")
     emptied.write_bytes(b"")
@@ -142,12 +143,12 @@ def test_the_oldest_features_make_room(release, computed, blobs, tmp_path, monke
     def n_bytes():
         return sum(file.stat().st_size for file in tmp_path.glob("cache/features/*/*"))
 
-    train("train_ctc", blobs, tmp_path / "a", f"--init {release} {QUICK} --steps 1 --layers 1")
+    train("train_ctc", blobs, tmp_path / "a", f"--init {release} {CLIPS_ONLY} --steps 1 --layers 1")
     bound = 1.5 * n_bytes()
     monkeypatch.setenv("NANOAUDIO_CACHE_GB", str(bound / 1e9))
-    train("train_ctc", blobs, tmp_path / "b", f"--init {release} {QUICK} --steps 1 --layers 2")
+    train("train_ctc", blobs, tmp_path / "b", f"--init {release} {CLIPS_ONLY} --steps 1 --layers 2")
     assert 0.9 * bound < n_bytes() <= bound
-    train("train_ctc", blobs, tmp_path / "c", f"--init {release} {QUICK} --steps 1 --layers 2")
+    train("train_ctc", blobs, tmp_path / "c", f"--init {release} {CLIPS_ONLY} --steps 1 --layers 2")
     assert len(computed) == 80
 
 
@@ -181,7 +182,7 @@ def test_drafting_again_runs_no_encoder_and_stays_within_the_bound(
         infer.main([str(run), *map(str, recordings), "--format", "jsonl"])
         return json.loads(capsys.readouterr().out.splitlines()[0])
 
-    flags = f"--init {release} {QUICK} --steps 1 --language-model false"
+    flags = f"--init {release} {CLIPS_ONLY} --steps 1"
     runs = [train("train_ctc", blobs, tmp_path / str(seed), f"{flags} --seed {seed}") for seed in (0, 1)]
     recordings = [talk(tmp_path / f"{seed}.wav", seed) for seed in range(6)]
     first = draft(runs[0], recordings[0])
@@ -200,7 +201,7 @@ def test_drafting_again_runs_no_encoder_and_stays_within_the_bound(
 def test_a_command_hears_the_test_sound_again_when_the_code_has_changed(
     release, computed, blobs, tmp_path, monkeypatch
 ):
-    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1 --language-model false")
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {CLIPS_ONLY} --steps 1")
     before = infer.load(run)._making()
     assert infer.load(run)._making() == before != infer.load(run, precision="bf16")._making()
     (edited := tmp_path / "models.py").write_text((ROOT / "models.py").read_text() + "# an edit")

@@ -116,6 +116,8 @@ def test_a_rule_is_reported_and_can_be_turned_off(rule, text, label, label_witho
         ("texts-elsewhere", {"wav/a.wav": None, "txt/a.txt": "ab", "wav/b.wav": None, "wav/b.txt": "ab"}),
         ("moved-paths", {"a.wav": None, "b.wav": None, "t.csv": "audio,text\n/gone/a.wav,ab\nb,cd"}),
         ("time-units", {"a.wav": None, "t.csv": "audio,start,end,text\na,0,1,ab\na,200,700,ab\na,700,1400,cd"}),
+        ("near-names", {"a.wav": None, "b.wav": None, "t.csv": "audio,text\nA.mp3,ab\nb,cd"}),
+        ("thousands", {"a.wav": None, "t.csv": "audio;start_ms;end_ms;text\na;0;500.5;ab\na;600;1,400;cd"}),
         ("repeated-cues", {"a.wav": None, "a.srt": srt("ab", "ab cd", "ab cd bad")}),
         ("lingering-cues", {"a.wav": None, "a.srt": "0:00.0 --> 0:00.9\nab\n\n0:00.5 --> 0:01.2\ncd"}),
         ("sound-descriptions", {"a.wav": None, "a.srt": srt("ab (cd)")}),
@@ -129,6 +131,15 @@ def test_a_rule_of_reading_is_reported_and_can_be_turned_off(rule, files, tmp_pa
     rows, report = prepare(*source, out=tmp_path / "out")
     rows_without, report_without = prepare(*source, "--without", rule, out=tmp_path / "out")
     assert rule in report["rules"] and rule not in report_without["rules"] and rows != rows_without
+
+
+def test_channels_are_counted_from_one_by_a_rule(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.stack([beeps("ab", 0), beeps("cd", 1)], 1), 16_000)
+    (tmp_path / "t.csv").write_text("audio,channel,text\na,1,ab\na,2,cd")
+    rows, report = prepare(tmp_path / "t.csv", "--val-fraction", 0, out=tmp_path / "on")
+    assert column(rows, "channel") == [0, 1] and "channels-from-one" in report["rules"]
+    rows, _ = prepare(tmp_path / "t.csv", "--val-fraction", 0, "--without", "channels-from-one", out=tmp_path / "off")
+    assert column(rows, "channel") == [1]
 
 
 def test_a_moved_recording_is_counted_once(tmp_path):

@@ -22,6 +22,9 @@ RULES = {
     # Pairing files, and reading them
     "texts-elsewhere": Rule("pairs a recording with the one transcript of its name in another folder"),
     "moved-paths": Rule("finds a missing recording by the end of its path"),
+    "near-names": Rule("finds a missing recording in other letter case, with another extension, or in a subfolder"),
+    "channels-from-one": Rule("counts channels from 1, where one is named that counting from 0 would lack"),
+    "thousands": Rule("reads a mark in a time as one of thousands, where other times have another for decimals"),
     "time-units": Rule("reads whole-number times as milliseconds or samples, where only that fits the audio"),
     "grid-start": Rule("moves back to 0 a TextGrid that starts later and is as long as its recording"),
     "repeated-cues": Rule("keeps the words of rolling or highlighted subtitles only where they first appear"),

@@ -79,8 +79,10 @@ def set_channels(clips: list[Clip], names: list[str], context: Context, from_zer
         return context.warn(clips[0].source, f"{min(unknown)!r} is no audio channel, so all are mixed; write 0 or 1")
     n_channels = cache(lambda audio: _header(audio).channels or 2)
     named = [(clip, name) for clip, name in zip(clips, names, strict=True) if name and n_channels(clip.audio) > 1]
-    is_from_one = not from_zero and any(numbers.get(name) == n_channels(clip.audio) for clip, name in named)
+    may_be_from_one = not from_zero and "0" not in numbers
+    must_be = may_be_from_one and any(numbers.get(name) == n_channels(clip.audio) for clip, name in named)
+    is_from_one = must_be and context.applies("channels-from-one", clips[0].source, "1", "0", is_text=False)
     if named and set(numbers) == {"1"} and not from_zero:
         context.warn(clips[0].source, "channels are counted from 0, so 1 is the second; or write left and right")
     for clip, name in named:
-        clip.channel = numbers[name] - (is_from_one and "0" not in numbers) if name in numbers else _SIDES.get(name)
+        clip.channel = numbers[name] - is_from_one if name in numbers else _SIDES.get(name)

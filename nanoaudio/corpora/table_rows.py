@@ -182,7 +182,8 @@ def row_clips(table: Table, context: Context) -> list[Found]:
     _check_columns(table, context)
     context.tables[table.path] = None
 
-    remove_thousands([row.cells for row in table.rows], [roles[role] for role in ("start", "end", "duration")])
+    time_columns = [roles[role] for role in ("start", "end", "duration")]
+    remove_thousands([row.cells for row in table.rows], time_columns, context, table.path)
     split_column = roles["split"]
     if split_column in _LOOSE_SPLIT_COLUMNS and not any(split_of(_cell(row.cells, split_column)) for row in table.rows):
         split_column = ""

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
+from nanoaudio.alphabet import Rulebook
 from nanoaudio.console import InputError
 
 _SECONDS = ("_s", "_sec", "_secs", "_seconds", "_ss_msec", "_hh_mm_ss_ms")  # the last two are ELAN's
@@ -17,13 +18,15 @@ _DECIMAL_MARK = re.compile(r"([.,])(?:\d\d?|\d{4,})$")  # one that cannot mark t
 _UNIT = re.compile(r"(?<=\d) ?(ms|s|sec)$")
 
 
-def remove_thousands(rows: list[dict[str, Any]], columns: list[str]) -> None:
+def remove_thousands(rows: list[dict[str, Any]], columns: list[str], book: Rulebook, place: object) -> None:
     """Alone, 1,203 is a little over one. Its comma marks thousands if another time has a decimal point."""
     cells = [(row, name) for row in rows for name in columns if isinstance(row.get(name), str)]
     decimal_marks = {found[1] for row, name in cells if (found := _DECIMAL_MARK.search(row[name]))}
     for row, name in cells if len(decimal_marks) == 1 else []:
         if (grouped := _GROUPED.fullmatch(row[name])) and grouped[2] not in decimal_marks:
-            row[name] = row[name].replace(grouped[2], "")
+            whole = row[name].replace(grouped[2], "")
+            if book.applies("thousands", place, row[name], whole, is_text=False):
+                row[name] = whole
 
 
 def _without_thousands(text: str, column: str) -> str:

@@ -47,7 +47,7 @@ def _as_image(x: Tensor) -> Tensor:
 
 def _has_onednn() -> bool:
     """A Mac has none, and torch then runs a convolution for each channel."""
-    return torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 @cache
