@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -203,7 +204,8 @@ class Model:
         It is for commands, in which nothing changes a network once it is loaded.
         """
         if self.features and self.device.type == "cpu":
-            self.features.making = self._making()
+            with suppress(AttributeError):  # a class from a notebook has no file
+                self.features.making = self._making()
             self.features.store.holds_on = False  # opened now, before any threads start
             self.is_caching = True
 
