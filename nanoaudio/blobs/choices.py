@@ -20,8 +20,11 @@ _RECORD = "data-record.pt"
 def note_model(drafts: Path, run: Path) -> None:
     """So that the next round finds the run's choices. They are not copied, since drafts are sent to others."""
     if (run / _RECORD).exists() and run.resolve().anchor == drafts.resolve().anchor:
-        with replacing(drafts / _DRAFTED_BY) as file:
-            file.write(os.fsencode(os.path.relpath(run.resolve(), drafts.resolve())))
+        note = drafts / _DRAFTED_BY
+        way = os.fsencode(os.path.relpath(run.resolve(), drafts.resolve()))
+        if not note.is_file() or note.read_bytes() != way:  # this is called for every draft
+            with replacing(note) as file:
+                file.write(way)
 
 
 def _remembered(args: argparse.Namespace) -> Rules:

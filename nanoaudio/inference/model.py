@@ -51,11 +51,12 @@ def to_samples(audio: Audio, sample_rate: int = SAMPLE_RATE) -> np.ndarray:
         audio = audio.detach().cpu()
     samples = np.asarray(audio)
     is_mono_float = samples.ndim == 1 and samples.dtype.kind == "f"
-    if not is_mono_float or not np.isfinite(np.einsum("i->", samples.astype(np.float32, copy=False))):
+    if is_mono_float:
+        samples = samples.astype(np.float32, copy=False)
+    if not is_mono_float or not np.isfinite(np.einsum("i->", samples)):
         raise InputError("audio in memory must be one channel of finite floats; convert it, or give a file")
     if not MIN_RATE <= sample_rate <= MAX_RATE:
         raise InputError(f"a sample_rate of {sample_rate} is outside {MIN_RATE} to {MAX_RATE}; give it in Hz")
-    samples = samples.astype(np.float32, copy=False)
     return samples if sample_rate == SAMPLE_RATE else soxr.resample(samples, sample_rate, SAMPLE_RATE)
 
 
@@ -224,11 +225,13 @@ class Model:
 
     def lower(self, audio: Tensor, lengths: Tensor) -> Frames:
         """encoder.lower, from the cache if that is in use."""
-        if self.features and self.is_caching:
-            digests = [hash_samples(clip[:n].numpy()).hex() for clip, n in zip(audio.cpu(), lengths, strict=True)]
-            return self.features(audio, lengths, digests)
-        x, lengths = self._lower_afresh(audio, lengths)
-        return x.half().float() if self.features else x, lengths  # rounded as the cache rounds it
+        if not self.features:
+            return self._lower_afresh(audio, lengths)
+        if not self.is_caching:
+            x, lengths = self._lower_afresh(audio, lengths)
+            return x.half().float(), lengths  # rounded as the cache rounds it
+        clips = [clip[:length].numpy() for clip, length in zip(audio, lengths, strict=True)]
+        return self.features(audio, lengths, [hash_samples(clip).hex() for clip in clips])
 
     def compare(self, clips: list[Clip], texts: list[str], details: int) -> Result:
         """The scores of `texts` against the clips' own."""

@@ -200,9 +200,11 @@ class PraatForm(Form):
         for number, tier in enumerate(self.grid.tiers):
             tiers.append(Tier(tier.name, []))
             texts = ["" if each.text == praat.SOUNDING else each.text.strip() for each in tier.items]
+            has_text = any(texts)
             for i, interval in enumerate([] if tier.has_points else tier.items):
                 source = f"{number} {i}"
-                if not interval.text.strip() and any(texts) and all(texts[max(0, i - 1) : i] + texts[i + 1 : i + 2]):
+                neighbours = texts[max(0, i - 1) : i] + texts[i + 1 : i + 2]
+                if not interval.text.strip() and has_text and all(neighbours):
                     self.pauses.add(source)
                 with suppress(InputError, ValueError):  # preprocess.py names it
                     clip = praat.clip_of(interval._replace(text=texts[i]), self.path, self.audio, self.shift)
