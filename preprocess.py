@@ -50,10 +50,9 @@ def read_audio(path: str | Path) -> np.ndarray:
 def read_sources(args: argparse.Namespace) -> Any:
     """A Corpus, which lists the clips: where the audio of each lies, and what it says. Nothing is decoded yet."""
     from nanoaudio.blobs import choices, labels
-    from nanoaudio.corpora import open_corpus
+    from nanoaudio.corpora import open_corpus, speakers
 
-    corpus = open_corpus(args)
-    corpus.rules = choices.choose_rules(args)
+    corpus = open_corpus(args, choices.choose_rules(args))
     for source in args.sources:
         corpus.add(source)
     for clip in corpus.clips:
@@ -65,7 +64,7 @@ def read_sources(args: argparse.Namespace) -> Any:
     choices.refuse_idle_flags(args, corpus)
     choices.name_the_tiers(corpus)
     labels.without_drafts(corpus)
-    corpus.merge_speakers()
+    speakers.merge_speakers(corpus)
     if args.kind:
         corpus.captions = args.kind == "captions"
     if corpus.captions:
@@ -112,7 +111,7 @@ def load(folder: str | Path) -> Blob:
     """Open a preprocessed folder. A demo set is made on first use."""
     folder = Path(folder).expanduser()
     if folder.as_posix() in DEMOS and not (folder / blobs.INDEX).exists():
-        prepare(_demo_arguments(folder.as_posix()), only_if_missing=True)
+        prepare(demo_arguments(DEMOS[folder.as_posix()], str(folder)), only_if_missing=True)
     return blobs.open_blob(folder)
 
 
@@ -328,8 +327,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _demo_arguments(out: str) -> argparse.Namespace:
-    table = Path(__file__).parent / "data/embedded" / DEMOS[out] / "manifest.csv"
+def demo_arguments(name: str, out: str) -> argparse.Namespace:
+    table = Path(__file__).parent / "data/embedded" / name / "manifest.csv"
     return _parser().parse_args([str(table), "--out", out])
 
 
@@ -338,8 +337,8 @@ def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
     if args == parser.parse_args([]):
-        for out in DEMOS:
-            prepare(_demo_arguments(out))
+        for out, name in DEMOS.items():
+            prepare(demo_arguments(name, out))
     elif args.sources and args.out:
         prepare(args)
     else:

@@ -115,13 +115,12 @@ class Draft:
     """A slot for each symbol of the best path, and for each blank between them that may hide a symbol."""
 
     log_p: Tensor  # (B, N, K): the head's opinion of each slot. Symbol 0 means that it stays empty
-    frames: Tensor  # (B, N): the frame that each was read from
     places: Tensor  # (B, T): each frame's slot
     counts: Tensor  # (B,): the slots in use
 
 
-def read_draft(probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From one clip's CTC output, (T, K): its slots' probabilities (N, K) and frames (N,), and its frames' places."""
+def read_draft(probs: Tensor) -> tuple[Tensor, Tensor]:
+    """From one clip's CTC output, (T, K): its slots' probabilities, (N, K), and its frames' places."""
     path = probs.argmax(1)
     before, after = F.pad(path, (1, -1)), F.pad(path, (-1, 1))
     # A frame that leans to its neighbour's symbol doubts when that is said, and would add nothing to the text.
@@ -136,8 +135,7 @@ def read_draft(probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     has_slot = strength - 1 > DOUBT
     slot_of_run = has_slot.cumsum(0) - 1
     places = torch.where(has_slot, slot_of_run, slot_of_run + 0.5)[run_of_frame]
-    frames = strongest[has_slot]
-    return probs[frames], frames, places
+    return probs[strongest[has_slot]], places
 
 
 def draft_of(head: nn.Linear, frames: Tensor, lengths: Tensor) -> Draft:
@@ -145,15 +143,11 @@ def draft_of(head: nn.Linear, frames: Tensor, lengths: Tensor) -> Draft:
     with torch.no_grad():
         probs = head(frames).float().softmax(2).cpu()
     clips = [read_draft(clip[:length]) for clip, length in zip(probs, lengths, strict=True)]
-    slot_probs, counts = preprocess.pad([clip[0] for clip in clips])
+    slot_probs, counts = preprocess.pad([slots for slots, _ in clips])
+    places, _ = preprocess.pad([places for _, places in clips])
     slot_probs = F.pad(slot_probs, (0, 0, 0, 1))
     slot_probs[..., 0] += ~models.valid_mask(slot_probs, counts)
-    return Draft(
-        log_p=slot_probs.clamp(min=1e-12).log(),
-        frames=preprocess.pad([clip[1] for clip in clips])[0],
-        places=preprocess.pad([clip[2] for clip in clips])[0],
-        counts=counts,
-    )
+    return Draft(slot_probs.clamp(min=1e-12).log(), places, counts)
 
 
 def is_doubtful(draft: Draft) -> Tensor:
@@ -513,27 +507,13 @@ def sample(model: Diffusion, audio: Condition, slots: Tensor, sampler: Sampler, 
 
 
 @torch.no_grad()
-def revise(model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Watch) -> list[list[int]]:
-    """Each clip's revised draft, as a symbol for each frame: a slot's at the frame that it was read from, else 0."""
-    frames, lengths = encoded
-    audio = model.condition(frames, lengths)
-    assert audio.draft
-    rows = sample(model, audio, audio.counts + 1, sampler, watch)
-    paths = []
-    for row, read_from, n_frames in zip(rows, audio.draft.frames.tolist(), lengths.tolist(), strict=True):
-        symbol_at = dict(zip(read_from, row[:-1], strict=False))  # the last slot, and any padding, stay empty
-        paths.append([symbol_at.get(frame, 0) for frame in range(n_frames)])
-    return paths
-
-
-@torch.no_grad()
 def transcribe(
     model: Diffusion, encoded: models.Frames, sampler: Sampler, watch: Watch, spare: int = SPARE
 ) -> list[str]:
-    if model.drafts:
-        return [model.vocab.decode(path) for path in revise(model, encoded, sampler, watch)]
     frames, lengths = encoded
     audio = model.condition(frames, lengths)
+    if audio.draft:  # its last slot stays empty
+        return [model.vocab.decode(row[:-1]) for row in sample(model, audio, audio.counts + 1, sampler, watch)]
     rows = sample(model, audio, audio.counts + spare, sampler, watch)
     texts = [model.vocab.decode(row) for row in rows]
     for i, row in enumerate(rows):

@@ -22,20 +22,26 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from nanoaudio import check, checkpoints, plots, preprocess  # noqa: E402
+from nanoaudio import SAMPLE_RATE, check, checkpoints, plots, preprocess  # noqa: E402
 from nanoaudio.training import feature_cache
 
+_PITCHES_HZ = {"do": 523, "re": 587, "mi": 659, "so": 784, "la": 880}
+_N_CLIPS = 40
+_NOTES_A_CLIP = 6
+_NOTE_SECONDS = 0.3
 JOBS = [*check.SCRIPTS, "two_ranks", "cache", "preprocess"]
 FLAGS = "--device cpu --steps 12 --batch-seconds 2 --val-every 4 --log-every 1 --keep 1".split()
 HALF_WRITTEN = ".*.nanoaudio.partial"
@@ -150,7 +156,7 @@ class Training:
         return (
             [{key: value for key, value in row.items() if "second" not in key and "memory" not in key} for row in rows],
             [{key: weight.numpy().tobytes() for key, weight in weights.items()} for weights in saved],
-            {file.name: file.read_bytes() for file in folder.glob("cache/**/*.npy")},
+            {file.name: file.read_bytes() for file in folder.glob("cache/**/*.npz")},
         )
 
 
@@ -167,7 +173,7 @@ class Caching(Training):
     def run(self, folder: Path) -> None:
         feature_cache.ON_DISK_FROM_PARAMETERS = 0  # even a tiny encoder's features go to disk
         super().run(folder)
-        require(any(folder.glob("cache/**/*.npy")), "no features were cached")
+        require(any(folder.glob("cache/**/*.npz")), "no features were cached")
 
 
 def write_release(folder: Path) -> None:
@@ -209,11 +215,33 @@ class Preprocessing:
 Job = Training | Preprocessing
 
 
+def _melody(notes: list[str], rng: np.random.Generator) -> np.ndarray:
+    times = np.arange(int(_NOTE_SECONDS * SAMPLE_RATE)) / SAMPLE_RATE
+    tones = [np.hanning(len(times)) * np.sin(2 * np.pi * _PITCHES_HZ[note] * times) for note in notes]
+    audio = 0.3 * np.concatenate(tones)
+    return audio + rng.normal(0, 0.003, len(audio))
+
+
+def make_blobs(folder: Path) -> None:
+    """Melodies with the names of their notes, once as a transcript and once as a caption."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for number in range(_N_CLIPS):
+        notes = rng.choice(list(_PITCHES_HZ), _NOTES_A_CLIP - number % 3).tolist()
+        soundfile.write(folder / f"{number}.wav", _melody(notes, rng), SAMPLE_RATE)
+        rows.append(f"{number}.wav,{' '.join(notes)}")
+    for column in "text", "caption":
+        table = folder / f"{column}.csv"
+        table.write_text("\n".join([f"audio,{column}", *rows]))
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            preprocess.main([str(table), "--out", str(folder / column)])
+
+
 def make_job(name: str, inputs: Path, data: Path | None) -> Job:
-    """`inputs` holds the blobs that check.make_blobs writes."""
+    """`inputs` holds the blobs that make_blobs writes."""
     if name == "preprocess":
         return Preprocessing(inputs)
-    data = data or inputs / check.SCRIPTS.get(name, "text")
+    data = data or inputs / ("caption" if name == "train_caption" else "text")
     if name == "two_ranks":
         return TwoRanks("train_ctc", data, "--nprocs", "2")
     if name == "cache":
@@ -312,7 +340,7 @@ def main() -> None:
     totals: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder)
-        finish(partial(check.make_blobs, inputs))
+        finish(partial(make_blobs, inputs))
         for number, name in enumerate(args.jobs):
             share = len(range(number, args.faults, len(args.jobs)))
             counts = torment(make_job(name, inputs, args.data), share, inputs / "jobs" / name, rng)

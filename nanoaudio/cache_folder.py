@@ -9,7 +9,7 @@ from nanoaudio.console import InputError
 
 _USUAL_GIGABYTES = 10  # 25 to 50 hours of w2v-BERT's features
 _HEX = "[0-9a-f]"
-_OUR_FILES = (f"features/{16 * _HEX}/{40 * _HEX}.npy", f"int8/{16 * _HEX}.pt")  # the folder may hold the user's too
+_OUR_FILES = (f"features/{16 * _HEX}/{40 * _HEX}.np[yz]", f"int8/{16 * _HEX}.pt")  # the folder may hold the user's too
 
 
 def root() -> Path:

@@ -2,7 +2,7 @@
 
     python -m nanoaudio.check [--device cuda]
 
-Each training script makes a short run on synthetic tones, on the device and on the CPU. It passes if its loss falls,
+Each training script makes a short run on its demo, on the device and on the CPU. It passes if its loss falls,
 if the two runs end alike, and if its encoder gives on the device what it gives in float64 on the CPU.
 """
 
@@ -18,21 +18,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 import torch
 from torch.utils.collect_env import get_pretty_env_info
 
-from nanoaudio import SAMPLE_RATE, checkpoints, preprocess
+from nanoaudio import checkpoints, preprocess
 from nanoaudio.console import as_a_command, between, new_parser, say
 from nanoaudio.inference import loading
 from nanoaudio.nn import hardware, precisions
 from nanoaudio.training import trackers
 
-SCRIPTS = {"train_ctc": "text", "pretrain_ssl": "text", "train_diffusion": "text", "train_caption": "caption"}
-_PITCHES_HZ = {"do": 523, "re": 587, "mi": 659, "so": 784, "la": 880}
-_N_CLIPS = 40
-_NOTES_A_CLIP = 6
-_NOTE_SECONDS = 0.3
+SCRIPTS = {"train_ctc": "speech", "pretrain_ssl": "speech", "train_diffusion": "speech", "train_caption": "music"}
 _N_ROWS = 4  # of metrics.jsonl: the first and the last are compared
 _LOSS_TOLERANCE = 0.15  # of the first loss: devices draw different random numbers, so their runs part
 _ENCODER_TOLERANCE = 0.05  # bf16 keeps under three digits
@@ -45,28 +40,6 @@ class Trial(NamedTuple):
 
 
 # ---- A short run of each script
-
-
-def _melody(notes: list[str], rng: np.random.Generator) -> np.ndarray:
-    times = np.arange(int(_NOTE_SECONDS * SAMPLE_RATE)) / SAMPLE_RATE
-    tones = [np.hanning(len(times)) * np.sin(2 * np.pi * _PITCHES_HZ[note] * times) for note in notes]
-    audio = 0.3 * np.concatenate(tones)
-    return audio + rng.normal(0, 0.003, len(audio))
-
-
-def make_blobs(folder: Path) -> None:
-    """Melodies with the names of their notes, once as a transcript and once as a caption."""
-    rng = np.random.default_rng(0)
-    rows = []
-    for number in range(_N_CLIPS):
-        notes = rng.choice(list(_PITCHES_HZ), _NOTES_A_CLIP - number % 3).tolist()
-        soundfile.write(folder / f"{number}.wav", _melody(notes, rng), SAMPLE_RATE)
-        rows.append(f"{number}.wav,{' '.join(notes)}")
-    for column in dict.fromkeys(SCRIPTS.values()):
-        table = folder / f"{column}.csv"
-        table.write_text("\n".join([f"audio,{column}", *rows]))
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            preprocess.main([str(table), "--out", str(folder / column)])
 
 
 def _train(script: str, data: Path, out: Path, device: str, n_steps: int) -> Trial:
@@ -107,6 +80,8 @@ def _faults(ours: Trial, on_cpu: Trial, encoder_error: float) -> list[str]:
 def _try_script(script: str, folder: Path, device: torch.device, n_steps: int) -> tuple[list[str], str]:
     """What is wrong, and what was measured."""
     data = folder / SCRIPTS[script]
+    if not data.exists():
+        preprocess.prepare(preprocess.demo_arguments(SCRIPTS[script], str(data)))
     trials = {
         kind: _train(script, data, folder / script / kind, kind, n_steps)
         for kind in dict.fromkeys([device.type, "cpu"])
@@ -124,7 +99,7 @@ def check_script(script: str, folder: Path, device: torch.device, n_steps: int) 
     """Print a line, and after a failure all that the script said. Returns whether it passed."""
     messages = io.StringIO()
     try:
-        with redirect_stderr(messages):
+        with redirect_stderr(messages), redirect_stdout(messages):
             faults, measured = _try_script(script, folder, device, n_steps)
     except (Exception, SystemExit):  # finding these is the point
         faults, measured = ["it stopped"], traceback.format_exc()
@@ -149,7 +124,6 @@ def main(argv: list[str] | None = None) -> None:
     device = hardware.pick_device(args.device)
     say(f"training each script for {args.steps} steps on {device.type}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows keeps what is mapped
-        make_blobs(Path(name))
         scripts = [args.script] if args.script else SCRIPTS
         passed = [check_script(script, Path(name), device, args.steps) for script in scripts]
     if not all(passed):

@@ -89,7 +89,7 @@ def test_a_head_learns_and_its_folder_works_anywhere(release, computed, blobs, t
 def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, computed, blobs, corpus, tmp_path):
     flags = f"--init {release} {CLIPS_ONLY} --steps 2"
     train("train_ctc", blobs, tmp_path / "whole", flags)
-    files = sorted(tmp_path.glob("cache/features/*/*.npy"))
+    files = sorted(tmp_path.glob("cache/features/*/*.npz"))
     files[0].unlink()
     computed.clear()
     assert_same_run(train("train_ctc", blobs, tmp_path / "again", flags), tmp_path / "whole")
@@ -112,7 +112,7 @@ def test_the_cache_is_keyed_by_audio_and_encoder_and_a_fill_goes_on(release, com
 def test_damage_and_deletion_are_mended_within_the_run(release, computed, blobs, tmp_path, monkeypatch):
     flags = f"--init {release} {CLIPS_ONLY} --steps 4 --val-every 2 --cache-gb 0"
     whole = train("train_ctc", blobs, tmp_path / "whole", flags)
-    emptied, cut, zeroed, *_ = tmp_path.glob("cache/features/*/*.npy")
+    emptied, cut, zeroed, *_ = tmp_path.glob("cache/features/*/*.npz")
     emptied.write_bytes(b"")
     cut.write_bytes(cut.read_bytes()[:200])
     zeroed.write_bytes(zeroed.read_bytes()[:128].ljust(zeroed.stat().st_size, b"\0"))

@@ -134,7 +134,4 @@ def test_a_machine_with_no_proc_and_no_affinity_is_described(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(hardware, "_read", lambda path: "")
     assert hardware.usable_cores() == os.cpu_count()
-    if hasattr(os, "sysconf"):  # Windows has none
-        assert 0 < hardware.memory_bytes() < math.inf
-        monkeypatch.delattr(os, "sysconf")
-    assert hardware.memory_bytes() == math.inf
+    assert 0 < hardware.memory_bytes() < math.inf

@@ -84,10 +84,11 @@ def frames(container: Any, track: Any) -> Iterator[Any]:
         yield None
 
 
-class _Floats:
-    """Gathers frames into large float blocks. The format may change in mid-stream."""
+class Floats:
+    """Turns frames into float blocks, of `n_samples` if that is given. The format may change in mid-stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_samples: int | None = None) -> None:
+        self._n_samples = n_samples
         self._resampler: Any = None
         self._format: tuple[int, int, str] | None = None
 
@@ -98,7 +99,7 @@ class _Floats:
         if frame_format != self._format:
             yield from self.flush()
             self._format = frame_format
-            self._resampler = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES)
+            self._resampler = av.AudioResampler(format="flt", frame_size=self._n_samples)
         yield from self._blocks(frame)
 
     def flush(self) -> Blocks:
@@ -134,7 +135,7 @@ def _play(container: Any, source: Source) -> Blocks:
     declared = _declared_end(container, track, source)
     may_restart = container.format.name in _RESTARTING_CLOCKS
     origin = _start(container)
-    floats = _Floats()
+    floats = Floats(_BLOCK_SAMPLES)
     position = 0.0  # seconds given out so far
     damaged_at: list[float] = []
     lost = 0.0

@@ -20,6 +20,8 @@ _STRETCH_BLOCKS = 16  # steadiness is judged over two seconds,
 _FEWEST_BLOCKS = 3  # or over a shorter clip as a whole
 _MARGIN_BLOCKS = 2  # a quarter of a second of hiss stays on either side of a sound
 _CHUNK_BLOCKS = 512  # measured at a time, to bound memory
+_STEP_SAMPLES = SAMPLE_RATE // 100  # for a cut, loudness is measured every 10 ms,
+_SMOOTHING_STEPS = 25  # and averaged over a quarter of a second
 
 
 def variances(audio: np.ndarray, size: int) -> np.ndarray:
@@ -95,6 +97,28 @@ def sounding_spans(audio: np.ndarray, hop: int) -> list[slice]:
         end = len(audio) if last == len(widened) else last * _BLOCK // hop * hop
         spans.append(slice(first * _BLOCK // hop * hop, end))
     return spans
+
+
+def quiet_spans(audio: np.ndarray, window_samples: int, reach: int = 0, hop: int = 1, gap: int = 0) -> list[slice]:
+    """Spans of up to a window, or `reach` samples if that is more. Anything up to two windows long is taken whole.
+
+    They start at multiples of `hop`, and `gap` samples are left out between them.
+    """
+    if len(audio) <= 2 * window_samples:
+        return [slice(0, len(audio))]
+    loudness = np.convolve(variances(audio, _STEP_SAMPLES), np.hanning(_SMOOTHING_STEPS), "same")
+    longest = max(window_samples, reach)
+    shortest = longest // 3
+    spans = []
+    start = 0
+    while len(audio) - start > longest:
+        first = (start + shortest) // _STEP_SAMPLES
+        last = min(start + longest, len(audio) - shortest) // _STEP_SAMPLES
+        quietest = (first + int(loudness[first:last].argmin())) * _STEP_SAMPLES
+        cut = max(start + hop + gap, round((quietest + gap / 2) / hop) * hop)
+        spans.append(slice(start, cut - gap))
+        start = cut
+    return [*spans, slice(start, len(audio))]
 
 
 def join(audio: np.ndarray, spans: list[slice]) -> np.ndarray:

@@ -37,27 +37,22 @@ class _Pipe:
 
 def _mono(container: Any) -> Iterator[Block]:
     """The mean of the channels, or the loudest while they cancel each other."""
-    import av
-
     track = container.streams.audio[0]
     mixer = Mixer(iter(()), None)
-    to_floats: dict[tuple[Any, ...], Any] = {}
+    floats = containers.Floats()
     has_cancelled = False
     for frame in containers.frames(container, track):
         if frame is None:
             say_or_count("warning: standard input has a bad frame; it is passed over")
             continue
-        form = frame.sample_rate, frame.layout.name, frame.format.name
-        if form not in to_floats:
-            to_floats = {form: av.AudioResampler(format="flt")}
-        for block in to_floats[form].resample(frame):
-            samples = np.nan_to_num(block.to_ndarray().reshape(block.samples, -1), posinf=0, neginf=0)
+        for block in floats.add(frame):
+            samples = np.nan_to_num(block.samples, posinf=0, neginf=0)
             mono = mixer.mono(samples)
             if mixer.channels_cancel():
                 if not has_cancelled:
                     say_or_count("warning: standard input: its channels cancel each other; only the loudest is read")
                 mono, has_cancelled = samples[:, mixer.loudest_channel()], True
-            yield Block(mono, block.sample_rate)
+            yield Block(mono, block.rate)
 
 
 def decode_stream(stream: Any, raw_rate: int | None = None) -> Iterator[np.ndarray]:

@@ -90,11 +90,9 @@ class Sounds:
 # ---- As tensors, for an index or a data record
 
 
-def pack(sounds: Iterable[Sound]) -> dict[str, Tensor]:
-    """The format has a last column, and `pulses`, for a fingerprint that is no longer taken."""
-    rows = sounds.rows if isinstance(sounds, Sounds) else Sounds(sounds).rows
-    return {"clips": torch.from_numpy(np.pad(rows, [(0, 0), (0, 1)])), "pulses": torch.zeros(0, dtype=torch.int32)}
+def pack(sounds: Sounds) -> dict[str, Tensor]:
+    return {"clips": torch.from_numpy(sounds.rows)}
 
 
 def unpack(packed: dict[str, Tensor]) -> np.ndarray:
-    return packed["clips"].numpy()[:, :-1]
+    return packed["clips"].numpy()[:, : len(Sound._fields)]  # format 2 had one more column

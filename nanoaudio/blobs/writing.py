@@ -111,7 +111,7 @@ def _index(stored: list[Stored], shards: ShardWriter, corpus: Corpus) -> dict[st
         "digests": _as_tensor(digests).view(len(stored), -1),
         "origins": _as_tensor(json.dumps(origins).encode()),
         "corrected": torch.tensor([i for i, item in enumerate(stored) if item.clip.author == Author.CORRECTED]).long(),
-        "sounds": identity.pack(item.sound for item in stored),
+        "sounds": identity.pack(identity.Sounds(item.sound for item in stored)),
         "fingerprint": hashlib.sha1(labels + digests.hex().encode()).hexdigest()[:12],
     }
 

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from nanoaudio.alphabet import Rules
 from nanoaudio.console import InputError, counting_repeats
 from nanoaudio.corpora import layouts, speakers
 from nanoaudio.corpora.clips import Author, Clip, Skipped, clips_of, skips_of
@@ -32,9 +33,6 @@ class Corpus(Context):
         self.clips += clips
         return clips
 
-    def merge_speakers(self) -> None:
-        speakers.merge_speakers(self.clips, self)
-
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that say how to read a source, for every command that takes one."""
@@ -46,8 +44,8 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of the text files, such as cp1251 (detected)")
 
 
-def open_corpus(args: argparse.Namespace) -> Corpus:
+def open_corpus(args: argparse.Namespace, rules: Rules | None = None) -> Corpus:
     """An empty corpus that reads its sources as the flags say."""
     flags = vars(args)
     columns = {role: flags.get(f"{role}_column") for role in NAMEABLE_COLUMNS}
-    return Corpus(columns, args.encoding, flags.get("tier", ()), wants_text=flags.get("kind") != "audio")
+    return Corpus(columns, args.encoding, flags.get("tier", ()), flags.get("kind") != "audio", rules)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from nanoaudio.alphabet import RULES_VERSION, Rulebook
+from nanoaudio.alphabet import RULES_VERSION, Rulebook, Rules
 from nanoaudio.console import InputError, counting_repeats, say_or_count
 from nanoaudio.corpora.clips import Clip, Skipped
 from nanoaudio.corpora.columns import Columns
@@ -21,8 +21,9 @@ class Context(Rulebook):
         encoding: str | None = None,
         tiers: Sequence[str] = (),
         wants_text: bool = True,
+        rules: Rules | None = None,
     ) -> None:
-        super().__init__({"version": RULES_VERSION})
+        super().__init__({"version": RULES_VERSION} if rules is None else rules)
         self.columns = Columns(columns or {})
         self.encoding = encoding
         self.tiers = list(tiers)

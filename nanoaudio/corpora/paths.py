@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nanoaudio.alphabet import Rulebook
 from nanoaudio.audiofiles import SUFFIXES
-from nanoaudio.console import InputError
+from nanoaudio.console import InputError, say_or_count
 
 _MISSING = "no such audio file; check the path"
 _HIDDEN = (".", "__MACOSX", "~$")
@@ -53,8 +53,12 @@ def audio_folders(table: Path) -> list[Path]:
 
 def files_under(folder: Path) -> list[Path]:
     """The files of a tree, less what is hidden and any blob."""
+
+    def pass_over(error: OSError) -> None:
+        say_or_count(f"warning: {error.filename}: skipped, since it cannot be read; check its permissions")
+
     files = []
-    for parent, subfolders, names in os.walk(folder):
+    for parent, subfolders, names in os.walk(folder, onerror=pass_over):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(_HIDDEN))
         if "index.pt" not in names:
             files += [Path(parent, name) for name in sorted(names) if not name.startswith(_HIDDEN)]

@@ -74,10 +74,10 @@ def _plain_name(name: str) -> str:
     return "" if plain in _NOBODY else plain
 
 
-def merge_speakers(clips: list[Clip], context: Context) -> None:
+def merge_speakers(context: Context) -> None:
     """Give each speaker one name, or one voice could be on both sides of a split."""
     spellings = {"": ""}
-    for clip in sorted(clips, key=lambda clip: clip.author):  # no draft renames anyone
+    for clip in sorted(context.clips, key=lambda clip: clip.author):  # no draft renames anyone
         clip.speaker = " ".join(unicodedata.normalize("NFC", clip.speaker).split())
         usual = spellings.setdefault(_plain_name(clip.speaker), clip.speaker)
         if context.applies("speaker-spellings", clip.source, clip.speaker, usual, is_text=False):

@@ -248,7 +248,7 @@ class CtcModel(Model):
         n_spare_frames = self._n_frames(100 * hop) - 100  # which the encoder makes at the ends of a piece
         gap = max(0, 1 + n_spare_frames) * hop
         reach = windows.SURE_OF_A_PAUSE
-        spans_of = [windows.quiet_spans(audio, self.window_samples, reach, hop, gap) for audio in recordings]
+        spans_of = [silence.quiet_spans(audio, self.window_samples, reach, hop, gap) for audio in recordings]
         pieces = [audio[span] for audio, spans in zip(recordings, spans_of, strict=True) for span in spans]
         emitted = iter(self._emit(pieces))
         return [self._with_pauses(emitted, spans, spans[-1].stop) for spans in spans_of]

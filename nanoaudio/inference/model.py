@@ -192,12 +192,9 @@ class Model:
         met = {"pretraining": self.experience.pretrained, "validation": self.experience.validated}
         return [way for way, sounds in met.items() if sound in sounds]
 
-    def texts(self, recordings: list[np.ndarray]) -> list[str]:
-        return [result["text"] for result in self.results(recordings)]
-
     def texts_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[str]:
         """Of clips whose places in their recordings are known."""
-        return self.texts(clips)
+        return [result["text"] for result in self.results(clips)]
 
     def keep_features(self) -> None:
         """From now on, keep a large frozen encoder's output on disk, unless a GPU computes it, which is quicker.

@@ -147,8 +147,7 @@ def _still_to_do(clips: list[Clip], args: argparse.Namespace) -> dict[int, dict[
 
 def _answers(model: Model, clips: list[Clip], args: argparse.Namespace) -> Iterator[tuple[Clip, Result | None]]:
     """The model's text, in the turns of any RTTM file; or with --align, the transcript's."""
-    corpus = open_corpus(args)
-    corpus.rules = model.rules
+    corpus = open_corpus(args, model.rules)
     if args.align:
         assert isinstance(model, CtcModel)
         yield from aligning.align(model, clips, corpus, args)

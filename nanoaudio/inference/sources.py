@@ -1,6 +1,5 @@
 """Which clips a command works on, and how to read them."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,8 +12,9 @@ from nanoaudio import audiofiles, blobs, textfiles
 from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.blobs.identity import Sound
 from nanoaudio.blobs.labels import merge_captions, spoken
-from nanoaudio.console import InputError, counted, say, say_or_count
-from nanoaudio.corpora import Author, Clip, Corpus, lists_clips
+from nanoaudio.console import InputError, counted, say
+from nanoaudio.corpora import Author, Clip, Corpus, lists_clips, speakers
+from nanoaudio.corpora.paths import files_under, is_audio
 from nanoaudio.search import arpa
 
 Read = Callable[[Clip], tuple[np.ndarray, Sound]]
@@ -76,7 +76,7 @@ def _open_blob(folder: str | Path) -> Labelled:
 
 def _open_source(source: str | Path, corpus: Corpus, captions: bool) -> Labelled:
     clips = corpus.add(source)
-    corpus.merge_speakers()
+    speakers.merge_speakers(corpus)
     corpus.say_skipped()
     kept = merge_captions(clips) if captions else spoken(clips, corpus)
     if not captions and len(kept) < len(clips):
@@ -133,13 +133,7 @@ def is_source(path: Path, encoding: str | None = None) -> bool:
 
 def _audio_under(folder: Path) -> list[Path]:
     """The audio files in a tree, less links to others of them, such as those beside TextGrid drafts."""
-
-    def pass_over(error: OSError) -> None:
-        say_or_count(f"warning: {error.filename}: skipped, since it cannot be read; check its permissions")
-
-    tree = os.walk(folder, onerror=pass_over)
-    visible = sorted(Path(parent, name) for parent, _, names in tree for name in names if not name.startswith("."))
-    files = [path for path in visible if path.suffix.lower() in audiofiles.SUFFIXES and os.path.isfile(path)]
+    files = sorted(path for path in files_under(folder) if is_audio(path.name))
     originals = {path.resolve() for path in files if not path.is_symlink()}
     return [path for path in files if not (path.is_symlink() and path.resolve() in originals)]
 

@@ -1,39 +1,14 @@
-"""Long recordings in pieces, which are cut at quiet moments."""
+"""The frames of a long recording, in pieces."""
 
 from itertools import pairwise
 
 import numpy as np
 
 from nanoaudio import SAMPLE_RATE
-from nanoaudio.audiofiles.silence import variances
 from nanoaudio.search.beam import BLANK, Emissions
 
 SURE_OF_A_PAUSE = 8 * SAMPLE_RATE  # CTC bears pieces of this length, whatever it was trained on
 _FURTHEST_MOVE_FRAMES = 25
-_STEP_SAMPLES = SAMPLE_RATE // 100  # loudness is measured every 10 ms,
-_SMOOTHING_STEPS = 25  # and averaged over a quarter of a second
-
-
-def quiet_spans(audio: np.ndarray, window_samples: int, reach: int = 0, hop: int = 1, gap: int = 0) -> list[slice]:
-    """Spans of up to a window, or `reach` samples if that is more. Anything up to two windows long is taken whole.
-
-    They start at multiples of `hop`, and `gap` samples are left out between them.
-    """
-    if len(audio) <= 2 * window_samples:
-        return [slice(0, len(audio))]
-    loudness = np.convolve(variances(audio, _STEP_SAMPLES), np.hanning(_SMOOTHING_STEPS), "same")
-    longest = max(window_samples, reach)
-    shortest = longest // 3
-    spans = []
-    start = 0
-    while len(audio) - start > longest:
-        first = (start + shortest) // _STEP_SAMPLES
-        last = min(start + longest, len(audio) - shortest) // _STEP_SAMPLES
-        quietest = (first + int(loudness[first:last].argmin())) * _STEP_SAMPLES
-        cut = max(start + hop + gap, round((quietest + gap / 2) / hop) * hop)
-        spans.append(slice(start, cut - gap))
-        start = cut
-    return [*spans, slice(start, len(audio))]
 
 
 def concatenate(parts: list[Emissions]) -> Emissions:

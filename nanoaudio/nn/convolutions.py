@@ -5,8 +5,6 @@ Sequences are (B, T, D): clips, frames, channels.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,16 +48,6 @@ def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
-@cache
-def _triton_works(device: torch.device) -> bool:
-    """Windows has no Triton, and elsewhere it needs a C compiler."""
-    with suppress(Exception):
-        x = torch.ones(1, 3, 1, device=device)
-        y = _depthwise(x, taps=x.mT, padding=0)
-        return float(_taps_gradient(x, y, padding=0, kernel=3).sum()) == 9
-    return False
-
-
 def _sum_of_shifts(padded: Tensor, taps: Tensor) -> Tensor:
     first, *others = taps[:, 0].T.contiguous()
     n_frames = padded.shape[1] - len(others)
@@ -70,10 +58,6 @@ def _sum_of_shifts(padded: Tensor, taps: Tensor) -> Tensor:
 
 
 def _depthwise(x: Tensor, taps: Tensor, padding: int) -> Tensor:
-    if x.is_cuda:
-        from nanoaudio.nn import triton_kernels
-
-        return triton_kernels.depthwise(x, taps, padding)
     padded = F.pad(x.to(taps.dtype), (0, 0, padding, padding))
     if not _has_onednn():
         return _sum_of_shifts(padded, taps).to(x.dtype)
@@ -87,10 +71,6 @@ def _taps_gradient(x: Tensor, upstream: Tensor, padding: int, kernel: int) -> Te
 
     But it is a forward convolution too: of x, with its clips as rows, by the upstream gradient.
     """
-    if x.is_cuda:
-        from nanoaudio.nn import triton_kernels
-
-        return triton_kernels.taps_gradient(x, upstream, padding, kernel)
     x = F.pad(x.to(torch.promote_types(x.dtype, torch.float32)), (0, 0, padding, padding))
     upstream = upstream.to(x.dtype).contiguous()
     _, n_frames, dim = upstream.shape
@@ -153,15 +133,13 @@ def convolve(conv: Any, x: Tensor) -> Tensor:
     """Apply a Conv1d to (B, T, D)."""
     padding = conv.padding[0]
     is_depthwise = conv.groups == conv.in_channels == conv.out_channels > 1 and conv.stride[0] == 1
-    if not is_depthwise or torch.compiler.is_exporting():
+    if not (is_depthwise and x.is_cpu) or torch.compiler.is_exporting():
         return _end_to_end(_convolve_directly, conv, x)
     y: Any
-    if x.is_cpu and torch.compiler.is_compiling():  # a plain convolution would be compiled for each length anew
+    if torch.compiler.is_compiling():  # a plain convolution would be compiled for each length anew
         y = _sum_of_shifts(F.pad(x, (0, 0, padding, padding)), conv.weight)
-    elif x.is_cpu or (x.is_cuda and (torch.compiler.is_compiling() or _triton_works(x.device))):
-        y = _Depthwise.apply(x, conv.weight, padding)
     else:
-        return _end_to_end(_convolve_directly, conv, x)
+        y = _Depthwise.apply(x, conv.weight, padding)
     return y if conv.bias is None else y + conv.bias.to(y.dtype)
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import math
 import os
 import platform
 import re
@@ -15,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from nanoaudio.console import InputError, say
@@ -56,20 +56,11 @@ def usable_cores() -> int:
 
 
 def memory_bytes() -> float:
-    """About what this process could take, if the system says."""
-    available = re.search(r"MemAvailable:\s+(\d+) kB", _read(Path("/proc/meminfo")))
+    """About what this process could take."""
     limits = [_read(group / "memory.max") for group in _own_groups()]
     limits.append(_read(_CGROUP / "memory/memory.limit_in_bytes"))  # version 1
-    sizes: list[float] = [int(limit) for limit in limits if limit.strip().isdecimal()]
-    if available:
-        sizes.append(1024 * int(available[1]))
-    elif hasattr(os, "sysconf"):  # macOS tells only the total, of which the system keeps a good part
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 2 // 3)
-    elif sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size and the load, the total, and what is available
-        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-        sizes.append(status[2] or math.inf)
-    return min(sizes, default=math.inf)
+    sizes = [int(limit) for limit in limits if limit.strip().isdecimal()]
+    return min([psutil.virtual_memory().available, *sizes])
 
 
 def cpu_name() -> str:

@@ -18,6 +18,9 @@ _BELOW_ANY_SOUND = -100  # as a log power
 
 
 def _power(frames: Tensor, n_fft: int) -> Tensor:
+    if torch.compiler.is_exporting():  # every ONNX runtime has products, and not every one a Fourier transform
+        turns = torch.arange(frames.shape[2])[:, None] * torch.arange(n_fft // 2 + 1) % n_fft / n_fft
+        return (frames @ torch.cos(2 * math.pi * turns)).square() + (frames @ torch.sin(2 * math.pi * turns)).square()
     spectrum = kernels.fourier(frames, n_fft)
     return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
 
@@ -34,25 +37,9 @@ class Spectrogram(nn.Module):
         self.register_buffer("window", torch.hann_window(window_samples))
 
     def forward(self, audio: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():
-            return self._by_convolution(audio)
         reach = len(self.window) // 2
         frames = F.pad(audio, (reach, reach)).unfold(1, len(self.window), self.hop)
         return _power(frames * self.window, self.n_fft).mT
-
-    def _by_convolution(self, audio: Tensor) -> Tensor:
-        """Every ONNX runtime has convolutions, and not every one a Fourier transform."""
-        margin = (self.n_fft - len(self.window)) // 2
-        filters = fourier_basis(self.n_fft) * F.pad(self.window, (margin, margin))
-        parts = F.conv1d(audio[:, None], filters[:, None], stride=self.hop, padding=self.n_fft // 2)
-        real, imaginary = parts.chunk(2, 1)
-        return real.square() + imaginary.square()
-
-
-def fourier_basis(n_fft: int) -> Tensor:
-    """(2 * bins, n_fft): the cosines, then the sines."""
-    turns = torch.arange(n_fft // 2 + 1)[:, None] * torch.arange(n_fft) % n_fft / n_fft
-    return torch.cat([torch.cos(2 * math.pi * turns), torch.sin(2 * math.pi * turns)])
 
 
 class LogMel(nn.Module):
@@ -139,18 +126,12 @@ class KaldiLogMel(nn.Module):
     LOWEST_HZ = 20
     FLOOR = 1.192092955078125e-07
     window: Tensor
-    transform: Tensor
     filters: Tensor
 
     def __init__(self, n_mels: int) -> None:
         super().__init__()
         povey = torch.hann_window(self.WINDOW, periodic=False, dtype=torch.float64) ** 0.85
         self.register_buffer("window", 2**15 * povey.float(), persistent=False)
-        # For export: all that happens to a window before its power is taken is linear, so it is one matrix.
-        spectrum = torch.fft.rfft(self.shaped(torch.eye(self.WINDOW, dtype=torch.float64)), self.N_FFT)
-        transform = torch.cat([spectrum.real, spectrum.imag], 1).T.float()  # (2 * bins, window)
-        self.register_buffer("transform", transform[:, None].contiguous(), persistent=False)
-
         bins = self.mel(torch.linspace(0, SAMPLE_RATE / 2, self.N_FFT // 2 + 1, dtype=torch.float64))
         lowest = self.mel(torch.tensor(self.LOWEST_HZ, dtype=torch.float64))
         spacing = (bins[-1] - lowest) / (n_mels + 1)
@@ -165,19 +146,10 @@ class KaldiLogMel(nn.Module):
     def n_frames(self, n_samples: Tensor) -> Tensor:
         return (n_samples - self.WINDOW) // self.HOP + 1
 
-    def shaped(self, frames: Tensor) -> Tensor:
-        centred = frames - frames.mean(-1, keepdim=True)
-        previous = torch.cat([centred[..., :1], centred[..., :-1]], -1)
-        return (centred - self.PRE_EMPHASIS * previous) * self.window
-
-    def power(self, audio: Tensor) -> Tensor:
-        """(B, T, bins). A GPU may round a convolution to ten bits, and that noise would fill the empty bands."""
-        if torch.compiler.is_exporting():
-            real, imaginary = F.conv1d(audio[:, None], self.transform, stride=self.HOP).chunk(2, 1)
-            return (real.square() + imaginary.square()).mT
-        return _power(self.shaped(audio.unfold(1, self.WINDOW, self.HOP)), self.N_FFT)
-
     def forward(self, audio: Tensor, lengths: Tensor) -> Frames:
         with torch.autocast(audio.device.type, enabled=False):
-            power = self.power(audio) @ self.filters
+            frames = audio.unfold(1, self.WINDOW, self.HOP)
+            frames = frames - frames.mean(2, keepdim=True)
+            previous = torch.cat([frames[..., :1], frames[..., :-1]], 2)
+            power = _power((frames - self.PRE_EMPHASIS * previous) * self.window, self.N_FFT) @ self.filters
             return power.clamp(min=self.FLOOR).log(), self.n_frames(lengths)

@@ -1,13 +1,11 @@
 """A frozen encoder's features on disk: a file for each clip, which any run, rank, blob or score finds again.
 
 A file is named after the clip's samples, and its folder after the encoder's weights and what its code makes of a test
-sound. Each ends with a checksum. One that is missing or damaged is simply computed again.
+sound. It is a zip file, and so has a checksum. One that is missing or damaged is simply computed again.
 """
 
 import hashlib
-import io
 import math
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from nanoaudio import SAMPLE_RATE, cache_folder, storage
 from nanoaudio.console import InputError
 
 _TRIM_EVERY_BYTES = 1e8
-_CHECKSUM_BYTES = 4
 _TEST_SECONDS = 13  # longer than a passage, so that it shows any edit that a passage would
 TEST_SOUND = 40 * "0"  # stands for its digest
 
@@ -32,10 +29,6 @@ def test_sound() -> Tensor:
     return 0.5 * buzz * torch.sin(3 * math.pi * t) ** 2 + 0.01 * noise
 
 
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
-
-
 class FeatureStore:
     def __init__(self, identity: bytes) -> None:
         self.folder = cache_folder.root() / "features" / hashlib.sha1(identity).hexdigest()[:16]
@@ -44,26 +37,22 @@ class FeatureStore:
         self.n_unchecked_bytes = math.inf  # written since the last trim
 
     def path(self, digest: str) -> Path:
-        return self.folder / f"{digest}.npy"
+        return self.folder / f"{digest}.npz"
 
     def read(self, digest: str) -> Tensor | None:
         path = self.path(digest)
         try:
-            saved = path.read_bytes()
-        except OSError:
-            return None
-        content, checksum = saved[:-_CHECKSUM_BYTES], saved[-_CHECKSUM_BYTES:]
-        if not content or _checksum(content) != checksum:
+            with open(path, "rb") as file:
+                frames = np.load(file, allow_pickle=False)["frames"]
+        except Exception:  # a damaged archive can fail in any way
             return None
         if path not in self.in_use:
             self.in_use.add(path)
             cache_folder.note_use(path)
-        return torch.from_numpy(np.load(io.BytesIO(content), allow_pickle=False))
+        return torch.from_numpy(frames)
 
     def write(self, digest: str, frames: Tensor) -> None:
         """A cache that cannot be written only costs time, so that is no error."""
-        content = io.BytesIO()
-        np.save(content, frames.numpy())
         path = self.path(digest)
         self.in_use.add(path)
         self.n_unchecked_bytes += frames.nbytes
@@ -72,7 +61,7 @@ class FeatureStore:
         with suppress(OSError, InputError):
             self.folder.mkdir(parents=True, exist_ok=True)
             with storage.replacing(path) as file:
-                file.write(content.getvalue() + _checksum(content.getvalue()))
+                np.savez(file, frames=frames.numpy())
 
     def trim(self, room_bytes: float = 0) -> None:
         self.n_unchecked_bytes = 0
