@@ -109,9 +109,9 @@ def export(model: str | Path, to: str, out: str | Path, push: str | None = None,
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--to", required=True, choices=["hf", "onnx"])
-    parser.add_argument("--out", required=True, metavar="PATH")
+    parser.add_argument("model", metavar="MODEL", help="a run folder, a checkpoint, or a Hugging Face name")
+    parser.add_argument("--to", required=True, choices=["hf", "onnx"], help="the format: Hugging Face's or ONNX")
+    parser.add_argument("--out", required=True, metavar="PATH", help="the file or folder to write")
     parser.add_argument("--push", metavar="REPO", help="upload to Hugging Face; a new repository is private")
     parser.add_argument("--overwrite", action="store_true", help="replace files that are not an earlier export's")
     print(export(**vars(parser.parse_args(argv))))

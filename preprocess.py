@@ -300,29 +300,29 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = new_parser(__doc__)
     add = parser.add_argument
-    add("sources", nargs="*", metavar="SOURCE")
+    add("sources", nargs="*", metavar="SOURCE", help="a folder, a table, a recording or its transcript")
     add("--out", help="the folder to write, such as data/mine")
     add("--val", action="append", default=[], metavar="SOURCE", help="validation data; by default it is split off")
     add("--ignore-splits", action="store_true", help="train also on clips that their source holds out")
     add("--overwrite", action="store_true", help="also replace files in --out that are edited, or not nanoaudio's")
 
-    add = parser.add_argument_group("text (docs/text.md)").add_argument
+    add = parser.add_argument_group("text").add_argument
     add("--keep", action="append", default=[], metavar="SIGNS", help='signs that are letters here, as in "\':˥˩"')
     add("--remove", action="append", default=[], metavar="SIGNS", help="signs that look like letters, and are not")
     add("--drop", action="append", default=[], metavar="PATTERN", help="remove what this regular expression matches")
-    add("--replace", action="append", default=[], metavar="FROM=TO", help="respell, as in ş=ș")
-    add("--without", action="append", default=[], metavar="RULE", help=f"turn off one of: {', '.join(RULES)}")
-    add("--like", metavar="FOLDER", help="take these choices and --tier from a blob or a run (that of any drafts)")
-    add("--keep-case", action="store_true", help="do not lower-case")
+    add("--replace", action="append", default=[], metavar="FROM=TO", help="replace one spelling by another, as in ş=ș")
+    add("--without", action="append", default=[], metavar="RULE", help=f"turn off a rule: {', '.join(RULES)}")
+    add("--like", metavar="FOLDER", help="take the choices about text, and --tier, from a blob or a run")
+    add("--keep-case", action="store_true", help="keep capital letters")
     add("--keep-punctuation", action="store_true", help="keep punctuation and signs")
-    add("--kind", choices=["speech", "captions", "audio"], help="what the text is; audio ignores it (detected)")
+    add("--kind", choices=["speech", "captions", "audio"], help="what the texts are; audio ignores them (detected)")
 
-    add = parser.add_argument_group("clips (docs/audio.md)").add_argument
-    add("--val-fraction", type=between(float, 0, 0.99), help="the share to validate on; 0 trains on all (0.05 to 0.1)")
-    add("--max-seconds", type=between(float, MIN_SECONDS), help="skip longer clips (60; 1800 for captions)")
-    add("--min-kept", type=between(float, 0, 1), default=0.5, help="fail if a smaller share is usable (0.5)")
+    add = parser.add_argument_group("clips").add_argument
+    add("--val-fraction", type=between(float, 0, 0.99), help="the share of clips to validate on (0.05 to 0.1)")
+    add("--max-seconds", type=between(float, MIN_SECONDS), help="skip clips over this length (60; 1800 for captions)")
+    add("--min-kept", type=between(float, 0, 1), default=0.5, help="stop if a smaller share of clips is usable (0.5)")
     n_cores = min(16, hardware.usable_cores())
-    add("--workers", type=between(int, 1), default=n_cores, help="files decoded at a time (one a core)")
+    add("--workers", type=between(int, 1), default=n_cores, help="how many files to decode at once (one a core)")
     add_source_flags(parser)
     return parser
 

@@ -25,20 +25,20 @@ Sums = dict[str, Any]  # over a batch's masked frames: count, loss, accuracy, ea
 
 @dataclass
 class Config(models.RunConfig):
-    objective: str = option(None, "the task at masked frames (wav2vec2)", "wav2vec2", "bestrq", on_resume="kept")
-    crop_seconds: float = option(None, "longer clips are cropped at random (6 for a small model, else 15.6)", low=0.1)
-    mask_prob: float = option(None, "spans times their length, over the frames; spans overlap", low=0.01, high=1)
-    mask_length: int = option(None, "frames in a span", low=1)
-    codes: int = option(None, "entries in each codebook", low=2)
-    groups: int = option(None, "codebooks", low=1)
-    negatives: int = option(100, "wav2vec2: distractors for each masked frame", low=1)
-    diversity: float = option(None, "wav2vec2: the weight on keeping all codes in use (1 if small, else 0.1)")
+    objective: str = option(None, "the self-supervised objective (wav2vec2)", "wav2vec2", "bestrq", on_resume="kept")
+    crop_seconds: float = option(None, "crop longer clips at random to this length (6 if small, else 15.6)", low=0.1)
+    mask_prob: float = option(None, "the share of frames to mask, if no spans overlapped", low=0.01, high=1)
+    mask_length: int = option(None, "how many frames a masked span has", low=1)
+    codes: int = option(None, "how many entries each codebook has", low=2)
+    groups: int = option(None, "how many codebooks the quantiser has", low=1)
+    negatives: int = option(100, "wav2vec2: how many distractors each masked frame gets", low=1)
+    diversity: float = option(None, "wav2vec2: the weight of the diversity loss (1 if small, else 0.1)")
     feature_penalty: float = option(None, "wav2vec2: the weight of the convolutions' mean square (10 for base, else 0)")
     feature_gradient: float = option(0.1, "wav2vec2: the scale of the gradient into the convolutions", high=1)
     temperature: float = option(2.0, "wav2vec2: the Gumbel temperature at the start", low=1e-3)
-    min_temperature: float = option(0.5, "wav2vec2: its floor", low=1e-3)
-    temperature_decay: float | None = option(None, "its factor a step (reaches the floor 70%% of the way)", high=1)
-    layer_drop: float = option(0.05, "the chance that a step skips a block", high=0.99)
+    min_temperature: float = option(0.5, "wav2vec2: the lowest Gumbel temperature", low=1e-3)
+    temperature_decay: float | None = option(None, "wav2vec2: the Gumbel temperature's factor in each step", high=1)
+    layer_drop: float = option(0.05, "LayerDrop: the chance that a step skips a block", high=0.99)
 
 
 # What the user leaves open. A row holds if all its words are among the run's traits, and later rows win.

@@ -43,20 +43,20 @@ DEFAULTS: dict[str, models.Defaults] = {
 
 @dataclass
 class Config(models.RunConfig):
-    data: list[str] = option(("data/demo-music",), "a blob of captions; repeat it for several", on_resume="free")
+    data: list[str] = option(("data/demo-music",), "a preprocessed folder; may be repeated", on_resume="free")
     best_by: str = option("rouge_l", "the validation figure that chooses best.pt", "rouge_l", "loss", on_resume="fixed")
-    decoder: str = option("transformer", "early and late are the LSTM's fusions", *DECODERS)
-    width: int = option(128, "of the decoder; MusCaps has 256", low=4)
+    decoder: str = option("transformer", "the kind of decoder; all but the first are MusCaps' LSTMs", *DECODERS)
+    width: int = option(128, "the decoder's width; MusCaps has 256", low=4)
     tagging: float = option(1.0, "the weight of a second loss, on naming a caption's words in any order")
-    min_count: int = option(2, "rarer training words become <unk>", low=1)
+    min_count: int = option(2, "words that occur less often than this become <unk>", low=1)
     glove: str = option(None, "a GloVe text file of word vectors to start from")
     freeze_words: bool = option(False, "keep the word vectors fixed", on_resume="fixed")
     freeze_encoder: bool = option(None, "keep the encoder fixed and cache its output (with --init)", on_resume="fixed")
-    layers: str = option(None, "hear the mean and deviation of each of these layers of --init, such as 1-6")
+    layers: str = option(None, "give the decoder statistics of these layers of --init, such as 1-6")
     frame_seconds: float = option(1.0, "with --layers: the stretch of audio that each mean is taken over", low=0.02)
-    chunk_seconds: float = option(12.0, "longer audio is encoded in chunks of at most this", low=1)
+    chunk_seconds: float = option(12.0, "encode long audio in chunks of at most this length", low=1)
     shift: float = option(0.1, "augmentation: the most seconds dropped from a clip's start")
-    channel_mask: float = option(0.1, "augmentation: the share of channels hidden", high=1)
+    channel_mask: float = option(0.1, "SpecAugment: the share of channels to mask", high=1)
     beam: int = option(1, "the beam's width in validation; 1 is greedy", low=1)
 
 

@@ -54,18 +54,18 @@ DEFAULTS: dict[str, models.Defaults] = {
 @dataclass
 class Config(models.RunConfig):
     best_by: str = option("cer", "the validation figure that chooses best.pt", "cer", "wer", "loss", on_resume="fixed")
-    denoiser: str = option("tiny", "its size", *DENOISERS)
-    noise: str = option("absorbing", "mask symbols, or TransFusion's multinomial noise", "absorbing", "uniform")
+    denoiser: str = option("tiny", "the denoiser's size", *DENOISERS)
+    noise: str = option("absorbing", "the kind of noise: masks, or random symbols", "absorbing", "uniform")
     layers: str = option(None, "the encoder layers to average, such as 16-24 or 3,6 (the last, or a release's best)")
     align: bool = option(True, "place audio frames on the text by the running label count of an auxiliary CTC head")
-    draft: bool = option(None, "revise the CTC head's text, not noise (with a CTC --init)", on_resume="kept")
+    draft: bool = option(None, "start from the text of a CTC --init, and not from noise", on_resume="kept")
     cross_entropy: float = option(0.1, "uniform noise: the weight of the clean text's cross-entropy beside the KL")
     average: str = option("labels", "divide the summed loss by the characters, or by the clips", "labels", "clips")
     drop_audio: float = option(None, "the share of clips trained without audio, for guidance (uniform: 0.1)", high=1)
     augment: float = option(None, "the strength of tempo, warp and mask augmentation (1)", high=3)
     join: float = option(None, "the share of batches whose short clips are joined in pairs (0.3)", high=1)
-    variants: int = option(None, "with --init: versions of each clip to cache, all but one augmented; 0 caches none")
-    sample_steps: int = option(8, "sampling steps for each validation transcript", low=1)
+    variants: int = option(None, "with --init: how many augmented versions of each clip to cache, or 0")
+    sample_steps: int = option(8, "how many sampling steps each validation transcript takes", low=1)
     val_clips: int = option(200, "validate on at most this many clips of each blob", low=1, on_resume="fixed")
 
 

@@ -94,7 +94,7 @@ SUBTITLES = {
 }
 _WORD = {"word": "a", "start": 0.5, "end": 1.0, "score": 1.0, "confidence": 1.0}
 _UTTERANCE = {"text": "a", "start": 0.5, "end": 1.0, "score": 1.0, "words": [_WORD]}
-_DRAFT = editors.Draft([_UTTERANCE])
+_DRAFT = editors.Transcript([_UTTERANCE])
 TIERS = {
     "talk.eaf": editors.eaf(_DRAFT, Path("talk.wav"), Path()),
     "talk.TextGrid": editors.textgrid(_DRAFT, 2),

@@ -113,9 +113,9 @@ def check_script(script: str, folder: Path, device: torch.device, n_steps: int) 
 @as_a_command()
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
-    parser.add_argument("--steps", type=between(int, _N_ROWS), default=40, help="of each run (40)")
-    parser.add_argument("--script", choices=list(SCRIPTS), help="check only this one")
+    parser.add_argument("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"], help="the device to check")
+    parser.add_argument("--steps", type=between(int, _N_ROWS), default=40, help="how many steps each run takes (40)")
+    parser.add_argument("--script", choices=list(SCRIPTS), help="check only this training script")
     args = parser.parse_args(argv)
 
     print(get_pretty_env_info())

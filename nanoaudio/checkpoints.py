@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from nanoaudio import huggingface, old_checkpoints, storage
 from nanoaudio.console import InputError, is_out_of_memory, say, some
-from nanoaudio.experience import Experience
+from nanoaudio.data_record import DataRecord
 
 Checkpoint = dict[str, Any]
 VERSION = 3  # only its text rules are new since 2
@@ -123,8 +123,8 @@ def write(path: Path, content: Checkpoint) -> None:
     storage.save_tensors(path, "checkpoint", VERSION, content | {"spec": spec, "weights": weights})
 
 
-def write_data_record(folder: Path, model: Checkpoint, experience: Experience) -> None:
-    record = {"run": model["run"], "rules": _rules_in(model["spec"]), "experience": experience.packed()}
+def write_data_record(folder: Path, model: Checkpoint, data_record: DataRecord) -> None:
+    record = {"run": model["run"], "rules": _rules_in(model["spec"]), "experience": data_record.packed()}
     storage.save_tensors(folder / DATA_RECORD, "data record", 1, record)
 
 
@@ -235,14 +235,14 @@ def release_under(name: str | None, frozen_name: str | None) -> str | None:
     return saved.get("release") if saved.get("frozen") == frozen_name else None
 
 
-def inherited_experience(name: str | None) -> Experience:
+def inherited_record(name: str | None) -> DataRecord:
     """What a model that starts from this one has heard already. A released model has not heard the user's audio."""
     path = _own_file(name) if name else None
     if not path:
-        return Experience()
+        return DataRecord()
     saved = read(path, _NO_MODEL)
     with interpreting_spec(path):
-        return Experience.of(saved)
+        return DataRecord.of(saved)
 
 
 def load_checkpoint(

@@ -116,9 +116,9 @@ def _number(value: float) -> str:
 def main(argv: list[str] | None = None) -> None:
     parser = new_parser(__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or one that holds runs")
-    parser.add_argument("--csv", type=Path, metavar="FILE", help="also write the table there")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="also write the table to this file")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the runs' curves together")
-    parser.add_argument("--overwrite", action="store_true", help="replace such a file although it is yours or edited")
+    parser.add_argument("--overwrite", action="store_true", help="replace a table or a plot that is yours or edited")
     args = parser.parse_intermixed_args(argv)
     if args.csv and args.csv.suffix != ".csv":
         raise InputError(f"--csv {args.csv}: give a name that ends in .csv")

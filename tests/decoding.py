@@ -5,18 +5,18 @@ from hypothesis import strategies as st
 
 from nanoaudio.search import arpa
 from nanoaudio.search.beam import Emissions
-from nanoaudio.search.language_model import LanguageModel, TextModel
+from nanoaudio.search.language_model import LanguageModel, TextLm
 from nanoaudio.search.ngram import NGram
 
 SYMBOLS = ["", " ", "a", "b"]
 WORDS = NGram.build([["a", "ab"], ["ab", "b", "a"], ["a", "a"]])
-LM = LanguageModel([TextModel(WORDS)])
+LM = LanguageModel([TextLm(WORDS)])
 seeds = st.integers(0, 10_000)
 
 
 def model_of(*texts):
     """Each text has a sentence on each line."""
-    return LanguageModel([TextModel(NGram.build(line.split() for line in text.splitlines())) for text in texts])
+    return LanguageModel([TextLm(NGram.build(line.split() for line in text.splitlines())) for text in texts])
 
 
 def as_arpa(model):

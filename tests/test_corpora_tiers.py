@@ -157,7 +157,7 @@ def test_a_file_cut_short_anywhere_is_refused(folder, write):
 def test_corrected_drafts_read_back_with_no_flag(folder):
     words = [{"word": word, "start": start, "end": end, "confidence": 1} for start, end, word in WORDS[:3]]
     utterances = [{"start": 0, "end": 1.25, "text": "all put right", "words": words}]
-    corrected = editors.Draft(utterances, author=Author.CORRECTED)
+    corrected = editors.Transcript(utterances, author=Author.CORRECTED)
     drafts = {
         "out/2020/story.eaf": editors.eaf(corrected, folder / "talk.wav", folder / "out/2020"),
         "talk.TextGrid": editors.textgrid(corrected, 1.5),

@@ -176,7 +176,7 @@ def written(*turns):
     for speaker, spoken in turns:
         words = [{"word": text, "start": start, "end": start + 0.5, "score": 1} for start, text in spoken]
         rows.append(utterance_of(words) | {"speaker": speaker})
-    Path("in/talk.eaf").write_text(editors.eaf(editors.Draft(rows), Path("in/talk.wav"), Path("in")), "utf-8")
+    Path("in/talk.eaf").write_text(editors.eaf(editors.Transcript(rows), Path("in/talk.wav"), Path("in")), "utf-8")
     return Path("in/talk.eaf")
 
 
@@ -274,7 +274,7 @@ def test_turns_are_cut_and_no_word_is_lost_and_a_bad_file_stops_nothing(run, cap
 
 def test_a_recording_on_a_share_is_linked_as_elan_links_it():
     assert 'MEDIA_URL="file://server/share/a.wav"' in editors.eaf(
-        editors.Draft([]), Path("//server/share/a.wav"), Path()
+        editors.Transcript([]), Path("//server/share/a.wav"), Path()
     )
 
 

@@ -179,7 +179,7 @@ def word(text, start, end, confidence=1):
 
 def test_doubts_are_shown_and_never_read_back(folder):
     words = [word("ab", 0, 0.3), word("cd", 0.3, 0.6) | {"doubted": True}]
-    (folder / "talk.eaf").write_text(editors.eaf(editors.Draft(utterances(words, 1)), folder / "talk.wav", folder))
+    (folder / "talk.eaf").write_text(editors.eaf(editors.Transcript(utterances(words, 1)), folder / "talk.wav", folder))
     assert texts_in(folder / "talk.eaf", "doubts") == ["cd"]
     assert [clip.texts for clip in Corpus().add(folder)] == [["ab cd"]]
 

@@ -180,7 +180,7 @@ def test_the_examples_that_use_a_run(blobs, tmp_path, monkeypatch):
     first, second = (weights(run, f"step-0000000{step}.pt")["head.weight"] for step in (1, 2))
     model = infer.load(run / "average.pt")
     torch.testing.assert_close(model.network.head.weight, (first + second) / 2)
-    assert not first.equal(second) and model.experience.trained
+    assert not first.equal(second) and model.data_record.trained
 
 
 def test_the_example_of_a_layout(tmp_path, monkeypatch):

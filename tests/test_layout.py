@@ -14,7 +14,7 @@ from nanoaudio import models
 # From the bottom up. A module or folder imports only those that come before it.
 ORDER = """
     _build console storage cache_folder audiofiles without_torch textfiles alphabet corpora plots blobs
-    experience huggingface old_checkpoints checkpoints nn acoustics search timing language captions training
+    data_record huggingface old_checkpoints checkpoints nn acoustics search timing language captions training
     preprocess models train_ctc pretrain_ssl train_diffusion train_caption inference infer export check runs
 """.split()
 OWN_MODULES = {"train_caption": {"captions"}, "train_ctc": {"inference"}}  # no other training script's

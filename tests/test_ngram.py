@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nanoaudio.console import InputError
 from nanoaudio.search import arpa
-from nanoaudio.search.language_model import LanguageModel, TextModel
+from nanoaudio.search.language_model import LanguageModel, TextLm
 from nanoaudio.search.ngram import END_ID, NGram
 
 texts = st.lists(st.lists(st.sampled_from("abcd"), max_size=5), min_size=1, max_size=8)
@@ -36,14 +36,14 @@ def test_a_word_is_likelier_where_it_was_seen():
 @settings(max_examples=30)
 @given(texts, texts, st.text("abcz", max_size=3))
 def test_a_mixture_made_into_one_model_sums_to_one(first, second, context):
-    mixture = LanguageModel([TextModel(NGram.build(text)) for text in (first, second)], [0.8, 0.2])
+    mixture = LanguageModel([TextLm(NGram.build(text)) for text in (first, second)], [0.8, 0.2])
     one = mixture.as_one()
     assert set(one.words) == {word for sentence in first + second for word in sentence}
     assert sum(next_probabilities(one, context)) == pytest.approx(1, abs=1e-4)
 
 
 def test_a_start_is_as_likely_as_all_that_can_follow_it():
-    text = TextModel(NGram.build([["abba", "bab", "a"]], order=1))
+    text = TextLm(NGram.build([["abba", "bab", "a"]], order=1))
     for start in "a", "ab", "bbz":
         longer = sum(text.p_starting(start + letter) for letter in "abz")  # z stands for any other
         assert longer + text.p_word((), start)[0] == pytest.approx(text.p_starting(start), rel=1e-5)

@@ -258,7 +258,8 @@ def test_bare_audio_is_learnt_in_a_second_run_as_the_first_advises(ctc_run, talk
 
     second = infer.load(train("train_ctc", tmp_path, tmp_path / "second", f"--init {first} --steps 1"))
     blob = preprocess.load(tmp_path / "speech")
-    assert [blob.sound(i) in second.experience.trained for i in range(len(blob))] == [s == "train" for s in blob.splits]
+    trained = second.data_record.trained
+    assert [blob.sound(i) in trained for i in range(len(blob))] == [s == "train" for s in blob.splits]
     assert blob.splits.count("val") == 4
 
 

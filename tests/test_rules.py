@@ -123,6 +123,10 @@ def test_a_rule_is_reported_and_can_be_turned_off(rule, text, label, label_witho
         ("sound-descriptions", {"a.wav": None, "a.srt": srt("ab (cd)")}),
         ("speaker-spellings", {"a.wav": None, "b.wav": None, "t.csv": "audio,text,speaker\na,ab,Ann\nb,cd,ANN"}),
         ("joined-words", {"a.wav": None, "a.txt": "w\tAnn\t0.0\t0.3\tab\nw\tAnn\t0.3\t0.6\tcd"}),
+        (
+            "split-names",
+            {"train/a.wav": None, "train/a.txt": "ab", "test/b.wav": None, "test/b.txt": "cd"},
+        ),
         ("rival-texts", {"a.wav": None, "b.wav": None, "t.csv": "audio,text\na,ab\na,cd\nb,ab"}),
     ],
 )
@@ -131,6 +135,29 @@ def test_a_rule_of_reading_is_reported_and_can_be_turned_off(rule, files, tmp_pa
     rows, report = prepare(*source, out=tmp_path / "out")
     rows_without, report_without = prepare(*source, "--without", rule, out=tmp_path / "out")
     assert rule in report["rules"] and rule not in report_without["rules"] and rows != rows_without
+
+
+@pytest.mark.parametrize(
+    "rule, text, flag",
+    [
+        ("encodings", "привет, как дела у тебя сегодня".encode("cp1251"), "--encoding"),
+        ("word-tiers", b"tx\tAnn\t0.0\t1.2\tab cd\nwords\tAnn\t0.0\t0.6\tab\nwords\tAnn\t0.6\t1.2\tcd", "--tier"),
+        ("speaker-tiers", b"A\tAnn\t0.0\t0.6\tab\nB\tBo\t0.6\t1.2\tcd", "--tier"),
+        ("known-tables", b"a|ab cd|ab cd", "--text-column"),
+    ],
+)
+def test_without_a_guess_about_a_file_the_command_asks(rule, text, flag, tmp_path, capsys):
+    source = lay_out(tmp_path / "in", {"a.wav": None})
+    (source / ("metadata.csv" if rule == "known-tables" else "a.txt")).write_bytes(text)
+    assert prepare(source, out=tmp_path / "out")[1]["rules"][rule]["count"] == 1
+    with pytest.raises(SystemExit) as stop:
+        prepare(source, "--without", rule, out=tmp_path / "out")
+    assert flag in str(stop.value) + capsys.readouterr().err
+
+
+def test_xxx_is_a_number_beside_other_roman_numerals(blob_of):
+    assert blob_of(["ab XXX", "cd", "dac"])[0] == ["cd", "dac"]
+    assert blob_of(["ab XXX", "cd XIX", "dac xxx", "dac"])[0] == ["ab xxx", "cd xix", "dac"]
 
 
 def test_channels_are_counted_from_one_by_a_rule(tmp_path):

@@ -56,7 +56,7 @@ def test_a_blobs_figure_is_what_it_scores_alone(ctc_run, blobs, others, tmp_path
     assert row["val_cer/other-speech"] == pytest.approx(model.score(others / "other-speech", "val")["cer"], abs=1e-4)
     assert row["val_cer/other-speech"] > row["val_cer/speech"]
     other = preprocess.load(others / "other-speech")
-    assert [other.sound(i) in model.experience.trained for i in range(12)] == [False] * 3 + [True] * 9
+    assert [other.sound(i) in model.data_record.trained for i in range(12)] == [False] * 3 + [True] * 9
 
 
 def test_a_run_on_two_resumes_and_refuses_one(blobs, others, tmp_path, monkeypatch):

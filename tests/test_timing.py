@@ -104,9 +104,9 @@ def test_independent_parsers_open_drafts(tmp_path, spoken):
     assert len(cut) >= sum(pause == 4 for _, pause in spoken)
 
     (tmp_path / "a.eaf").write_text(
-        editors.eaf(editors.Draft(cut), tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8"
+        editors.eaf(editors.Transcript(cut), tmp_path / "in/my talk.wav", tmp_path / "out"), "utf-8"
     )
-    (tmp_path / "a.TextGrid").write_text(editors.textgrid(editors.Draft(cut), seconds), "utf-8")
+    (tmp_path / "a.TextGrid").write_text(editors.textgrid(editors.Transcript(cut), seconds), "utf-8")
     elan, grid = pympi.Eaf(str(tmp_path / "a.eaf")), praat.openTextgrid(str(tmp_path / "a.TextGrid"), False)
     assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../in/my talk.wav"
     for tier, rows, key in ("utterances", cut, "text"), ("words", words, "word"):

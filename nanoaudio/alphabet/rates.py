@@ -28,3 +28,7 @@ def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[st
     """WER and CER as corpus totals: all edits over all reference words or characters."""
     pair = references, hypotheses
     return {"wer": float(compare_words(*pair).wer), "cer": float(compare_characters(*pair).cer)}
+
+
+def in_words(rates: dict[str, float]) -> str:
+    return f"{rates['cer']:.1%} of characters and {rates['wer']:.1%} of words"

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from nanoaudio.alphabet import cleaning
@@ -20,6 +21,13 @@ class Rule(NamedTuple):
 
 RULES = {
     # Pairing files, and reading them
+    "encodings": Rule("guesses the encoding of a file that is not Unicode"),
+    "known-tables": Rule("reads a table with no header as LJSpeech's or FLEURS's, by its shape"),
+    "split-names": Rule("takes the split from the name of a table or a folder"),
+    "dev-as-a-name": Rule("takes Dev or Val for a person, where no training set lies beside it"),
+    "word-tiers": Rule("passes over a tier that only gives the times of another's words"),
+    "speaker-tiers": Rule("reads each of several tiers as one speaker's transcription"),
+    "own-microphones": Rule("cuts each speaker of an ELAN file from the linked recording that has their name"),
     "texts-elsewhere": Rule("pairs a recording with the one transcript of its name in another folder"),
     "moved-paths": Rule("finds a missing recording by the end of its path"),
     "near-names": Rule("finds a missing recording in other letter case, with another extension, or in a subfolder"),
@@ -39,6 +47,7 @@ RULES = {
     "rival-texts": Rule("skips a recording that has differing transcripts and no end times"),
     "other-clock": Rule("skips a recording whose times overrun it, and would fit if they began sooner"),
     "too-much-text": Rule("leaves out a clip whose text nobody could say in its time"),
+    "later-drafts": Rule("leaves out a clip of a draft if a later draft has most of its speech"),
     "overlaps": Rule("does not hold out for validation a clip that overlaps another"),
     # From a text to its label
     "double-encoding": Rule("mends text that was encoded twice", cleaning.mend_encoding),
@@ -82,6 +91,7 @@ class Rulebook:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.acts: dict[str, Acts] = defaultdict(Acts)
+        self.may = cache(partial(self.applies, is_text=False))  # for a guess about a file, which then counts once
 
     def is_on(self, name: str) -> bool:
         assert name in RULES

@@ -55,18 +55,14 @@ def fitting(stored: list[Stored], corpus: Corpus) -> list[Stored]:
     for source, items in by_source.items():
         usual = median(len(item.clip.texts[0]) / item.seconds for item in items)
         if corpus.is_on("fit-check") and (usual > _FASTEST or _are_unrelated(items)):
-            fault = (
-                f"most have over {_FASTEST} characters a second"
-                if usual > _FASTEST
-                else "long texts are no likelier on long speech"
-            )
+            too_fast = f"most have over {_FASTEST} characters a second"
+            fault = too_fast if usual > _FASTEST else "long texts are no likelier on long speech"
             fix = "check that each text is beside its own audio and times, or keep them with --without fit-check"
             raise InputError(f"{source}: its labels do not fit their audio, for {fault}; {fix}")
         for item in items:
             most = max(_FASTEST, _FASTER_THAN_USUAL * usual) * (item.seconds + _LOOSE_CUT_SECONDS)
-            if len(item.clip.texts[0]) > most and corpus.leaves_out(
-                "too-much-text", item.clip, "the text is too long for the audio"
-            ):
+            is_too_long = len(item.clip.texts[0]) > most
+            if is_too_long and corpus.leaves_out("too-much-text", item.clip, "the text is too long for the audio"):
                 unwanted.add(id(item))
     return [item for item in stored if id(item) not in unwanted]
 
@@ -86,7 +82,9 @@ def _faults(stored: list[Stored], corpus: Corpus) -> Iterator[tuple[str, str]]:
     digits = {symbol for symbol in symbols if symbol.isdigit() and symbol not in corpus.rules["keep"]}
     rare_below = min(_RARE_COUNT, _RARE_SHARE * symbols.total())
     rare = {symbol for symbol, count in symbols.items() if count < rare_below} - digits
-    with_rare = f"with rare symbols ({_legible(rare)}); check for typing errors"
+    words = {word for item in stored for text in item.clip.texts for word in text.split()} if rare else ()
+    examples = some(sorted(word[:30] for word in words if not rare.isdisjoint(word)))
+    with_rare = f"with rare symbols ({_legible(rare)}, as in {examples}); check for typing errors"
     originals: dict[bytes, str] = {}
     for item in stored:
         clip = item.clip
@@ -95,8 +93,6 @@ def _faults(stored: list[Stored], corpus: Corpus) -> Iterator[tuple[str, str]]:
         originals.setdefault(item.digest, clip.source)
         if symbols and not clip.texts:
             yield "with no text, which only pretraining uses", clip.source
-        if clip.model_labelled:
-            yield "model-labelled, so trained on and never validated on", clip.source
         if not digits.isdisjoint("".join(clip.texts)):
             yield "with digits; spell numbers out, or give --keep those that are letters", clip.source
         if not rare.isdisjoint("".join(clip.texts)):
@@ -133,6 +129,8 @@ def make_report(stored: list[Stored], corpus: Corpus, held_out_by: str) -> dict[
     in_any_split = set().union(*(text for item in stored for text in item.clip.texts))
     if trained and not corpus.captions and (lacking := in_any_split - trained - {" "}):
         warnings.append(f"only held-out clips have {_legible(lacking)}, so no model will write those")
+    if n_by_model := sum(item.clip.model_labelled for item in stored):
+        corpus.remarks.append(f"{counted(n_by_model, 'clip')} model-labelled, so trained on and never validated on")
     account = corpus.account()
     signs = [Counter(account[name]["removed"]) for name in ("remove", "punctuation") if name in account]
     return {

@@ -51,6 +51,7 @@ def once_each(stored: list[Stored], corpus: Corpus) -> list[Stored]:
         are_drafted = Author.PERSON not in (a.clip.author, b.clip.author)
         is_one_speaker = len({a.clip.speaker, b.clip.speaker} - {""}) < 2  # two people may speak at once
         is_redone = are_drafted and is_one_speaker and 2 * n_shared > min(a.sound.length, b.sound.length)
+        is_redone = is_redone and corpus.may("later-drafts", a.clip.source, "two clips", "the later one")
         if is_redone or (is_alike and a.clip.given_as != b.clip.given_as):
             again.append(min(a, b, key=lambda item: item.order))
     return _without(stored, again, "a later draft or source has the same speech", corpus)

@@ -37,11 +37,11 @@ class Corpus(Context):
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that say how to read a source, for every command that takes one."""
     add = parser.add_argument_group("reading sources", "Give a column's name, or its number from 1.").add_argument
-    add("--tier", action="append", default=[], metavar="NAME", help="a tier's name or number; may be repeated")
+    add("--tier", action="append", default=[], metavar="NAME", help="an ELAN or Praat tier to read; may be repeated")
     for role in NAMEABLE_COLUMNS:
         off = "; none ignores it" if role == "split" else ""
         add(f"--{role}-column", metavar="NAME", help=f"the {role} column, if its name is unusual{off}")
-    add("--encoding", help="of the text files, such as cp1251 (detected)")
+    add("--encoding", help="the encoding of the text files, such as cp1251 (detected)")
 
 
 def open_corpus(args: argparse.Namespace, rules: Rules | None = None) -> Corpus:

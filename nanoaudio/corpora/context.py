@@ -42,7 +42,13 @@ class Context(Rulebook):
         self.left_out: dict[str, list[str]] = defaultdict(list)  # the places of sound clips, by the reason
 
     def read_lines(self, path: Path) -> list[str]:
-        return read_lines(path, self.encoding, self.warn)
+        if self.encoding or not self.is_on("encodings"):
+            return read_lines(path, self.encoding or "utf-8", self.warn)
+        return read_lines(path, None, self._warn_of_guess)
+
+    def _warn_of_guess(self, path: object, message: str) -> None:
+        self.may("encodings", path, "bytes", message.partition(";")[0])
+        self.warn(path, message)
 
     def filled_lines(self, path: Path) -> Iterator[tuple[str, str]]:
         """The place and the stripped text of each line that is not blank."""

@@ -25,7 +25,8 @@ Span = tuple[float, float]
 
 
 def _document(path: Path, context: Context) -> Element:
-    return parse(read_text(path, "utf-8" if context.encoding else None, context.warn))  # ELAN writes nothing else
+    """ELAN writes only UTF-8, so --encoding is meant for other files."""
+    return parse(read_text(path, "utf-8") if context.encoding else "\n".join(context.read_lines(path)))
 
 
 def parse(text: str) -> Element:
@@ -144,22 +145,18 @@ def record_of(document: Element, tiers: list[Tier]) -> drafts.Record:
 
 def _from_own_microphones(clips: list[Clip], path: Path, document: Element, context: Context) -> None:
     """Where several sound files are linked, each speaker is cut from the one that has their name in its own."""
-    sounds = [
-        link for link in links_of(document.findall(_MEDIA), path) if os.path.isfile(link) and not _VIDEO.search(link)
-    ]
+    links = links_of(document.findall(_MEDIA), path)
+    sounds = [link for link in links if os.path.isfile(link) and not _VIDEO.search(link)]
     by_name = {audio_stem(fold(os.path.basename(link))): os.path.abspath(link) for link in reversed(sounds)}
     speakers = {clip.speaker for clip in clips}
     if len(by_name) < 2 or not clips:
         return
-    if len(speakers) < 2:
-        context.warn(path, f"it links to several recordings, and {os.path.basename(clips[0].audio)} was read")
-        return
+    first = os.path.basename(clips[0].audio)
+    if len(speakers) < 2 or not context.may("own-microphones", path, first, " and ".join(sorted(by_name))):
+        return context.warn(path, f"it links to several recordings, and {first} was read")
     for speaker in sorted(speakers):
-        own = [
-            audio
-            for name, audio in by_name.items()
-            if re.search(rf"(?<![^\W_]){re.escape(fold(speaker))}(?![^\W_])", name)
-        ]
+        as_a_word = re.compile(rf"(?<![^\W_]){re.escape(fold(speaker))}(?![^\W_])")
+        own = [audio for name, audio in by_name.items() if as_a_word.search(name)]
         if len(own) != 1:
             raise Undecided(
                 f"{path}: it links to {' and '.join(sorted(by_name))}, and {speaker!r} could be in any; in ELAN, link "

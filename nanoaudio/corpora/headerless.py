@@ -9,7 +9,7 @@ from statistics import mean, mode
 from rapidfuzz import fuzz
 
 from nanoaudio.corpora.clips import Undecided
-from nanoaudio.corpora.columns import Columns
+from nanoaudio.corpora.context import Context
 from nanoaudio.corpora.paths import is_audio
 from nanoaudio.textfiles.delimited import TOP_LINES, Header, split_line
 from nanoaudio.textfiles.rows import CODE_FENCE
@@ -30,12 +30,14 @@ def _is_ljspeech(sample: list[list[str]]) -> bool:
     return 2 * len(texts) >= len(sample) and (sample[0][0].startswith("LJ") or mean(likeness) >= _ALIKE)
 
 
-def _names(path: Path, sample: list[list[str]], audio: int, delimiter: str, columns: Columns) -> list[str]:
+def _names(path: Path, sample: list[list[str]], audio: int, delimiter: str, context: Context) -> list[str]:
+    columns = context.columns
     width = max(audio + 1, mode(sorted(map(len, sample))))
-    if not columns.numbered and (width, audio) == (len(_FLEURS), 1) and sample[0][-1] in ("FEMALE", "MALE", "OTHER"):
-        return _FLEURS
-    if not columns.numbered and (delimiter, audio) == ("|", 0) and _is_ljspeech(sample):
-        return _LJSPEECH
+    is_fleurs = (width, audio) == (len(_FLEURS), 1) and sample[0][-1] in ("FEMALE", "MALE", "OTHER")
+    is_ljspeech = (delimiter, audio) == ("|", 0) and _is_ljspeech(sample)
+    known = _FLEURS if is_fleurs else _LJSPEECH if is_ljspeech else []
+    if known and not columns.numbered and context.may("known-tables", path, "no header", ", ".join(known)):
+        return known
     names = [str(number) for number in range(1, width + 1)]
     names[audio] = columns.names["audio"][0]
     free: dict[str, str] = {}  # what the columns with no role hold
@@ -49,8 +51,9 @@ def _names(path: Path, sample: list[list[str]], audio: int, delimiter: str, colu
     return ["text" if name in free else name for name in names]
 
 
-def invent_header(path: Path, lines: list[str], exists: Exists, columns: Columns) -> Header | None:
+def invent_header(path: Path, lines: list[str], exists: Exists, context: Context) -> Header | None:
     """The first line must be a row, unless columns are given by number: then a header may be in any language."""
+    columns = context.columns
     top = [index for index, line in enumerate(lines[:TOP_LINES]) if line.strip() and not line.startswith(_PREAMBLE)]
     for first, delimiter in product(top if columns.numbered else top[:1], _DELIMITERS):
         cells = split_line(lines[first], delimiter)
@@ -60,5 +63,5 @@ def invent_header(path: Path, lines: list[str], exists: Exists, columns: Columns
             name = cells[column] if column < len(cells) and (len(cells) > 1 or delimiter == "\0") else ""
             if name and "\t" not in name and ((column == expected and is_audio(name)) or exists(name)):
                 sample = [split_line(lines[index], delimiter) for index in top if index >= first]
-                return Header(first, delimiter, _names(path, sample, column, delimiter, columns))
+                return Header(first, delimiter, _names(path, sample, column, delimiter, context))
     return None

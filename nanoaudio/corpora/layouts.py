@@ -59,7 +59,7 @@ def _walk(folder: Path, split: str, seen: set[Path], context: Context, depth: in
 
 
 def _without_copies(found: list[Found]) -> list[Found]:
-    """Drop bare audio that has text elsewhere, and rows of a list of everything that a split's own list repeats."""
+    """Drop a recording with no text that has one elsewhere, and rows that a held-out split's own list repeats."""
     clips = clips_of(found)
     labelled = {clip.audio for clip in clips if clip.texts}
     held_out = {(clip.audio, clip.start, clip.end) for clip in clips if clip.texts and clip.split in ("val", "test")}
@@ -75,10 +75,10 @@ def _without_copies(found: list[Found]) -> list[Found]:
 def read_source(path: Path, context: Context) -> list[Found]:
     context.transcript_of.clear()
     if path.is_dir():
-        found = _without_copies(list(_walk(path, splits.split_among_siblings(path), set(), context)))
+        found = _without_copies(list(_walk(path, splits.split_among_siblings(path, context), set(), context)))
         found = _without_copies(found + unused.texts_elsewhere(path, found, context))
     elif path.is_file():
-        split = splits.split_among_siblings(path.parent)
+        split = splits.split_among_siblings(path.parent, context)
         found = splits.filled(recordings.file_clips(path, context), path.parent, split, context)
     else:
         raise InputError(f"{path}: no such file or folder; check the path")

@@ -36,7 +36,7 @@ def is_lhotse(path: Path, first: Any) -> bool:
 
 
 def lhotse_rows(path: Path, values: list[Value], context: Context) -> Iterator[Row]:
-    """A row for each supervision, whether in a cut or on its own. A cut with none is bare audio."""
+    """A row for each supervision, whether in a cut or on its own. A cut with none is unlabelled audio."""
     beside = path.with_name(path.name.replace("supervisions", "recordings"))
     listed = json_values(context.read_lines(beside), beside) if beside != path and beside.is_file() else []
     recordings = {str(value.get("id")): value for _, value, _ in listed if isinstance(value, dict)}

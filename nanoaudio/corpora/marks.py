@@ -28,12 +28,15 @@ UNTRANSCRIBED = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
-_WITH_CHAT = regex.compile(rf"(?<!\S)yyy(?!\S) | ^\W*www\W*$ | {UNTRANSCRIBED.pattern}", UNTRANSCRIBED.flags)
+_OF_CHAT = r"(?<!\S)yyy(?!\S) | ^\W*www\W*$ |"
+_ROMAN_NUMERAL = regex.compile(r"\bX{1,3}(?:IX|IV|V?I{1,3}|V)\b")
 
 
 def unclear_marks(labels: Sequence[str]) -> regex.Pattern[str]:
-    """Polish spells a hesitation yyy. It is a mark only in a corpus that has CHAT's xxx too."""
-    return _WITH_CHAT if any("xxx" in label for label in labels) else UNTRANSCRIBED
+    """Polish spells a hesitation yyy, so that is a mark only beside CHAT's xxx. Beside XIX or XXI, XXX is a number."""
+    of_chat = _OF_CHAT if any("xxx" in label for label in labels) else ""
+    but_thirty = r"(?!(?-i:XXX)\b)" if any(map(_ROMAN_NUMERAL.search, labels)) else ""
+    return regex.compile(f"{but_thirty} (?: {of_chat} {UNTRANSCRIBED.pattern} )", UNTRANSCRIBED.flags)
 
 
 def pauses_among(clips: Sequence[Clip]) -> set[str]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from nanoaudio.alphabet import Rulebook
@@ -92,7 +92,6 @@ class Finder:
 
     def __init__(self, book: Rulebook | None = None) -> None:
         self._book = book or Rulebook({})
-        self._may = cache(partial(self._book.applies, is_text=False))  # a name that is asked for twice counts once
         self._listing = cache(_listing)
         self._below = cache(_index_below)
         self._guessed: dict[Path, str] = {}  # files found by the tail of a path, and that path
@@ -132,10 +131,11 @@ class Finder:
                 file = self._follow(folder, tail, name)
                 if not file:
                     continue
-                if tail[-1] not in (file.name, file.stem) and not self._may("near-names", folders[0], name, str(file)):
+                is_near = tail[-1] not in (file.name, file.stem)
+                if is_near and not self._book.may("near-names", folders[0], name, str(file)):
                     continue
                 if tail != path.parts:
-                    self._may("moved-paths", folders[0], name, str(file))
+                    self._book.may("moved-paths", folders[0], name, str(file))
                 if tail != path.parts and (rival := self._guessed.setdefault(file, name)) != name:
                     raise InputError(f"{name} and {rival} do not exist, and both could mean {file}; mend the paths")
                 return os.path.abspath(file)
@@ -144,7 +144,7 @@ class Finder:
         files = self._below(folders[-1]).get(fold(audio_stem(name)), []) if may_lie_deeper else []
         if len(files) > 1:
             raise InputError(f"{name} could be {files[0]} or {files[1]}; write its path")
-        if not files or not self._may("near-names", folders[0], name, str(files[0])):
+        if not files or not self._book.may("near-names", folders[0], name, str(files[0])):
             raise AudioNotFound(f"{name}: {_MISSING}")
         return os.path.abspath(files[0])
 
@@ -166,7 +166,7 @@ class Finder:
         nearby = [parent / name for parent in (home, home.parent) for name in _AUDIO_FOLDERS]
         for folder in (home, *nearby, home.parent):
             for audio in self.audio_named(folder / text.name):
-                if folder == home or self._may("texts-elsewhere", text, "no audio", str(audio)):
+                if folder == home or self._book.may("texts-elsewhere", text, "no audio", str(audio)):
                     return str(audio)
         return None
 

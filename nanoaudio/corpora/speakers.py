@@ -56,9 +56,8 @@ def take_names(clips: list[Clip], context: Context, is_dialogue: bool = True) ->
                 speakers.add(found["name"])
                 lines[number] = line[found.end() :]
         spoken = " ".join(" ".join(lines).split())
-        if spoken.split() != clip.texts[0].split() and context.applies(
-            "speaker-names", clip.source, clip.texts[0], spoken
-        ):
+        is_changed = spoken.split() != clip.texts[0].split()
+        if is_changed and context.applies("speaker-names", clip.source, clip.texts[0], spoken):
             clip.texts = [spoken]
             clip.speaker = speakers.pop() if len(speakers) == 1 else clip.speaker
     return clips

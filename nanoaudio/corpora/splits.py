@@ -47,25 +47,29 @@ def _siblings(path: Path) -> list[str]:
     return []
 
 
+def _by_rule(split: str, path: Path, context: Context) -> str:
+    return split if split and context.may("split-names", os.path.abspath(path), "no split", split) else ""
+
+
 def split_of_path(path: Path, context: Context) -> str:
     """The split that the name of a folder or a table stands for. Dev and Val may be people, if no `train` is there."""
     split = split_of(_name_of(path))
     if split == "val" and (word := _PERSON.search(_name_of(path))):
         siblings = _siblings(path)
         is_among_names = path.is_dir() and siblings.count("") > 1 and "test" not in siblings
-        if "train" not in siblings and (is_among_names or (word[0].istitle() and set(siblings) != {"test"})):
-            context.warn(path, "taken for a person's name, since no training set lies beside it; if not, use --val")
+        is_a_name = is_among_names or (word[0].istitle() and set(siblings) != {"test"})
+        if is_a_name and "train" not in siblings and context.may("dev-as-a-name", path, "val", "no split"):
             return ""
-    return split
+    return _by_rule(split, path, context)
 
 
-def split_among_siblings(folder: Path) -> str:
+def split_among_siblings(folder: Path, context: Context) -> str:
     """A folder that is given by name is held out if that is all its name says, or if it lies beside a training set."""
     folder = Path(os.path.abspath(folder))
     if _PATTERNS["test"].fullmatch(column_name(folder.name).replace("_", "")):
-        return "test"
+        return _by_rule("test", folder, context)
     split = split_of(_name_of(folder))
-    return split if split in ("val", "test") and "train" in _siblings(folder) else ""
+    return _by_rule(split, folder, context) if split in ("val", "test") and "train" in _siblings(folder) else ""
 
 
 def filled(found: list[Found], home: Path, split: str, context: Context) -> list[Found]:

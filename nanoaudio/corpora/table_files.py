@@ -55,7 +55,9 @@ def _header(lines: list[str], columns: Columns) -> Header | None:
     return header
 
 
-def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Columns) -> Iterable[Row]:
+def _delimited_rows(path: Path, lines: list[str], exists: Exists, context: Context) -> Iterable[Row]:
+    columns = context.columns
+
     def is_row(cells: dict[str, str]) -> bool:
         """A line that names audio is no part of a quoted text."""
         name = cells.get(columns.find("audio", cells), "").strip(' "')
@@ -66,7 +68,7 @@ def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Colum
             raise InputError(f"{path}:{header.first_row}: two columns are named {twice[0]}; rename one")
         is_common_voice = header.delimiter == "\t" and "client_id" in header.names
         quotes_are_text = is_common_voice and '"' not in lines[header.first_row - 1]
-    elif header := invent_header(path, lines, exists, columns):
+    elif header := invent_header(path, lines, exists, context):
         quotes_are_text = header.delimiter == "|" and not lines[header.first_row].startswith('"')  # as in LJSpeech
     else:
         return []
@@ -76,7 +78,7 @@ def _delimited_rows(path: Path, lines: list[str], exists: Exists, columns: Colum
 def _workbook_rows(path: Path, exists: Exists, context: Context) -> Iterable[Row]:
     """The rows of every sheet that lists clips. Among several, a sheet's name may give its split."""
     columns = context.columns
-    sheets = {name: list(_delimited_rows(path, lines, exists, columns)) for name, lines in read_sheets(path).items()}
+    sheets = {name: list(_delimited_rows(path, lines, exists, context)) for name, lines in read_sheets(path).items()}
     ratings = {name: columns.rate_header(_names(rows)) for name, rows in sheets.items() if rows}
     read = [name for name in ratings if ratings[name] == max(ratings.values())]
     if len(read) > 1:
@@ -117,7 +119,7 @@ def _rows(path: Path, folders: list[Path], context: Context) -> Iterable[Row]:
         return _json_rows(path, lines, context)
     if manifests.is_fairseq(lines):
         return manifests.fairseq_rows(path, lines, context)
-    return _delimited_rows(path, lines, exists, context.columns)
+    return _delimited_rows(path, lines, exists, context)
 
 
 def _names(rows: list[Row]) -> list[str]:

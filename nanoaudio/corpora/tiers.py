@@ -77,14 +77,16 @@ def _times_words_of(words: Tier, tier: Tier) -> bool:
         return False
     if is_of_words(words):  # a correction may have left some of them behind
         pairs = zip(words.clips, _hosts(words, tier), strict=True)
-        return 2 * sum(fold(word.texts[0]) in fold(host.texts[0]) for word, host in pairs if host) > len(words.clips)
+        n_found = sum(fold(word.texts[0]) in fold(host.texts[0]) for word, host in pairs if host)
+        return 2 * n_found > len(words.clips)
     return len(words.clips) > len(tier.clips) and _letters(words.clips) == _letters(tier.clips)
 
 
 def annotate_the_same_speech(a: Tier, b: Tier) -> bool:
     """As a translation or a gloss does. A listener, whose words also lie within the talker's, says far less."""
     fewer, more = sorted([a, b], key=lambda tier: len(_letters(tier.clips)))
-    says_as_much = len(_letters(fewer.clips)) > _LISTENERS_SHARE * len(_letters(filter(None, _hosts(fewer, more))))
+    said_meanwhile = _letters(filter(None, _hosts(fewer, more)))
+    says_as_much = len(_letters(fewer.clips)) > _LISTENERS_SHARE * len(said_meanwhile)
     return a.name == b.parent or b.name == a.parent or (says_as_much and _run_side_by_side(a, b))
 
 
@@ -105,12 +107,17 @@ def must_choose(path: Path, tiers: list[Tier]) -> Undecided:
 
 
 def _without_flag(path: Path, tiers: list[Tier], context: Context) -> list[Tier]:
-    chosen = [words for words in tiers if not any(_times_words_of(words, tier) for tier in tiers)]
-    is_doubtful = any(is_not_speech(tier) for tier in chosen)
-    if is_doubtful or not all(_are_two_speakers(a, b) for a, b in combinations(chosen, 2)):
+    def is_passed_over(words: Tier) -> bool:
+        others = [tier for tier in tiers if _times_words_of(words, tier)]
+        return bool(others) and context.may("word-tiers", path, words.name, f"only {others[0].name}")
+
+    chosen = [tier for tier in tiers if not is_passed_over(tier)]
+    names = ", ".join(tier.name for tier in chosen)
+    if any(map(is_not_speech, chosen)) or not all(_are_two_speakers(a, b) for a, b in combinations(chosen, 2)):
+        raise must_choose(path, tiers)
+    if len(chosen) > 1 and not context.may("speaker-tiers", path, names, f"{len(chosen)} speakers"):
         raise must_choose(path, tiers)
     if len(chosen) > 1 and not all(tier.speaker for tier in chosen):
-        names = ", ".join(tier.name for tier in chosen)
         context.warn(f"{path} ({names})", "each tier was read as one speaker; if some are not, choose with --tier")
     return chosen
 

@@ -69,10 +69,11 @@ def sphinx_clips(folder: Path, context: Context) -> Iterator[Found]:
         texts = {}
         for _, line in context.filled_lines(fileids.with_suffix(".transcription")):
             text, _, name = line.rpartition("(")  # <s> YES </s> (an251-fash-b)
-            texts[name.rstrip(")").split("/")[-1]] = _SPHINX_MARKS.sub("", text)
+            texts[name.rstrip(")").split("/")[-1]] = text
         for source, name in context.filled_lines(fileids):
             text = texts.get(Path(name).name, "")
             clip = Clip(source, name, [text], speaker=Path(name).parent.name, split=split_of(fileids.stem))
+            context.rewrite("markup", clip, _SPHINX_MARKS.sub("", text))
             yield located(clip, [folder / "wav"], context)
 
 

@@ -43,14 +43,14 @@ def _name(path: str | Path) -> str:
 
 
 def texts_elsewhere(folder: Path, found: list[Found], context: Context) -> list[Found]:
-    """Give each bare recording the one text file of its name in the tree, as txt/a.txt is to wav/a.wav."""
-    bare = [clip for clip in clips_of(found) if not clip.texts and clip.end is None]
+    """Give each unlabelled recording the one text file of its name in the tree, as txt/a.txt is to wav/a.wav."""
+    unlabelled = [clip for clip in clips_of(found) if not clip.texts and clip.end is None]
     texts = defaultdict(list)
-    for text in _unused(files_under(folder), context) if bare and context.wants_text else []:
+    for text in _unused(files_under(folder), context) if unlabelled and context.wants_text else []:
         texts[_name(text)].append(text)
     n_namesakes = Counter(map(_name, {clip.audio for clip in clips_of(found)}))
     more: list[Found] = []
-    for clip in bare:
+    for clip in unlabelled:
         own = texts[_name(clip.audio)]
         if len(own) == n_namesakes[_name(clip.audio)] == 1 and own[0].suffix.lower() in PLAIN + SUBTITLES:
             read = recordings.transcribed(Path(clip.audio), own, context)
@@ -66,18 +66,18 @@ def texts_elsewhere(folder: Path, found: list[Found], context: Context) -> list[
 def check_texts(folder: Path, context: Context) -> None:
     """Stop if some recordings have no text, and some text has no recording."""
     clips = [clip for clip in context.clips if clip.given_as == str(folder)]
-    bare = sorted({clip.audio for clip in clips if not clip.texts})
-    names = set(map(_name, bare))
+    unlabelled = sorted({clip.audio for clip in clips if not clip.texts})
+    names = set(map(_name, unlabelled))
     labelled = {_name(clip.audio) for clip in clips} - names
     files = [file for file in files_under(folder) if _name(file) not in labelled]
-    if not bare or not context.is_on("files-check"):
+    if not unlabelled or not context.is_on("files-check"):
         for file in _unused(filter(recordings.is_timed_transcript, files), context):
             context.warn(file, "not read, since no recording has its name")
     elif texts := _unused(files, context):
         texts.sort(key=lambda text: _name(text) in names)
         one_of_each_kind = {(text.parent, text.suffix): str(text) for text in texts}
         raise InputError(
-            f"{folder}: found no text for {_recordings(bare)}, and yet it holds unused files such as "
+            f"{folder}: found no text for {_recordings(unlabelled)}, and yet it holds unused files such as "
             f"{some(sorted(one_of_each_kind.values()))}; put NAME.txt beside each recording, or give a table as the "
             f"source, or {tables.HOW_TO_MAKE}. To ignore them, give --kind audio or --without files-check"
         )

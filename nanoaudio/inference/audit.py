@@ -140,7 +140,7 @@ def audit(
     works += [rival.texts_in_context for rival in rivals]
     evaluation = scoring.evaluate([*judges, *rivals], works, labelled, trained_too=True)
 
-    is_trained_on = np.array([sound in model.experience.trained for sound in evaluation.sounds])
+    is_trained_on = np.array([sound in model.data_record.trained for sound in evaluation.sounds])
     misfits = []
     for clip, outputs, is_known in zip(evaluation.clips, evaluation.outputs, is_trained_on, strict=True):
         opinions = outputs[: len(judges) if is_known else 1]
@@ -151,7 +151,7 @@ def audit(
     order = np.argsort(-scores, kind="stable").tolist()
     rows = []
     for i in order:
-        can_tell = is_trained_on[i] or model.experience.is_complete
+        can_tell = is_trained_on[i] or model.data_record.is_complete
         trained_on = bool(is_trained_on[i]) if can_tell else None
         rows.append(_row(evaluation.clips[i], evaluation.outputs[i][0], trained_on, float(scores[i])))
     evaluation.reorder(order)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints, storage
-from nanoaudio.alphabet import error_rates
+from nanoaudio.alphabet import error_rates, in_words
 from nanoaudio.blobs.identity import UNKNOWN_RECORDING
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Corpus
@@ -87,22 +87,18 @@ def _learn_doubts(model: CtcModel, examples: list[tuning.Example]) -> dict[str, 
     return error_rates([example.reference for example in examples], hypotheses)
 
 
-def _in_words(rates: dict[str, float]) -> str:
-    return f"{rates['cer']:.1%} of characters and {rates['wer']:.1%} of words"
-
-
 def _report(
     model: CtcModel, search: BeamSearch, examples: list[tuning.Example], with_lm: dict[str, float]
 ) -> dict[str, float]:
     """Say the errors, and return them."""
     without = tuning.rates_with(tuning.OFF, search, model.network.vocab, examples)
-    how = f"with the language model, and {_in_words(without)} without"
+    how = f"with the language model, and {in_words(without)} without"
     how = how if model.language.model else "and no language model helps"
     caveat = "those clips chose the checkpoint and tuned the language model, so these figures are optimistic"
     n_known = len(examples) - len(tuning.new_to(search, model.network.vocab, examples))
     if n_known > len(examples) / 10:
         caveat += f"; {n_known} of their sentences are in the training text too"
-    say(f"on {counted(len(examples), 'validation clip')}, {_in_words(with_lm)} are wrong, {how}")
+    say(f"on {counted(len(examples), 'validation clip')}, {in_words(with_lm)} are wrong, {how}")
     say(caveat)
     say("to train on them too, give preprocess.py --val-fraction 0, and train again in another --out")
     return with_lm | {f"{name}_without_lm": rate for name, rate in without.items()}
@@ -121,7 +117,7 @@ def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, d
         hypotheses = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
         before = error_rates([example.reference for example in examples], hypotheses)
         verdict = "" if rates["cer"] < before["cer"] else ", so keep using that one"
-        say(f"before, with {init}, {_in_words(before)} were wrong{verdict}")
+        say(f"before, with {init}, {in_words(before)} were wrong{verdict}")
 
 
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
@@ -171,7 +167,7 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str,
     blob = blobs.open_blob(*cfg.folders)
     train_ids = _train_ids(blob)
     held_out = [i for i, split in enumerate(blob.splits) if split != "train" and blob.text(i)]
-    val_ids = [i for i in held_out if blob.splits[i] == "val" and blob.sound(i) not in model.experience.trained]
+    val_ids = [i for i in held_out if blob.splits[i] == "val" and blob.sound(i) not in model.data_record.trained]
     validating = list(blob.by_folder(val_ids))
     examples = _examples(model, validating)
 

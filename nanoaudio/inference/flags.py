@@ -22,74 +22,59 @@ def build_parser(description: str | None) -> argparse.ArgumentParser:
     count = between(int, 1, 1_000_000)
     duration = between(float, 0.001, 1_000_000)
     weight = between(float, -1000, 1000)
+    share = between(float, 0, 1)
+    rate = between(int, MIN_RATE, MAX_RATE)
     parser = new_parser(description)
     add = parser.add_argument
-    add("model", metavar="MODEL")
-    add("audio", nargs="*", metavar="AUDIO", help="files, folders or lists; - is standard input")
-    add("--format", action="append", choices=list(formats.SUFFIXES), help="may be repeated; clips are to train on")
-    add("--out", metavar="FOLDER", help="write a file for each recording here; or all lines to a FILE.jsonl")
+    add("model", metavar="MODEL", help="a run folder, a checkpoint, or a Hugging Face name or folder")
+    add("audio", nargs="*", metavar="AUDIO", help="recordings, or folders or lists of them; - is standard input")
+    add("--format", action="append", choices=list(formats.SUFFIXES), help="the output's format; may be repeated (text)")
+    add("--out", metavar="FOLDER", help="write a file for each recording here, or all lines to a FILE.jsonl")
     add("--fill", metavar="SOURCE", help="copy ELAN and Praat files to --out, and draft what is empty or untouched")
     add("--overwrite", action="store_true", help="replace output files that exist, corrected ones too")
+    add("--sample-rate", type=rate, metavar="HZ", help="read standard input as raw 16-bit mono samples at this rate")
 
     add = parser.add_argument_group("scores").add_argument
-    add("--score", metavar="SOURCE", help="print scores on labelled audio, as JSON")
-    add("--audit", metavar="SOURCE", help="print its clips as JSON lines, those with suspect labels first")
-    add("--compare", metavar="MODEL", help="a second model, and whether the difference is more than noise")
-    add(
-        "--split",
-        choices=["train", "val", "test", "all"],
-        help="the part to use (--score: test, else val; --audit: all)",
-    )
+    add("--score", metavar="SOURCE", help="print the error rates on transcribed audio, as JSON")
+    add("--audit", metavar="SOURCE", help="list transcribed clips, with the likeliest wrong transcripts first")
+    add("--compare", metavar="MODEL", help="score a second model too, and say which is better")
+    add("--split", choices=["train", "val", "test", "all"], help="the split to score (test, else val) or audit (all)")
     add("--report", metavar="PAGE.html", help="write a page on which to listen to the worst clips")
     add("--details", type=count, nargs="?", const=10, metavar="N", help="add speakers, confusions and the worst clips")
 
-    add = parser.add_argument_group("standard input").add_argument
-    add(
-        "--sample-rate",
-        type=between(int, MIN_RATE, MAX_RATE),
-        metavar="HZ",
-        help="it is raw 16-bit mono, at this rate",
-    )
-
     add = parser.add_argument_group("speed").add_argument
-    add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"])
-    add("--precision", default="auto", choices=precisions.PRECISIONS, help="int8 is for a CPU, fp16 for a GPU")
-    add("--batch-seconds", type=duration, help="padded audio in one batch (1200 on a large GPU; 20 on a CPU)")
+    add("--device", default="auto", choices=["auto", "cuda", "mps", "cpu"], help="the device to compute on")
+    add("--precision", default="auto", choices=precisions.PRECISIONS, help="the number type; int8 is for a CPU")
+    add("--batch-seconds", type=duration, help="the batch size, in seconds (1200 on a large GPU; 20 on a CPU)")
 
-    add = parser.add_argument_group("search").add_argument
+    add = parser.add_argument_group("beam search").add_argument
     add("--beam", type=count, help="the beam's width (32 for CTC with a language model or --hotwords; 3 for captions)")
-    add("--lm", action="append", help="a text, dictionary, ARPA file or source to add; none leaves out the run's own")
-    add("--lm-order", type=between(int, 1, MAX_ORDER), help="of a model built from text (3)")
-    add("--lm-weight", type=weight, help="(0.5)")
-    add("--word-bonus", type=weight, help="(1)")
-    add("--tune", metavar="SOURCE", help="choose those two on validation data")
+    add("--lm", action="append", help="add a text, dictionary or ARPA file to the language model; none turns it off")
+    add("--lm-order", type=between(int, 1, MAX_ORDER), help="the n-gram order for a text of --lm (3)")
+    add("--lm-weight", type=weight, help="how much the language model counts (as tuned, or 0.5)")
+    add("--word-bonus", type=weight, help="the word insertion bonus (as tuned, or 1)")
+    add("--tune", metavar="SOURCE", help="choose --lm-weight and --word-bonus on validation data")
     add("--save-lm", metavar="FILE", help="write the language model in ARPA format")
     add("--hotwords", action="append", help="words to favour, with commas between, or a file of them")
-    add("--hotword-bonus", type=weight, help="(5)")
+    add("--hotword-bonus", type=weight, help="how much each of --hotwords is favoured (5)")
 
-    add = parser.add_argument_group("clips from recordings").add_argument
-    add(
-        "--align", metavar="TEXT", help="give times to a transcript, or to a folder of them named like their recordings"
-    )
-    add(
-        "--min-score",
-        type=between(float, 0, 1),
-        help=f"leave out clips that score lower ({formats.MIN_CLIP_SCORE}; 0 with --align)",
-    )
+    add = parser.add_argument_group("forced alignment and pseudo-labels").add_argument
+    add("--align", metavar="TEXT", help="give times to a transcript, or to a folder of them")
+    add("--min-score", type=share, help=f"leave out clips that score lower ({formats.MIN_CLIP_SCORE}; 0 with --align)")
     add("--max-seconds", type=duration, help="cut longer utterances at their pauses (15; 30 with --align)")
 
     add = parser.add_argument_group("diffusion models").add_argument
-    add("--steps", type=count, help="sampling steps (8)")
-    add("--guidance", type=weight, help="classifier-free guidance; the paper has 1.5 (1: none)")
-    add("--resample", type=count, help="uniform noise: RePaint's repeats; the paper has 10 (1: none)")
-    add("--jump", type=count, help="uniform noise: RePaint's jump (10)")
+    add("--steps", type=count, help="how many sampling steps to take (8)")
+    add("--guidance", type=weight, help="the weight of classifier-free guidance; the paper has 1.5 (1: none)")
+    add("--resample", type=count, help="uniform noise: how often RePaint repeats; the paper has 10 (1: never)")
+    add("--jump", type=count, help="uniform noise: how many steps RePaint goes back (10)")
     add("--progressive", action="store_const", const=True, help="uniform noise: resample from left to right")
-    add("--seed", type=between(int, 0, 2**32), help="(0)")
-    add("--show-steps", action="store_const", const=True, help="show the text emerging, on standard error")
+    add("--seed", type=between(int, 0, 2**32), help="the random seed of sampling (0)")
+    add("--show-steps", action="store_const", const=True, help="show the text after each step, on standard error")
 
     add = parser.add_argument_group("captioners").add_argument
-    add("--length-penalty", type=weight, help="higher favours longer captions (1)")
-    add("--attention", metavar="FILE.png", help="draw where each word listened")
+    add("--length-penalty", type=weight, help="how much the search favours long captions (1)")
+    add("--attention", metavar="FILE.png", help="draw where in the audio each word of the caption attends")
 
     corpora.add_source_flags(parser)
     return parser

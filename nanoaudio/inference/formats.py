@@ -85,5 +85,5 @@ def render(clip: Clip, result: Result, form: str, args: argparse.Namespace, fold
         min_score = (0 if args.align else MIN_CLIP_SCORE) if args.min_score is None else args.min_score
         kept = [row for row in rows if row["score"] >= min_score and "unplaced" not in row]
         return _labelled_clips(clip, kept, author)
-    draft = editors.Draft(rows, tier, author)
+    draft = editors.Transcript(rows, tier, author)
     return editors.eaf(draft, Path(clip.audio), folder) if form == "eaf" else editors.textgrid(draft, seconds)

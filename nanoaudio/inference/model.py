@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, blobs
-from nanoaudio.alphabet import Rules
+from nanoaudio.alphabet import Rules, in_words
 from nanoaudio.audiofiles import MAX_RATE, MIN_RATE, read_audio
 from nanoaudio.audiofiles.silence import is_silent
 from nanoaudio.blobs.identity import Sound, hash_samples
 from nanoaudio.checkpoints import Checkpoint, digest
-from nanoaudio.console import InputError, progress, progress_bar, say, say_or_count
+from nanoaudio.console import InputError, counted, progress, progress_bar, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus
-from nanoaudio.experience import Experience
+from nanoaudio.data_record import DataRecord
 from nanoaudio.inference import analysis, scoring, sources
 from nanoaudio.inference.scoring import Evaluation
 from nanoaudio.nn import hardware
@@ -93,7 +93,7 @@ class Model:
         """`saved` is the rest of the checkpoint that `network` came from."""
         self.name = name
         self.saved = saved
-        self.experience = Experience.of(saved)
+        self.data_record = DataRecord.of(saved)
         self.features: feature_cache.FeatureCache | None = None
         self.is_caching = False
         if network.encoder.has_frozen_bottom and saved.get("n_frozen", 0) >= feature_cache.ON_DISK_FROM_PARAMETERS:
@@ -185,11 +185,13 @@ class Model:
             evaluation.warn("the two models are not decoded alike; --lm none decodes any CTC models greedily")
         counts = {"clips": len(evaluation.clips), "skipped": evaluation.n_skipped}
         rates = self.compare(evaluation.clips, evaluation.of_model(0), details)
+        if not self.writes_captions:
+            say(f"on {counted(len(evaluation.clips), 'clip')}, {self.name} gets {in_words(rates)} wrong")
         return rates | counts | scoring.provenance(evaluation) | {"precision": self.precision, "decoder": self.decoder}
 
     def leaks(self, clip: Clip, sound: Sound) -> list[str]:
         """The ways, short of training, in which this model has met a clip."""
-        met = {"pretraining": self.experience.pretrained, "validation": self.experience.validated}
+        met = {"pretraining": self.data_record.pretrained, "validation": self.data_record.validated}
         return [way for way, sounds in met.items() if sound in sounds]
 
     def texts_in_context(self, clips: list[np.ndarray], sounds: list[Sound]) -> list[str]:

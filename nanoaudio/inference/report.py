@@ -133,20 +133,22 @@ def _totals(references: list[str], candidates: list[Candidate]) -> str:
     if len(candidates) == 1:
         return totals
     differences = analysis.difference(references, candidates[0].texts, candidates[1].texts)
-    return totals + "".join(f"<div>B less A, {verdict}.</div>" for verdict in verdicts(references, differences))
+    return totals + "".join(f"<div>{verdict}.</div>" for verdict in verdicts("A", "B", references, differences))
 
 
-def verdicts(references: list[str], differences: dict[str, Any]) -> Iterator[str]:
+def verdicts(first: str, second: str, references: list[str], differences: dict[str, Any]) -> Iterator[str]:
     """What analysis.difference found, in words."""
-    for unit, result in differences.items():
-        if unit == "wer" and is_unspaced(references):
-            continue
-        low, high = (100 * bound for bound in result["interval"])
-        verdict = "more than noise" if result["more_than_noise"] else "it may be noise"
-        if low * high > 0 and not result["more_than_noise"]:
-            verdict += ", since too few clips differ"
-        size = f"{100 * result['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
-        yield f"{unit.upper()}: {size}: {verdict}"
+    units = {"cer": "characters"} | ({} if is_unspaced(references) else {"wer": "words"})
+    for unit, noun in units.items():
+        result = differences[unit]
+        better, sign = (first, 1) if result["difference"] > 0 else (second, -1)
+        low, high = sorted(100 * sign * bound for bound in result["interval"])
+        size = f"{100 * abs(result['difference']):.1f} points (95% interval {low:.1f} to {high:.1f})"
+        certainty = "more than chance" if result["more_than_noise"] else "that may be chance"
+        if result["difference"]:
+            yield f"{better} gets fewer {noun} wrong, by {size}: {certainty}"
+        else:
+            yield f"both get as many {noun} wrong"
 
 
 def _speakers(clips: list[Clip], references: list[str], candidates: list[Candidate]) -> str:
@@ -213,7 +215,8 @@ def page(
     counted_ids = list(range(len(references)))
     notes = list(evaluation.caveats)
     if suspicions:
-        heading, name, badness = "The most suspect labels", "score", suspicions
+        heading, name, badness = "The most suspect transcripts", "score", suspicions
+        notes.append("A usual clip has a score of 0, and one in ten has about 1. Listen to the highest first")
         counted_ids = [i for i in counted_ids if not evaluation.is_trained_on[i]]
         n_trained = len(references) - len(counted_ids)
         if n_trained:

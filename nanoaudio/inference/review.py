@@ -40,8 +40,8 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
                 "decoder": rivals[0].decoder,
                 "less_first": differences,
             }
-            for verdict in report.verdicts(references, differences):
-                say(f"{args.compare} minus {model.name}, {verdict}")
+            for verdict in report.verdicts(model.name, args.compare, references, differences):
+                say(verdict)
         if args.report:  # before printing, which a `head` may cut short
             page = report.page(evaluation, references, candidates, suspicions)
             with storage.replacing_named(Path(args.report), outputs.FIRST_BYTES["report"], args.overwrite) as file:

@@ -16,7 +16,7 @@ from nanoaudio.inference.sources import Labelled
 
 Work = Callable[[list[np.ndarray], list[Sound]], list[Any]]  # gives a result for each clip
 
-_FLATTERY = {  # by their names in the result
+_CONTAMINATION = {  # by their names in the result
     "training": "the model was trained on {}",
     "pretraining": "the model was pretrained on the audio of {}",
     "validation": "{} also chose the model's best checkpoint",
@@ -60,7 +60,7 @@ def evaluate(models: Sequence[Any], works: Sequence[Work], labelled: Labelled, t
     sounds: list[Any] = []  # of the pool in hand
 
     def is_known(sound: Sound) -> bool:
-        return any(sound in model.experience.trained for model in models)
+        return any(sound in model.data_record.trained for model in models)
 
     def read(clip: Clip) -> np.ndarray:
         sounds.append(None)  # for a clip that cannot be read
@@ -100,7 +100,7 @@ def _check(evaluation: Evaluation, source: str | Path, models: Sequence[Any]) ->
     for model in models:
         if model.rules.get("keep_punctuation"):
             say(f"{model.name} writes punctuation, so that is scored too")
-        if not model.experience.is_complete:
+        if not model.data_record.is_complete:
             evaluation.warn(f"{model.name} cannot tell what it was trained on; be sure that these clips are new to it")
 
 
@@ -120,12 +120,12 @@ def provenance(evaluation: Evaluation) -> dict[str, Any]:
         counts.update({way for model in models for way in model.leaks(clip, sound)})
         counts["training"] += is_trained_on
         counts["drafts"] += clip.author == Author.CORRECTED
-        counts["speakers"] += not is_trained_on and any(clip.speaker in model.experience.speakers for model in models)
+        counts["speakers"] += not is_trained_on and any(clip.speaker in model.data_record.speakers for model in models)
     new = list(compress(evaluation.sounds, np.logical_not(evaluation.is_trained_on)))
-    counts["copies"] = max(_n_likely_copies(new, model.experience.trained) for model in models)
-    flattered_by = {way: counts[way] for way in _FLATTERY if counts[way]}
+    counts["copies"] = max(_n_likely_copies(new, model.data_record.trained) for model in models)
+    flattered_by = {way: counts[way] for way in _CONTAMINATION if counts[way]}
     for way, n in flattered_by.items():
         share = f"{n} of the {counted(len(evaluation.clips), 'clip')}"
-        evaluation.warn(f"{_FLATTERY[way].format(share)}, so this score is optimistic")
-    can_tell = evaluation.n_left_out or all(model.experience.is_complete for model in models)
+        evaluation.warn(f"{_CONTAMINATION[way].format(share)}, so this score is optimistic")
+    can_tell = evaluation.n_left_out or all(model.data_record.is_complete for model in models)
     return {"trained_on": evaluation.n_left_out if can_tell else None, "flattered_by": flattered_by}

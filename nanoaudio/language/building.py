@@ -9,7 +9,7 @@ from nanoaudio.alphabet import Vocab, is_unspaced
 from nanoaudio.language import texts
 from nanoaudio.language.texts import Sentence
 from nanoaudio.search.beam import BeamSearch
-from nanoaudio.search.language_model import LanguageModel, TextModel
+from nanoaudio.search.language_model import LanguageModel, TextLm
 from nanoaudio.search.ngram import NGram
 
 _UNSPACED_ORDER = 5  # there a word is one character
@@ -28,8 +28,8 @@ def _order_for(transcripts: list[str]) -> int:
     return _UNSPACED_ORDER if is_unspaced(transcripts) else texts.ORDER
 
 
-def _model_of(sentences: list[Sentence], order: int) -> TextModel:
-    return TextModel(NGram.build(sentences or [[]], order))
+def _model_of(sentences: list[Sentence], order: int) -> TextLm:
+    return TextLm(NGram.build(sentences or [[]], order))
 
 
 def build(transcripts: list[str], files: Sequence[Path], held_out: list[str], vocab: Vocab) -> LanguageModel:
@@ -46,7 +46,7 @@ def with_transcripts(model: LanguageModel, transcripts: list[str], vocab: Vocab)
     return LanguageModel([_model_of(_sentences(transcripts, vocab), own.words.order), *others], model.shares)
 
 
-def with_further(model: LanguageModel | None, others: list[TextModel]) -> LanguageModel | None:
+def with_further(model: LanguageModel | None, others: list[TextLm]) -> LanguageModel | None:
     """A list says only which words there are, so it gets a smaller share than a text."""
     if not (model and others):
         return LanguageModel(others) if others else model

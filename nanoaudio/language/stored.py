@@ -8,7 +8,7 @@ import torch
 
 from nanoaudio import checkpoints, storage
 from nanoaudio.language.tuning import Weights
-from nanoaudio.search.language_model import LanguageModel, TextModel
+from nanoaudio.search.language_model import LanguageModel, TextLm
 from nanoaudio.search.ngram import Level, NGram
 from nanoaudio.timing import cuts, doubts
 
@@ -29,19 +29,19 @@ class Language:
     doubt_weights: list[float] = field(default_factory=lambda: list(doubts.USUAL_WEIGHTS))
 
 
-def _pack(text: TextModel) -> list[Any]:
+def _pack(text: TextLm) -> list[Any]:
     return [
         ["\n".join(model.words), [list(map(torch.from_numpy, level)) for level in model.levels]]
         for model in (text.words, text.letters)
     ]
 
 
-def _unpack(packed: list[Any]) -> TextModel:
+def _unpack(packed: list[Any]) -> TextLm:
     words, letters = (
         NGram(words.split("\n") if words else [], [Level(*(column.numpy() for column in level)) for level in levels])
         for words, levels in packed
     )
-    return TextModel(words, letters)
+    return TextLm(words, letters)
 
 
 def write(folder: Path, language: Language, **about: Any) -> None:

@@ -11,7 +11,7 @@ from nanoaudio.alphabet import Vocab, is_unspaced, space_out
 from nanoaudio.console import InputError, counted, say, some
 from nanoaudio.language import lexicons
 from nanoaudio.search import arpa
-from nanoaudio.search.language_model import TextModel
+from nanoaudio.search.language_model import TextLm
 from nanoaudio.search.ngram import QUOTATION, NGram
 
 Sentence = list[str]
@@ -43,7 +43,7 @@ def sentences_of(lines: Iterable[str], vocab: Vocab) -> Iterator[Sentence]:
             yield words
 
 
-def is_held(text: str, known: Iterable[TextModel], vocab: Vocab) -> bool:
+def is_held(text: str, known: Iterable[TextLm], vocab: Vocab) -> bool:
     """The one check for leaks: whether any of a language model's texts had this sentence."""
     words = words_of(text, vocab)
     return any(model.words.holds(words) for model in known)
@@ -90,7 +90,7 @@ def _check_alphabet(model: NGram, vocab: Vocab, path: Path) -> None:
     say(f"warning: {fault}")
 
 
-def from_lines(lines: list[str], vocab: Vocab, order: int, path: Path, held_out: Sequence[Sentence] = ()) -> TextModel:
+def from_lines(lines: list[str], vocab: Vocab, order: int, path: Path, held_out: Sequence[Sentence] = ()) -> TextLm:
     """A list of words says nothing of what follows what, and so gets unigrams."""
     kept_hyphen = "-" if "-" in vocab.ids else ""
     lines = _BROKEN_WORD.sub(rf"\1{kept_hyphen}", "\n".join(lines)).split("\n")
@@ -107,10 +107,10 @@ def from_lines(lines: list[str], vocab: Vocab, order: int, path: Path, held_out:
         sentences = _without(held_out, sentences, max(QUOTATION, 2 * order), path)
     model = NGram.build(chain([next(sentences, [])], sentences), order)  # nothing may be left
     _check_alphabet(model, vocab, path)
-    return TextModel(model)
+    return TextLm(model)
 
 
-def _from_arpa(path: Path, vocab: Vocab) -> TextModel:
+def _from_arpa(path: Path, vocab: Vocab) -> TextLm:
     changed = []
     parted = []
 
@@ -129,12 +129,12 @@ def _from_arpa(path: Path, vocab: Vocab) -> TextModel:
     if parted:
         say(f"{path}: left out {counted(len(parted), 'word')} that the model writes as several, such as {parted[0]}")
     _check_alphabet(model, vocab, path)
-    return TextModel(model)
+    return TextLm(model)
 
 
 def from_file(
     path: Path, vocab: Vocab, order: int, held_out: Sequence[Sentence] = (), encoding: str | None = None
-) -> TextModel:
+) -> TextLm:
     """Prose, a list of words, a dictionary or an ARPA file, in the model's spelling."""
     if path.is_file() and arpa.is_arpa(path):
         return _from_arpa(path, vocab)

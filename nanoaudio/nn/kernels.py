@@ -207,15 +207,14 @@ class OnednnLinear(nn.Linear):
         return linear_through_onednn(x, self.weight, self.bias)
 
 
-def multiply_through_onednn(network: nn.Module) -> bool:
-    """Change the network's plain linear layers in place. False if this torch lacks the operator, which is private."""
+def multiply_through_onednn(network: nn.Module) -> None:
+    """Change the network's plain linear layers in place, unless this torch lacks the operator, which is private."""
     try:
         _onednn_product(torch.ones(1, 1), torch.ones(1, 1))
     except (AttributeError, RuntimeError):
-        return False
+        return
     for name, layer in list(network.named_modules()):
         if type(layer) is nn.Linear:
             network.set_submodule(name, OnednnLinear(layer))
         elif hasattr(layer, "through_onednn"):
             layer.through_onednn = True
-    return True

@@ -52,16 +52,15 @@ def apply(network: Any, device: torch.device, precision: str) -> str:
     where = f"on {threads} of {hardware.cpu_name()}"
     # torch's default library leaves AMD's AVX-512 unused.
     is_native = precision in ("fp32", "int8") or (precision == "bf16" and hardware.cpu_has_bf16())
-    through_onednn = is_native and "AMD" in hardware.cpu_name() and hardware.cpu_has("avx512_f")
-    through_onednn = through_onednn and kernels.multiply_through_onednn(network)
+    if is_native and "AMD" in hardware.cpu_name() and hardware.cpu_has("avx512_f"):
+        kernels.multiply_through_onednn(network)
     if precision == "int8":
         n_changed, n_large = int8.quantise(network.encoder.heavy_part())
         if not n_large:
             return f"fp32 {where}, since no layer is wide enough for int8"
-        if n_changed < n_large:
-            return f"int8, but for {n_large - n_changed} of {n_large} layers that it would spoil, {where}"
-        return f"int8 {where}"
-    return f"{precision} through oneDNN {where}" if through_onednn else f"{precision} {where}"
+        if 2 * n_changed < n_large:
+            return f"int8 {where}, but mostly in fp32, which is slower: this encoder would lose accuracy"
+    return f"{precision} {where}"
 
 
 def choose_device(device: str, precision: str) -> torch.device:

@@ -51,7 +51,7 @@ class _Prefix:
     label: int
     word: str  # the unfinished one
     history: _History
-    hope: float  # the history's bonus, and a guess for the unfinished word; it only steers the pruning
+    look_ahead: float  # the history's bonus, and a guess for the unfinished word; it only steers the pruning
 
     def labels(self) -> list[int]:
         backwards = []
@@ -94,10 +94,10 @@ class BeamSearch:
         self._hot = set(self.hotwords)
         self._hot_bonus = max(0, self.hotword_bonus - math.log(max(1, len(self._hot) / _FEW_HOTWORDS)))
         self._hot_spelling = 1 / max(_FEW_HOTWORDS, len(self._hot)) if self._hot_bonus else 0
-        self._warmth = {}  # each start of a hotword, and how much of it that is
+        self._hot_prefixes = {}  # each start of a hotword, and how much of it that is
         for hotword in sorted(self._hot):
             for n in range(1, len(hotword) + 1):
-                self._warmth[hotword[:n]] = n / len(hotword)
+                self._hot_prefixes[hotword[:n]] = n / len(hotword)
         self._letters = [space_out(symbol) for symbol in self.symbols]
 
     @property
@@ -155,7 +155,7 @@ class BeamSearch:
         for prefix, mass in beam.items():
             total = mass.in_blank + mass.in_label
             if total > 0:
-                ranks[prefix] = math.log(total) + prefix.hope
+                ranks[prefix] = math.log(total) + prefix.look_ahead
         order = sorted(ranks, key=ranks.__getitem__, reverse=True)
         best = order[0]
         scale = beam[best].in_blank + beam[best].in_label
@@ -186,14 +186,14 @@ class BeamSearch:
         for whole in finished:
             if whole:
                 history = self._finish(history, whole)
-        warmth = self._warmth.get(history.phrase + word) or self._warmth.get(word, 0)
-        hope = history.bonus + self._hot_bonus * warmth
+        hot_share = self._hot_prefixes.get(history.phrase + word) or self._hot_prefixes.get(word, 0)
+        look_ahead = history.bonus + self._hot_bonus * hot_share
         if self.lm and word:
             log_p = self.lm.starting(word)
-            if warmth:
+            if hot_share:
                 log_p = max(log_p, self.lm.score(history.context, word, self._hot_spelling)[0])
-            hope += self._gain(word, log_p)
-        return _Prefix(prefix, label, word, history, hope)
+            look_ahead += self._gain(word, log_p)
+        return _Prefix(prefix, label, word, history, look_ahead)
 
     def _finish(self, history: _History, word: str) -> _History:
         context, phrase, bonus = history
@@ -201,7 +201,7 @@ class BeamSearch:
         if self._hot:
             words = (phrase + word).split(" ")
             endings = [" ".join(words[i:]) for i in range(len(words))]  # longest first
-            unfinished = [ending + " " for ending in endings if ending + " " in self._warmth]
+            unfinished = [ending + " " for ending in endings if ending + " " in self._hot_prefixes]
             phrase = unfinished[0] if unfinished else ""
             is_hot = not self._hot.isdisjoint(endings)
         if is_hot:

@@ -38,7 +38,7 @@ def _kind_of(character: str) -> str:
     return _KINDS.match(character).lastgroup  # type: ignore[union-attr, return-value]
 
 
-class TextModel:
+class TextLm:
     """One text: an n-gram model of its words and, for those that it lacks, one of their letters."""
 
     def __init__(self, words: NGram, letters: NGram | None = None) -> None:
@@ -88,7 +88,7 @@ class TextModel:
 class LanguageModel:
     """Scores are natural logs."""
 
-    def __init__(self, texts: Sequence[TextModel], shares: Sequence[float] | None = None) -> None:
+    def __init__(self, texts: Sequence[TextLm], shares: Sequence[float] | None = None) -> None:
         self.texts = list(texts)
         self.shares = list(shares or [1 / len(texts)] * len(texts))
         self.start: State = tuple(text.words.start for text in texts)
@@ -116,7 +116,7 @@ class LanguageModel:
     def knows(self, word: str) -> bool:
         return any(text.words.id_of(word) != UNKNOWN_ID for text in self.texts)
 
-    def with_texts(self, texts: Sequence[TextModel], share: float) -> "LanguageModel":
+    def with_texts(self, texts: Sequence[TextLm], share: float) -> "LanguageModel":
         """Further texts, which have that share between them."""
         shares = [own * (1 - share) for own in self.shares] + [share / len(texts)] * len(texts)
         return LanguageModel([*self.texts, *texts], shares)

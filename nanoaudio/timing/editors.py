@@ -29,7 +29,7 @@ _MILLISECOND = 0.001
 _NOT_XML = regex.compile(r"[\p{Cc}\p{Cs}\ufffe\uffff]")
 
 
-class Draft(NamedTuple):
+class Transcript(NamedTuple):
     utterances: Sequence[Utterance]
     tier: str = ""  # what the corpus calls its tier of transcription
     author: Author = Author.DRAFT
@@ -57,7 +57,7 @@ def _kind_of(row: Utterance, author: Author) -> drafts.Kind:
     return drafts.KINDS.get(row.get("author", author), drafts.Kind.DRAFTED)
 
 
-def _tiers(draft: Draft) -> tuple[list[Tier], str]:
+def _tiers(draft: Transcript) -> tuple[list[Tier], str]:
     """A tier for each speaker, one of the words and one of doubts; and the record of who wrote what."""
     name = draft.tier if draft.tier not in ("", drafts.WORDS, drafts.DOUBTS) else drafts.UTTERANCES
     has_speakers = any(row.get("speaker") for row in draft.utterances)
@@ -128,7 +128,7 @@ def _link_media(header: Element, audio: Path, folder: Path) -> None:
     link_relatively(media, audio, folder)
 
 
-def eaf(draft: Draft, audio: Path, folder: Path) -> str:
+def eaf(draft: Transcript, audio: Path, folder: Path) -> str:
     """An ELAN document, to be saved in `folder`. No tier depends on another, or ELAN would not split utterances."""
     tiers, record = _tiers(draft)
     now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -191,7 +191,7 @@ def textgrid_text(grid: praat.Grid, record: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def textgrid(draft: Draft, seconds: float) -> str:
+def textgrid(draft: Transcript, seconds: float) -> str:
     """Its end says that it is a draft, even if its record is removed."""
     tiers, record = _tiers(draft)
     ends = [seconds, _MILLISECOND, *(clip.end or 0 for tier in tiers for clip in tier.clips)]

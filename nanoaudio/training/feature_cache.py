@@ -145,7 +145,6 @@ def frozen_features(
         kept.store.trim()
         twin.cache_clear()  # it is large, and seldom needed again
         hardware.give_memory_back()
-        run.say(f"the features are in {kept.store.folder}; that may be deleted at any time")
     return features
 
 
@@ -161,7 +160,7 @@ def _twin(run: Run, network: Any) -> Any:
     weights = {id(weight): weight for weight in network.parameters()}
     with torch.random.fork_rng(devices=[]), torch.autocast(run.device.type, enabled=False):
         twin = copy.deepcopy(network, weights).eval()
-        run.say(f"the frozen encoder runs in {precisions.apply(twin, run.device, run.cfg.cache_precision)}")
+        precisions.apply(twin, run.device, run.cfg.cache_precision)
     return twin
 
 
@@ -172,7 +171,6 @@ def _fill(run: Run, kept: FeatureCache, ids: Sequence[int]) -> None:
     if not missing:
         return
     n_samples = int(data.lengths[missing].sum())
-    run.say(f"computing the frozen features of {n_samples / SAMPLE_RATE / 60:.1f} minutes of audio, once")
     batch_seconds = 0 if run.device.type == "cpu" else _GPU_BATCH_SHARE * hardware.batch_seconds(run.device)
     groups = blobs.group(data.lengths[missing], batch_seconds * SAMPLE_RATE)
     batches = [[missing[k] for k in members] for members in groups]
@@ -200,4 +198,5 @@ def _forecast(run: Run, store: FeatureStore, n_bytes: float, seconds: float) -> 
             f"{store.folder}: the features need {n_bytes / 1e9:.2f} GB, and {free_bytes / 1e9:.2f} GB is free; "
             "make room, or set NANOAUDIO_CACHE to a folder on another disk"
         )
-    run.say(f"that takes about {seconds / 60:.1f} minutes, and {n_bytes / 1e9:.2f} GB in {store.folder}")
+    run.say(f"first the encoder hears all the audio, once: about {seconds / 60:.1f} minutes")
+    run.say(f"its features take {n_bytes / 1e9:.2f} GB in {store.folder}, which you may delete later")

@@ -8,7 +8,7 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import chain
@@ -23,7 +23,7 @@ from torch.optim import Optimizer
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints
 from nanoaudio.checkpoints import Checkpoint
 from nanoaudio.console import InputError, counted, say
-from nanoaudio.experience import Experience
+from nanoaudio.data_record import DataRecord
 from nanoaudio.nn import hardware, precisions
 from nanoaudio.nn.layers import Block, Dropout
 from nanoaudio.nn.randomness import evaluating, seed_from
@@ -31,7 +31,7 @@ from nanoaudio.training import optimisers, pacing, ranks, runfolder
 from nanoaudio.training.gradients import Gradients
 from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
-from nanoaudio.training.trackers import Trackers
+from nanoaudio.training.trackers import Trackers, figures_in_words
 
 Scores = dict[str, Any]  # figures, or the sums that they are made from, by their names
 
@@ -95,7 +95,7 @@ class Run:
         self._stop_due = False
         self._uncounted: list[Tensor] = []  # for each of the latest steps, whether it was finite
         self._training_since = 0.0  # while the clock of the throughput runs
-        self._experience = checkpoints.inherited_experience(cfg.init)
+        self._data_record = checkpoints.inherited_record(cfg.init)
         self._val_ids: list[int] = []
         self._cleanup = cleanup
         torch.manual_seed(cfg.seed)
@@ -121,11 +121,11 @@ class Run:
             self.cfg.only_with("validation clips", False, "patience")
             return []
         ids = self.data.split("val", kind)
-        trained = self._experience.trained
+        trained = self._data_record.trained
         if not self.data.has_splits_apart:
             trained |= self.data.sounds(self.data.split("train"))
         self._val_ids = [i for i, sound in zip(ids, self.data.sounds(ids), strict=True) if sound not in trained]
-        who = f"{self.cfg.init} was" if self._experience.trained else "the model is"
+        who = f"{self.cfg.init} was" if self._data_record.trained else "the model is"
         if not self._val_ids:
             raise InputError(f"--data: {who} trained on all its validation clips; give preprocess.py another --val")
         if len(self._val_ids) < len(ids):
@@ -146,8 +146,8 @@ class Run:
         self.notes["clip_seconds"] = float(np.percentile(self._lengths[ids], 95)) / SAMPLE_RATE
         heard = self.data.sounds(self.data.unjoined(self._plan[0] if cfg.overfit else ids))
         validated = self.data.sounds(self._val_ids)
-        with_labels = Experience(heard, validated=validated, speakers=self.data.speakers)
-        self._experience |= with_labels if with_text else Experience(pretrained=heard)
+        with_labels = DataRecord(heard, validated=validated, speakers=self.data.speakers)
+        self._data_record |= with_labels if with_text else DataRecord(pretrained=heard)
 
         per_epoch = len(self._plan)
         if cfg.val_epochs:
@@ -289,7 +289,7 @@ class Run:
         self._model.load_state_dict(weights, strict="frozen" not in saved)
         self.history = History(**saved["state"])
         if "experience" in saved:  # --init may have changed since
-            self._experience |= Experience.of(saved)
+            self._data_record |= DataRecord.of(saved)
         if saved["scaler"]:
             self._gradients.scaler.load_state_dict(saved["scaler"])
         moments_kept = optimisers.restore(self._optimizer, saved["optimizer"], saved["settings"]["optimizer"])
@@ -447,7 +447,8 @@ class Run:
         sums_of = {names[folders.index(folder)]: _added(self.evaluate(ids_of[folder], measure)) for folder in ids_of}
         sums = _added(list(sums_of.values()))
         if "outputs" in sums:
-            self.show(sums["references"], sums["outputs"])
+            middle = len(sums["outputs"]) // 2
+            self.say(f"  transcript: {sums['references'][middle]:.110}\n  the model:  {sums['outputs'][middle]:.110}")
         scores = score(sums)
         for name in sums_of if len(folders) > 1 and ids else ():
             scores |= {f"{figure}/{name}": value for figure, value in score(sums_of[name]).items()}
@@ -460,11 +461,6 @@ class Run:
             self.history.add({"training_seconds": time.perf_counter() - self._training_since})
         self._training_since = 0.0
 
-    def show(self, references: Sequence[str], outputs: Sequence[str]) -> None:
-        """Print three examples."""
-        for i in sorted({len(outputs) * quarter // 4 for quarter in (1, 2, 3)}):
-            self.say(f"  ref: {references[i]:.110}\n  got: {outputs[i]:.110}")
-
     @property
     def is_validating(self) -> bool:
         return self.cfg.overfit or bool(self._val_ids)
@@ -476,9 +472,9 @@ class Run:
 
     def report_start(self, scores: Scores, score: float) -> None:
         """Before step 0, as `report`: the model that the run starts from is best.pt until it is beaten."""
-        self.say("before training: " + "  ".join(f"val_{name} {value:.4g}" for name, value in scores.items() if value))
         self._step = _Step(self._statistics, self.device)
         self.report(scores, score)
+        self.say("before training: " + "  ".join(figures_in_words(self._step.scores)))
         self.save()
 
     # ---- After a step
@@ -535,7 +531,7 @@ class Run:
             optimisers.collect(self._optimizer, writer)
             if writer == self.rank:
                 self._summarise(is_best and self.history.best <= self._folder.best_on_disk)
-                self._folder.write(self._folder.prepare(model, self._experience), self._training_state(), is_best)
+                self._folder.write(self._folder.prepare(model, self._data_record), self._training_state(), is_best)
         ranks.wait_for_all()
         self._trackers.draw(final=self._stop_due)
 
@@ -550,7 +546,7 @@ class Run:
         """Write the model as it is now, with nothing for resuming."""
         model = self._model_state()
         if self.writes:
-            checkpoints.write(self._folder.path / file_name, self._folder.prepare(model, self._experience))
+            checkpoints.write(self._folder.path / file_name, self._folder.prepare(model, self._data_record))
 
     def _model_state(self) -> Checkpoint:
         if not all(weight.isfinite().all() for weight in self._model.parameters() if weight.requires_grad):
@@ -592,8 +588,8 @@ class Run:
         if self._val_ids:
             summary += ". Validation chose best.pt, so its figures there are optimistic"
         if self.first_step == cfg.steps:
-            advice = "raise --steps or --patience to train on"
-            return f"{cfg.resume or cfg.out} has finished, at step {history.step}; {advice}"
+            advice = "to train for longer, raise --steps or --patience"
+            return f"{cfg.resume or cfg.out} has finished, at step {history.step}, and is ready to use; {advice}"
         if history.step >= cfg.steps:
             return f"finished: {summary}"
         if self.is_finished():

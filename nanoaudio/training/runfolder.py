@@ -16,7 +16,7 @@ from torch import Tensor
 from nanoaudio import checkpoints, storage
 from nanoaudio.checkpoints import Checkpoint, plain_key
 from nanoaudio.console import InputError, say
-from nanoaudio.experience import Experience
+from nanoaudio.data_record import DataRecord
 from nanoaudio.training import ranks, trackers
 from nanoaudio.training.history import History
 from nanoaudio.training.settings import RunConfig
@@ -200,7 +200,7 @@ class RunFolder:
                 path.unlink()
         self._replaces_a_run = False
 
-    def prepare(self, model: Checkpoint, experience: Experience) -> Checkpoint:
+    def prepare(self, model: Checkpoint, data_record: DataRecord) -> Checkpoint:
         """Write what a model needs beside it. Returns the rest."""
         self._keep_frozen_weights()
         if self._replaces_a_run:
@@ -208,7 +208,7 @@ class RunFolder:
         if not (self.path / "last.pt").exists():
             (self.path / _FIRST_SAVE).touch()
         if not self._has_data_record:
-            checkpoints.write_data_record(self.path, model, experience)
+            checkpoints.write_data_record(self.path, model, data_record)
             self._has_data_record = True
         if not self.frozen_name:
             return model

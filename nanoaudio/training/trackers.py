@@ -100,15 +100,23 @@ def _or_warn() -> Iterator[None]:
         say_or_count(f"warning: a log is incomplete until a resume: {error}")
 
 
-def _status_line(row: dict[str, Any], total_steps: int) -> str:
-    parts = [f"step {row['step']}/{total_steps}", f"loss {row['loss']:.3f}"]
+def figures_in_words(row: dict[str, Any]) -> Iterator[str]:
+    """Those that are worth watching. metrics.jsonl has all."""
+    several_losses = sum(name.startswith("loss_") for name in row) > 1
     for name, value in row.items():
-        if name.startswith(("loss_", "perplexity", "val_")):
-            parts.append(f"{name} undefined" if value is None else f"{name} {value:.4g}")
+        if name.startswith(("val_wer", "val_cer")):
+            yield f"{name} {value:.1%}"
+        elif name.startswith(("perplexity", "val_")) or (several_losses and name.startswith("loss_")):
+            if not name.startswith("val_blank"):
+                yield f"{name} undefined" if value is None else f"{name} {value:.4g}"
         elif name.startswith(("n_", "skipped")) and value:
-            parts.append(f"{name} {value:.0f}")
+            yield f"{name} {value:.0f}"
+
+
+def _status_line(row: dict[str, Any], total_steps: int) -> str:
+    parts = [f"step {row['step']}/{total_steps}", f"loss {row['loss']:.3f}", *figures_in_words(row)]
     minutes_left = row["seconds"] / row["step"] * (total_steps - row["step"]) / 60
-    parts.append(f"{row['audio_seconds_per_second']:.0f} audio-s/s")
+    parts.append(f"{row['audio_seconds_per_second']:.1f} audio-s/s")
     parts.append(f"{minutes_left:.1f} min left")
     return "  ".join(parts)
 

@@ -1,4 +1,4 @@
-"""What a model has heard: the identities of clips and their speakers, with no path, text or sound of them."""
+"""The record of a model's training data: the identities of clips and their speakers, with no path, text or sound."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -8,19 +8,19 @@ from nanoaudio.blobs.identity import Sounds
 
 
 @dataclass(frozen=True)
-class Experience:
+class DataRecord:
     """It includes that of any model of ours which this one was started from."""
 
     trained: Sounds = field(default_factory=Sounds)  # with their text
-    pretrained: Sounds = field(default_factory=Sounds)  # as bare audio
+    pretrained: Sounds = field(default_factory=Sounds)  # as unlabelled audio
     validated: Sounds = field(default_factory=Sounds)  # they chose its best checkpoint
     is_complete: bool = True  # not if it, or a model that it was started from, is of version 0.2 or before
     speakers: frozenset[str] = frozenset()  # of the clips that it was trained on
 
-    def __or__(self, other: "Experience") -> "Experience":
+    def __or__(self, other: "DataRecord") -> "DataRecord":
         sets = {name: getattr(self, name) | getattr(other, name) for name in _SETS}
         is_complete = self.is_complete and other.is_complete
-        return Experience(**sets, is_complete=is_complete, speakers=self.speakers | other.speakers)
+        return DataRecord(**sets, is_complete=is_complete, speakers=self.speakers | other.speakers)
 
     def packed(self) -> dict[str, Any]:
         """As a run's data record holds it."""
@@ -28,7 +28,7 @@ class Experience:
         return sets | {"is_complete": self.is_complete, "speakers": sorted(self.speakers)}
 
     @classmethod
-    def of(cls, checkpoint: dict[str, Any]) -> "Experience":
+    def of(cls, checkpoint: dict[str, Any]) -> "DataRecord":
         packed = checkpoint.get("experience")
         if packed is None:
             return cls(is_complete=False)
@@ -36,4 +36,4 @@ class Experience:
         return cls(**sets, is_complete=packed["is_complete"], speakers=frozenset(packed.get("speakers", ())))
 
 
-_SETS = [part.name for part in fields(Experience) if part.type is Sounds]
+_SETS = [part.name for part in fields(DataRecord) if part.type is Sounds]
