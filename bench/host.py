@@ -3,8 +3,7 @@
     python -m bench.host [--only steps,shapes,transcribing]
     cd ../release && PYTHONPATH=. python ../nanoaudio/bench/host.py   # the same counts for another checkout
 
-The works and their synthetic data are those of bench.gpu. Triton cannot be pretended, so depthwise convolutions are
-counted as they run without it.
+The works and their synthetic data are those of bench.gpu.
 """
 
 import argparse

@@ -140,8 +140,8 @@ def progress_bar(what: str, total: int, hidden: bool = False) -> Any:
     if hidden or _messages.closed:
         return tqdm(disable=True)
     on_screen = sys.stderr.isatty()
-    seconds_between = 0.1 if on_screen else 30
-    return tqdm(None, what, total, leave=False, file=_messages, mininterval=seconds_between, dynamic_ncols=on_screen)
+    timing: dict[str, Any] = {"dynamic_ncols": True} if on_screen else {"mininterval": 30, "delay": 30}
+    return tqdm(None, what, total, leave=False, file=_messages, **timing)
 
 
 def progress(items: Iterable[Any], what: str, total: int) -> Iterator[Any]:

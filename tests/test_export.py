@@ -56,7 +56,7 @@ def test_the_manuals_way_to_quantise_spares_the_mel_filters(ctc_run, tmp_path, m
 
     monkeypatch.chdir(tmp_path)
     whole = export.export(ctc_run, "onnx", "model.onnx")
-    exec((ROOT / "docs/export.md").read_text().split("```python")[1].split("```")[0])
+    exec((ROOT / "docs/inference.md").read_text().split("```python")[1].split("```")[0])
     assert "mel_filters" in [node.name for node in onnx.load("small.onnx").graph.node if node.op_type == "MatMul"]
     assert (tmp_path / "small.onnx").stat().st_size < whole.stat().st_size / 2
     audio = {"audio": beeps("ab cd bad")[None]}
