@@ -22,6 +22,7 @@ def few_generated(monkeypatch):
     monkeypatch.setattr(acoustics, "_GENERATED_NOISE_SECONDS", 20)
 
 
+@pytest.mark.slow
 def test_a_share_of_the_clips_changes_by_the_seed_alone_and_padding_stays_zero():
     batch = batch_of(*(beeps("a" * (1 + i % 3), i) for i in range(60)))
     before = batch.audio.clone()

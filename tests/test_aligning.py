@@ -81,6 +81,7 @@ def test_a_text_with_no_stops_is_cut_at_pauses():
     assert [row["text"] for row in aligned(" ______".join(parts), " ".join(parts))] == parts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [".", ""])
 def test_unwritten_speech_and_unspoken_text_shift_nothing(stop):
     intro, first, question, second, third, title, skipped = (story(seed, 25) for seed in range(7))
@@ -94,6 +95,7 @@ def test_unwritten_speech_and_unspoken_text_shift_nothing(stop):
         assert row["end"] - row["start"] < len(row["text"]) / 10 + 1.1
 
 
+@pytest.mark.slow
 def test_the_band_finds_the_text_again_after_a_skipped_passage(monkeypatch):
     monkeypatch.setattr(forced, "BAND", 1024)
     first, skipped, rest = story(0, 200), story(1, 40), story(2, 200)
@@ -106,6 +108,7 @@ def test_a_text_that_no_letter_of_the_model_can_spell_is_refused_as_such():
         aligned("ሀለ መሰ", "ab cd", Vocab(["", *" ሀለመሰ"], {"version": 2}))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(seeds, st.integers(1, 60), st.text("ab  7北.,\n—", max_size=40).map("a{}".format))
 def test_any_text_keeps_every_sign_in_order_in_a_narrow_band(seed, n_frames, text):
@@ -144,6 +147,7 @@ def untimed(tmp_path, monkeypatch):
     Path("untimed/other.txt").write_text("Bbb aaa ddd ccc bbb aaa ddd aaa. Ccc bbb ddd aaa bbb ccc ddd bbb aaa.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form, suffix", [("eaf", "eaf"), ("textgrid", "TextGrid")])
 def test_a_folder_loses_no_text_and_a_bad_pair_stops_nothing(form, suffix, ctc_run, untimed, capsys):
     command = [str(ctc_run), "--align", "untimed", "--format", form, "--out", "timed"]

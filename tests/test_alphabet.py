@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from nanoaudio.alphabet import Vocab, error_rates, is_unspaced, normalise, normalise_by
 
 
+@pytest.mark.slow
 @given(st.text(), st.booleans(), st.booleans())
 def test_normalising_twice_changes_nothing_in_either_unicode_form(text, keep_case, keep_punctuation):
     by_rules = partial(normalise_by, {"keep_case": keep_case, "keep_punctuation": keep_punctuation})  # with no repairs

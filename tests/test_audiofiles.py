@@ -26,6 +26,7 @@ def encode(path, audio, container, codec, rate, options=None):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "container, codec, rate, options",
     [
@@ -151,6 +152,7 @@ def test_an_mp3_loses_only_the_frames_that_are_damaged(mp3, tmp_path):
     assert len(joined) / 16_000 == pytest.approx(3 + 4.4, abs=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [bytes(3000), np.random.default_rng(0).bytes(3000), bytes(200)])
 def test_damage_in_an_mp3_does_not_move_what_follows(damage, tmp_path):
     audio = np.random.default_rng(0).normal(0, 0.01, 20 * 16_000).astype(np.float32)

@@ -27,6 +27,7 @@ def spoken(durations):
     return x, lengths, preprocess.Batch(list(spaces), x, 160 * lengths, texts), VOCAB, spaces
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.integers(1, 300), min_size=1, max_size=8), min_size=1, max_size=6), seeds)
 def test_every_shuffled_word_keeps_its_frames(durations, seed):
     torch.manual_seed(seed)
@@ -59,6 +60,7 @@ def test_spaces_are_found_between_their_words():
     assert train_ctc.space_times(heard, "abab abab abab", VOCAB) == []  # it cannot fit
 
 
+@pytest.mark.slow
 @given(seeds, st.integers(1, 700))
 def test_distortion_is_finite_and_takes_nothing_from_the_padding(seed, n_frames):
     torch.manual_seed(seed)
@@ -82,6 +84,7 @@ def test_an_echo_follows_its_sound_and_dies_away():
     assert (echoed[:, 5901] > -1).all() and (echoed[:, 5901:5910].diff(dim=1) < 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags, shuffles, distorts",
     [
@@ -101,6 +104,7 @@ def test_both_are_for_many_epochs_on_log_mels(blobs, tmp_path, monkeypatch, flag
     assert not (tmp_path / "lm.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_the_spaces_that_it_had_found(blobs, tmp_path):
     flags = "--steps 10 --shuffle 1 --distort 1 --val-every 3 --keep 9 --sizes layers=1 --language-model false"
     whole = train("train_ctc", blobs, tmp_path / "whole", flags)
@@ -109,6 +113,7 @@ def test_a_run_resumes_with_the_spaces_that_it_had_found(blobs, tmp_path):
     assert_same_run(whole, resumed)
 
 
+@pytest.mark.slow
 def test_shuffling_may_begin_late(blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, "--steps 4 --language-model false")
     train("train_ctc", blobs, tmp_path, "--steps 5 --language-model false --shuffle 1")

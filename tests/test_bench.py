@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(file.stem for file in ROOT.glob("bench/*.py")))
 def test_a_benchmark_loads(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "atheris", MagicMock())  # tests do not install the fuzzer

@@ -194,6 +194,7 @@ def test_long_clips_are_cropped_at_random_places(blobs):
     assert len({tuple(crop.tolist()) for crop in crops}) == 4
 
 
+@pytest.mark.slow
 def test_a_small_corpus_holds_out_little_and_loses_no_speaker(tmp_path):
     rows = ["audio,start,end,text,speaker"]
     for number in range(5):

@@ -23,6 +23,7 @@ def quick_description(request, monkeypatch):
         monkeypatch.setattr(check, "get_pretty_env_info", str)
 
 
+@pytest.mark.slow
 def test_wrong_arithmetic_is_found(monkeypatch, capsys):
     def break_products(network, device, precision):
         network.encoder.project.register_forward_hook(lambda layer, inputs, output: output.flip(-1))
@@ -34,6 +35,7 @@ def test_wrong_arithmetic_is_found(monkeypatch, capsys):
     assert "the encoder's output is wrong" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_crash_is_reported_with_what_led_to_it(monkeypatch, capsys):
     monkeypatch.setattr(train_ctc, "ctc_loss", lambda *_: 1 / 0)
     with pytest.raises(SystemExit, match="a check failed"):

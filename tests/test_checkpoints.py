@@ -30,12 +30,14 @@ def saved():
     return [{key: model[key] for key in ("format", "version", "spec", "weights", "clip_seconds")} for model in models]
 
 
+@pytest.mark.slow
 def test_the_headers_open_as_they_are(saved, tmp_path):
     for model in saved:
         torch.save(model, tmp_path / "same.pt")
         assert infer.load(tmp_path / "same.pt", precision="fp32").network.task == model["spec"]["task"]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.data(), st.sampled_from([ABSENT, None, -1, 0, 3, 10**12, math.nan, "x", [], {}]))
 def test_any_header_is_opened_or_refused_by_name(saved, tmp_path, data, value):

@@ -33,6 +33,7 @@ words = st.sampled_from(["go", "да", "你好", "שלום", "42", "x<y", "< z >
 bodies = st.lists(st.lists(words, min_size=1, max_size=3).map(" ".join), min_size=1, max_size=2)
 
 
+@pytest.mark.slow
 @given(
     st.lists(bodies, min_size=1, max_size=4),
     st.booleans(),
@@ -58,6 +59,7 @@ def test_cues_read_back(read, cues, is_vtt, newline, between_lines, markup, enco
 pieces = ["00:01,0", "00:02.5", "9", " --> ", "\n", "\n\n", "\t", "<", ">", "<rt>", "(", "]", "A: ", "x", "WEBVTT"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(pieces), max_size=20), st.sampled_from(["", "00:00,0 --> 00:01,0\n"]))
 @settings(max_examples=60)
 @pytest.mark.parametrize("name", ["a.srt", "a.txt"])

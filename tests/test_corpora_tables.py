@@ -43,6 +43,7 @@ def times(corpus):
 ROWS = [{"audio": "a.wav", "text": "x"}, {"audio": "b.wav", "text": "y"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indent", [None, 1])
 @pytest.mark.parametrize(
     "document",
@@ -77,6 +78,7 @@ json_values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(json_values, st.dictionaries(json_keys, json_values, max_size=4))
 @settings(max_examples=60)
 def test_any_json_is_read_or_refused(read, value, cells):
@@ -120,6 +122,7 @@ def test_a_text_column_of_paths(read, tmp_path):
     assert corpus.skipped[0].source == "txt/gone.txt" and "No such file" in corpus.skipped[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, table",
     [

@@ -74,6 +74,7 @@ def test_word_times_are_not_read_twice(folder, write, name):
     assert intervals(write(folder, {name: WORDS, "Ann": ANN})) == ANN
 
 
+@pytest.mark.slow
 @every_format
 @pytest.mark.parametrize(
     "name, other", [("French", FRENCH), ("notes", BO), ("segs", [(0.5, 0.6, "s"), (0.6, 0.7, "e")])]
@@ -139,6 +140,7 @@ def test_xml_entities_are_not_expanded(folder):
         Corpus().add(lay_out(folder, {"talk.eaf": text}) / "talk.eaf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_textgrid, write_eaf])
 def test_a_file_cut_short_anywhere_is_refused(folder, write):
     path = write(folder, {"Ann": ANN})

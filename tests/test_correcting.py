@@ -87,6 +87,7 @@ def draft(run, form):
     return Path("drafts/talk" + SUFFIXES[form])
 
 
+@pytest.mark.slow
 @both_editors
 def test_what_is_changed_added_or_cut_again_is_the_persons(draft):
     rows = rows_of(draft)
@@ -96,6 +97,7 @@ def test_what_is_changed_added_or_cut_again_is_the_persons(draft):
     assert authors(draft) == "c----cc"
 
 
+@pytest.mark.slow
 @both_editors
 def test_what_lies_between_near_edits_is_checked(draft, capsys):
     retype(draft, {0: "Ab bad", 2: "ab dab", 5: "cd"})
@@ -103,6 +105,7 @@ def test_what_lies_between_near_edits_is_checked(draft, capsys):
     assert len(prepare("drafts", out=Path("blob"))[0]) == 4
 
 
+@pytest.mark.slow
 @both_editors
 @pytest.mark.parametrize("start", [1, 20])
 def test_a_note_on_another_tier_changes_nothing(start, draft):
@@ -112,6 +115,7 @@ def test_a_note_on_another_tier_changes_nothing(start, draft):
     assert authors(draft) == "----c--"
 
 
+@pytest.mark.slow
 @both_editors
 def test_a_word_that_was_corrected_in_its_own_tier_counts_for_its_utterance_alone(draft):
     retype(draft, {3: "dab"}, "words")
@@ -128,6 +132,7 @@ def test_a_textgrid_that_has_lost_its_record_is_still_a_draft(run):
     assert authors("in/talk.TextGrid") == "------"
 
 
+@pytest.mark.slow
 @both_editors
 def test_fill_drafts_the_rest_with_the_persons_words_and_changes_nothing_of_theirs(draft, run):
     retype(draft, {0: "Ab bac!", 2: "ab bac"})
@@ -149,6 +154,7 @@ def test_fill_drafts_the_rest_with_the_persons_words_and_changes_nothing_of_thei
     assert len(prepare("drafts", "again", "third", out=Path("blob"))[0]) == 4
 
 
+@pytest.mark.slow
 @both_editors
 def test_an_emptied_utterance_is_filled_and_is_not_checked_by_its_neighbours(draft, run):
     retype(draft, {0: "cd", 1: "", 2: "cd cd"})
@@ -156,6 +162,7 @@ def test_an_emptied_utterance_is_filled_and_is_not_checked_by_its_neighbours(dra
     assert authors("again") == "c-c---"
 
 
+@pytest.mark.slow
 @both_editors
 def test_what_is_typed_among_the_doubts_stays(draft, run):
     save(draft, [(4.3, 4.6, "dab?")], "doubts")
@@ -224,6 +231,7 @@ def test_a_copy_links_to_all_its_media_and_nothing_is_read_twice(run):
     assert authors("drafts") == "------"
 
 
+@pytest.mark.slow
 def test_namesakes_get_a_copy_each(run):
     for seed, year in enumerate(["2020", "2021"]):
         record(f"{year}/ZOOM.wav", seed)

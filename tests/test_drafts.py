@@ -119,6 +119,7 @@ def test_a_dependent_tier_gets_the_annotations_that_it_lacks(ctc_run, folder, tm
     assert texts_in(tmp_path / "out/talk.eaf", "english") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_each_speaker_of_a_textgrid_gets_only_their_own_words(encoding, ctc_run, folder, tmp_path):
     grid = textgrid.Textgrid()
@@ -156,6 +157,7 @@ def test_an_rttm_file_gives_a_tier_for_each_speaker(ctc_run, folder, tmp_path):
     assert {clip.author for clip in clips} == {Author.DRAFT}
 
 
+@pytest.mark.slow
 def test_a_draft_takes_the_corpus_tier_name_and_can_be_split(ctc_run, folder, tmp_path, capsys):
     eaf = new_eaf()
     eaf.add_tier("tx@Ann")

@@ -25,6 +25,7 @@ def train_as(network, blobs, out):
         return train("train_ctc", blobs, out, BRIEFLY)
 
 
+@pytest.mark.slow
 def test_a_subclass_of_an_encoder_trains_and_opens(blobs, tmp_path):
     class Mine(models.Conformer):
         kind = "mine"
@@ -34,6 +35,7 @@ def test_a_subclass_of_an_encoder_trains_and_opens(blobs, tmp_path):
     assert type(infer.load(tmp_path).network.encoder) is Mine
 
 
+@pytest.mark.slow
 def test_weights_of_a_subclass_are_used_or_refused(blobs, tmp_path):
     class Scaled(models.CTC):
         def __init__(self, encoder, vocab):
@@ -54,6 +56,7 @@ def test_weights_of_a_subclass_are_used_or_refused(blobs, tmp_path):
         infer.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_new_task_needs_only_a_method_that_transcribes(blobs, tmp_path):
     class Counter(models.CTC):
         task = "counting"
@@ -66,6 +69,7 @@ def test_a_new_task_needs_only_a_method_that_transcribes(blobs, tmp_path):
     assert infer.load(tmp_path).transcribe(audio) == str(len(audio))
 
 
+@pytest.mark.slow
 def test_sizes_change_a_preset(blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, "--steps 2 --sizes dim=48,layers=2")
     encoder = infer.load(tmp_path).network.encoder
@@ -87,6 +91,7 @@ def test_sizes_that_cannot_be_are_refused(flags, message, blobs, tmp_path):
         train("train_ctc", blobs, tmp_path, f"--steps 2 {flags}")
 
 
+@pytest.mark.slow
 def test_a_run_notes_its_versions_at_each_start(blobs, tmp_path):
     for steps in 2, 3:
         train("train_ctc", blobs, tmp_path, f"--sizes layers=1 --steps {steps}")
@@ -122,6 +127,7 @@ def before(anchor, code):
     return {f"\n    {anchor}": f"\n{textwrap.indent(code, '    ')}\n    {anchor}"}
 
 
+@pytest.mark.slow
 def test_the_example_of_a_loss(edited, tmp_path):
     setting, term = examples("Change a loss")
     edits = before("subwords: int", setting) | before("count = len(labels)", term)
@@ -138,6 +144,7 @@ def test_the_example_of_a_scripts_own_state(edited, tmp_path):
     assert torch.load(tmp_path / "last.pt")["own"]["average"]["n_averaged"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_moving", [False, True])
 def test_the_example_of_a_teacher(is_moving, edited, ctc_run, blobs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -157,6 +164,7 @@ def test_the_example_of_a_teacher(is_moving, edited, ctc_run, blobs, tmp_path, m
     assert_same_run(edited(edits, tmp_path / "broken", ""), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["train_ctc", "train_diffusion", "train_caption"])
 def test_the_example_of_an_encoder_with_no_blocks(script, blobs, tmp_path):
     (code,) = examples("Add an encoder")
@@ -169,6 +177,7 @@ def test_the_example_of_an_encoder_with_no_blocks(script, blobs, tmp_path):
     torch.testing.assert_close(encoder(*preprocess.pad(clips))[0][:1, : alone.shape[1]], alone, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_examples_that_use_a_run(blobs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = train("train_ctc", blobs, tmp_path / "runs/mine", f"{BRIEFLY} --val-every 1 --keep 5")
@@ -192,6 +201,7 @@ def test_the_example_of_a_layout(tmp_path, monkeypatch):
     assert [clip.texts for clip in Corpus().add(tmp_path)] == [["ab cd"]]
 
 
+@pytest.mark.slow
 def test_a_second_decoder_leaves_the_ctc_head_usable(blobs, corpus, tmp_path, capsys):
     class Joint(models.CTC):
         def __init__(self, encoder, vocab):
@@ -214,6 +224,7 @@ def test_a_second_decoder_leaves_the_ctc_head_usable(blobs, corpus, tmp_path, ca
         assert "left out its decoder" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_frozen_weights_are_written_once(ctc_run, blobs, tmp_path, monkeypatch):
     flags = f"--init {ctc_run} --val-every 1 --variants 1"
     train("train_diffusion", blobs, tmp_path, f"{flags} --steps 1")  # as a release that kept them in each checkpoint

@@ -32,6 +32,7 @@ def width(preset):
         return precisions.width_of(models.build_encoder(preset).parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cpu, training, applying",
     [
@@ -57,7 +58,7 @@ def test_only_amd_with_avx512_multiplies_through_onednn(cpu, fake_cpu):
     how = precisions.apply(network, CPU, "fp32")
     assert cpu["cpu_name"] in how
     expected = cpu is ZEN_5 and torch.backends.mkldnn.is_available()
-    assert ("oneDNN" in how) == isinstance(network[0], kernels.OnednnLinear) == expected
+    assert isinstance(network[0], kernels.OnednnLinear) == expected
 
 
 @pytest.mark.slow

@@ -61,6 +61,7 @@ def hub(request, tmp_path, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_model_is_fetched_and_then_opens_offline(hub, monkeypatch):
     theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
     expected = checkpoints.load_checkpoint(hub.folder)
@@ -87,6 +88,7 @@ def test_an_unknown_name_and_absent_weights_are_named(hub):
         infer.load("someone/model")
 
 
+@pytest.mark.slow
 def test_a_file_that_fails_to_arrive_is_not_taken_for_one_that_the_model_lacks(hub):
     theirs("Wav2Vec2", "ForCTC", hub.folder, TOKENS, vocab_size=6)
     hub.failing |= {"processor_config.json", "preprocessor_config.json"}
@@ -140,6 +142,7 @@ def test_a_language_is_refused_by_a_model_that_has_none(hub):
         infer.load("someone/model:ces")
 
 
+@pytest.mark.slow
 def test_a_head_works_alone_wherever_its_encoder_can_be_had(hub, blobs, tmp_path):
     released = theirs("Wav2Vec2Bert", "Model", hub.folder)
     run = train("train_ctc", blobs, tmp_path / "run", "--init someone/model --steps 2")

@@ -33,6 +33,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 @torch.no_grad()
 def test_hidden_states_in_and_out(name, tmp_path):
@@ -59,6 +60,7 @@ def test_old_bin_files_load_and_never_run_code(tmp_path):
         checkpoints.load_checkpoint(tmp_path)
 
 
+@pytest.mark.slow
 def test_our_checkpoints_open_in_transformers(blobs, tmp_path, ctc_run):
     train("pretrain_ssl", blobs, tmp_path / "ssl", "--model wav2vec2-tiny --steps 2")
     folder = export.export(tmp_path / "ssl", "hf", tmp_path / "a")
@@ -72,6 +74,7 @@ def test_our_checkpoints_open_in_transformers(blobs, tmp_path, ctc_run):
         export.export(ctc_run, "hf", tmp_path / "c")
 
 
+@pytest.mark.slow
 def test_push_uploads_the_model_and_nothing_else(tmp_path, monkeypatch):
     requests = {}
 
@@ -101,6 +104,7 @@ def test_push_uploads_the_model_and_nothing_else(tmp_path, monkeypatch):
     assert b"model.safetensors" in commit and b"config.json" in commit and b"private.txt" not in commit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapters", [0, 2])
 @torch.no_grad()
 def test_w2v_bert_with_its_features_and_a_ctc_head(adapters, tmp_path):

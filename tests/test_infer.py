@@ -32,6 +32,7 @@ def test_files_are_answered_in_order_and_a_bad_one_stops_nothing(ctc_run, corpus
         infer.main([alone, files[0], "--steps", "3"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["srt", "vtt"])
 def test_subtitles_are_readable_and_read_back(kind, ctc_run, tmp_path):
     soundfile.write(tmp_path / "talk.wav", beeps(text := " ".join(WORDS * 10)), 16_000)
@@ -58,6 +59,7 @@ def test_align_writes_a_manifest_despite_an_imperfect_transcript(ctc_run, tmp_pa
     assert [json.loads(line)["start"] for line in out.splitlines()][1:] == pytest.approx([2.6, 3.6], abs=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bf16"])
 def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys, monkeypatch):
     monkeypatch.setattr(int8, "_NARROWEST", 64)
@@ -70,6 +72,7 @@ def test_lower_precision_gives_the_same_words(precision, ctc_run, corpus, capsys
     assert 1e-4 < np.abs(log_ps[0] - log_ps[3]).max() < 1  # the flag took effect
 
 
+@pytest.mark.slow
 @needs_int8
 @torch.no_grad()
 def test_int8_stays_close_in_any_batch():

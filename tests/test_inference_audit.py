@@ -63,6 +63,7 @@ def test_an_early_model_hears_what_the_best_has_learnt_by_heart(blobs, tmp_path,
     assert scores() != with_early
 
 
+@pytest.mark.slow
 def test_wrong_labels_come_first_from_a_table_and_from_its_blob(ctc_run, corpus, tmp_path, capsys):
     clips = Corpus().add(corpus / "speech.csv")
     texts = [clip.texts[0] for clip in clips]

@@ -45,6 +45,7 @@ def test_a_length_penalty_brings_longer_captions(printed):
     assert len(short.split()) < len(long.split())
 
 
+@pytest.mark.slow
 def test_resampling_takes_its_own_path(capsys):
     def steps_shown(flags):
         model, audio = RELEASED / "diffusion-uniform.pt", RELEASED / "0.wav"

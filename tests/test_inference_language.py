@@ -69,6 +69,7 @@ def test_the_command_builds_and_tunes_on_the_right_splits(ctc_run, blobs, capsys
     assert json.loads(out)["wer"] == 0 and "train split" in err and f"tuned on {n_val} clips" in err
 
 
+@pytest.mark.slow
 def test_the_language_model_and_its_weight_reach_the_text(ctc_run, corpus, tmp_path, monkeypatch, capsys):
     vocab = infer.load(ctc_run).network.vocab
     monkeypatch.setattr(CtcModel, "emissions", lambda _, audios: [doubtful(vocab, "bad", "bcd", 0.8) for _ in audios])
@@ -96,6 +97,7 @@ def test_tuning_beats_the_defaults_and_no_model(said, p_rare, helps):
     assert search.weight > BeamSearch.weight if helps else chosen == tuning.OFF
 
 
+@pytest.mark.slow
 def test_a_little_text_moves_the_weights_a_little():
     def tuned(n_copies):
         search = BeamSearch(VOCAB.symbols, model_of("bad\n" * 20 + "bcd"))
@@ -153,6 +155,7 @@ BOOK_WORDS = [a + b + c for a in "ab" for b in "abcd" for c in "abcd"]
 HELD_OUT = [["ca", "cb"], ["da", "db", "dc", "dd"], ["c", "d", "cc", "cd", "ccc", "ccd", "cdc", "cdd"]]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from([*HELD_OUT, *([word] for word in BOOK_WORDS)]), max_size=30), st.integers(2, 99))
 def test_a_book_loses_the_held_out_sentences_and_nothing_else_however_its_lines_break(pieces, width):
     words = ["aaa", *(word for piece in pieces for word in piece)]

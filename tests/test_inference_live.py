@@ -31,6 +31,7 @@ class Microphone(io.BytesIO):
         return super().read1(min(n_bytes, 640))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "rate", "flags"), [("WAV", 44_100, ""), ("RAW", 16_000, "--sample-rate 16000")])
 def test_each_utterance_is_printed_within_a_second_of_audio(form, rate, flags, ctc_run, monkeypatch):
     microphone, printed = Microphone(), []
@@ -50,6 +51,7 @@ def test_samples_with_no_header_are_not_guessed_at():
         list(decode_stream(io.BytesIO((TALK * 32767).astype("<i2").tobytes())))
 
 
+@pytest.mark.slow
 def test_memory_is_flat_with_no_pause_and_with_no_speech():
     tracemalloc.start()
     sizes = [len(audio) for _, audio in live.utterances(repeat(beeps("ab cd bad"), 200), 128_000)]

@@ -47,6 +47,7 @@ def test_long_recordings_silence_and_word_times(model):
     assert all(word["start"] < word["end"] <= long["seconds"] and 0 < word["confidence"] <= 1 for word in long["words"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lost", "split", "skipped"), [("train", None, 0), ("test", None, 1), ("train", "all", 1)])
 def test_only_the_scored_split_must_be_whole(lost, split, skipped, ctc_run, tmp_path):
     table = tmp_path / "t.csv"
@@ -77,6 +78,7 @@ def test_progress_counts_a_pool_when_all_of_it_is_done(model, monkeypatch):
     assert len(list(answers)) == 9 and counted == [4, 4, 2]
 
 
+@pytest.mark.slow
 def test_each_recording_is_decoded_once_for_any_order_of_rows_and_two_models(ctc_run, tmp_path, monkeypatch, capsys):
     decoded = []
     monkeypatch.setattr(decoding, "read_audio", lambda *named: decoded.append(1) or read_audio(*named))

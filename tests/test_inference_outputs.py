@@ -37,6 +37,7 @@ def test_outputs_mirror_the_inputs(inputs, audios, expected, tmp_path, monkeypat
     assert paths == [Path("out", name) for name in expected.split()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", formats.SUFFIXES)
 def test_a_job_goes_on_and_keeps_corrections(form, ctc_run, talks, capsys):
     command = [str(ctc_run), str(talks), "--format", form, "--out", str(talks / "drafts")]
@@ -74,6 +75,7 @@ def test_file_names_stay_text(ctc_run, corpus, tmp_path, capsys):
     assert [json.loads(line)["audio"] for line in lines] == names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["eaf", "textgrid"])
 def test_corrected_drafts_are_read_back_with_no_flag(form, ctc_run, talks, tmp_path):
     infer.main([str(ctc_run), str(talks), "--format", form, "--out", str(tmp_path / "project/drafts")])

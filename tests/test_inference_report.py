@@ -61,6 +61,7 @@ def test_a_browser_plays_the_clips_and_shows_text_as_text(tmp_path):
     assert seen["images"] == 0 and seen["text"].count(MARKUP) >= 6
 
 
+@pytest.mark.slow
 def test_the_page_is_bounded(tmp_path, monkeypatch):
     n_clips = report.MAX_CLIPS
     monkeypatch.setattr(report, "MAX_CLIPS", 2)
@@ -70,6 +71,7 @@ def test_the_page_is_bounded(tmp_path, monkeypatch):
     assert page.count("<audio") == 2 and len(page) / 2 * n_clips < 10e6 and "<img" not in page
 
 
+@pytest.mark.slow
 def test_two_models_side_by_side(ctc_run, corpus, tmp_path, capsys):
     page, table = tmp_path / "r.html", str(corpus / "speech.csv")
     untrained = ROOT / "tests/released/v1/ctc.pt"
@@ -78,7 +80,8 @@ def test_two_models_side_by_side(ctc_run, corpus, tmp_path, capsys):
     gain = scores["compared"]["less_first"]["wer"]
     assert gain["difference"] == pytest.approx(scores["compared"]["wer"] - scores["wer"], abs=1e-3)
     without_audio = re.sub(r'base64,[^"]*', "", page.read_text())
-    assert gain["more_than_noise"] and all(words in without_audio for words in ("more than noise", "B heard", "s7"))
+    assert gain["more_than_noise"]
+    assert all(words in without_audio for words in ("B gets fewer words", "more than chance", "B heard", "s7"))
     page.write_text("my notes")
     with pytest.raises(SystemExit, match="--overwrite"):
         infer.main([str(ctc_run), "--audit", table, "--report", str(page)])

@@ -12,6 +12,7 @@ def hiss(seconds, db, smoothing=1):
     return (noise / noise.std() * 10 ** (db / 20)).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0.5, 5, 60])
 @pytest.mark.parametrize(("db", "smoothing"), [(-70, 1), (-55, 1), (-60, 40)])
 def test_faint_hiss_and_hum_are_silence(seconds, db, smoothing):

@@ -25,6 +25,7 @@ def product_for(layer, sample):
     return Product(Quantised.of(layer.weight, layer.bias, Channels.of(sample), int8_product.top_level()))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("shape", [(512, 768), (768, 3072), (4096, 1024), (1280, 5120)], ids=str)
 def test_products(shape):
@@ -59,6 +60,7 @@ def frames_of(encoder):
     return encoder(*preprocess.pad([torch.tensor(speech)]))[0]
 
 
+@pytest.mark.slow
 def test_a_layer_that_takes_small_differences_stays_in_floats(encoder, monkeypatch):
     tolerance = int8.ENCODER_TOLERANCE
     monkeypatch.setattr(int8, "ENCODER_TOLERANCE", math.inf)  # or that check would cover for the layer's own
@@ -74,12 +76,14 @@ def test_a_layer_that_takes_small_differences_stays_in_floats(encoder, monkeypat
     assert relative_error(frames_of(encoder), exact) < tolerance
 
 
+@pytest.mark.slow
 def test_layers_go_back_to_floats_until_the_whole_encoder_passes(encoder, monkeypatch):
     assert int8.quantise(copy.deepcopy(encoder)) == (16, 16)
     monkeypatch.setattr(int8, "ENCODER_TOLERANCE", 1e-9)
     assert int8.quantise(encoder) == (0, 16)
 
 
+@pytest.mark.slow
 def test_the_result_is_cached_by_the_weights_and_mended(encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("NANOAUDIO_CACHE", str(tmp_path))
     monkeypatch.setattr(int8, "CACHED_FROM_WEIGHTS", 0)
@@ -100,6 +104,7 @@ def test_the_result_is_cached_by_the_weights_and_mended(encoder, tmp_path, monke
     assert not torch.equal(quantised_frames(), first)
 
 
+@pytest.mark.slow
 def test_a_clip_gives_the_same_whatever_it_is_given_with(encoder, tmp_path):
     network = models.CTC(encoder, preprocess.Vocab(["", " ", "a", "b"]))
     checkpoints.write(tmp_path / "best.pt", {"spec": network.spec, "weights": network.state_dict(), "clip_seconds": 2})

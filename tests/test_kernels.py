@@ -96,6 +96,7 @@ def test_strided_convolution(shape):
     assert_agrees(lambda conv, x: conv(x), plain_convolution, conv, input_for(conv, 2, 17))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES["positional"], ids=str)
 def test_convolving_by_fft(shape):
     conv = nn.Conv1d(*shape)
@@ -103,6 +104,7 @@ def test_convolving_by_fft(shape):
     assert_agrees(convolutions.convolve_wide, lambda conv, x: plain_convolution(conv, x)[:, : x.shape[1]], conv, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in models.PRESETS if name.startswith("wav2vec2")])
 def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatch):
     torch.manual_seed(0)
@@ -122,6 +124,7 @@ def test_waveform_convolutions_in_pieces_and_their_group_norm(preset, monkeypatc
     assert_agrees(lambda front, x: front(x, torch.tensor([4_000])), plain, front, torch.randn(1, 4_000, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("shape", linear_layers_of_every_preset(), ids=str)
 def test_multiplying_through_onednn(shape):
@@ -166,6 +169,7 @@ def test_bf16_attention_is_not_harmed_by_what_all_keys_share():
     assert (fast - exact).norm() < 0.02 * exact.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_frames", [1, 9, 10, 11, 40])
 @pytest.mark.parametrize("left", [0, 6, 9])
 def test_a_bias_by_distance(n_frames, left):
@@ -201,6 +205,7 @@ def test_sizes_are_rounded_up_by_little(size, multiple):
     assert size <= rounded <= 1.125 * (size + multiple)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["conformer-tiny", "wav2vec2-tiny", "wav2letter-tiny", "musicnn-tiny"])
 def test_padding_to_few_shapes_changes_nothing(preset):
     torch.manual_seed(0)
@@ -217,6 +222,7 @@ def test_padding_to_few_shapes_changes_nothing(preset):
     torch.testing.assert_close(padded[-1][valid], plain[-1][valid], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_compiled_block_serves_every_length():
     graphs = []
     block = models.ConformerBlock(16, 2, 24, 5)

@@ -51,6 +51,7 @@ def grid(tmp_path, tiers, start=0, end=1.5):
 # ---- Marks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mark", ["xxx", "XXXX", "[inaudible 00:12]", "<unk>", "(unclear)", "(( ))", "???", "/RD-NAME-2/"]
 )
@@ -93,6 +94,7 @@ def test_a_zero_is_a_turn_with_no_words_unless_numbers_are_spoken(other, is_kept
 # ---- Text that is not the speech
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["[{}]: ", "({}) ", "<{}> ", "*{}:\t", "{}: ", "【{}】"])
 @pytest.mark.parametrize("kind", ["subtitles", "table"])
 def test_a_name_in_any_wrapping_is_the_speakers(form, kind, labels):
@@ -267,6 +269,8 @@ def test_each_speaker_is_cut_from_their_own_microphone(labels, tmp_path):
         labels(dict.fromkeys(media) | {"talk.eaf": eaf_with(tmp_path, media, ["Ann", "Bob"])})
     rows = labels({"talk.eaf": eaf_with(tmp_path, media, ["mic_2", "mic_1"])})
     assert [audio[-9:] for audio in column(rows, "audio")] == media[::-1]
+    rows = labels({}, "--without", "own-microphones")
+    assert [row["audio"][-9:] for row in rows if row["text"]] == [media[0]] * 2
 
 
 def test_a_missing_recording_is_named_and_elans_media_folder_is_searched(labels, tmp_path, capsys):
@@ -291,6 +295,7 @@ def test_a_listener_may_share_the_talkers_boundaries(labels, tmp_path):
 # ---- The last net
 
 
+@pytest.mark.slow
 def test_labels_on_the_wrong_clips_stop_the_command(labels, tmp_path):
     (tmp_path / "in").mkdir()
     rng = np.random.default_rng(0)

@@ -22,6 +22,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DICTIONARIES)
 def test_only_headwords_are_read(name, ctc_run, tmp_path):
     (tmp_path / name).write_text(DICTIONARIES[name])

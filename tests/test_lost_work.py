@@ -34,6 +34,7 @@ def drafted(ctc_run, out, *inputs):
     return {file.relative_to(out).as_posix(): json.loads(file.read_text())["audio"] for file in out.rglob("*.jsonl")}
 
 
+@pytest.mark.slow
 def test_namesakes_each_get_a_file_and_keep_it(ctc_run, tmp_path, monkeypatch):
     monkeypatch.chdir(lay_out(tmp_path, dict.fromkeys(["2020/a.wav", "2021/a.wav", "2021/b.wav", "2019/a.wav"])))
     out = tmp_path / "out"
@@ -54,6 +55,7 @@ def test_two_formats_of_one_name_each_get_a_file(ctc_run, tmp_path, monkeypatch)
     assert drafted(ctc_run, tmp_path / "out", "in") == {"x/a.jsonl": "in/x/a.flac", "x/a.wav.jsonl": "in/x/a.wav"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["index.pt", "manifest.jsonl"])
 def test_no_output_replaces_another_kind_of_ours(name, ctc_run, blobs, tmp_path):
     blob = shutil.copytree(blobs / "speech", tmp_path / "blob")
@@ -68,6 +70,7 @@ def test_no_output_replaces_another_kind_of_ours(name, ctc_run, blobs, tmp_path)
     assert (blob / name).read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_score", [True, False])
 def test_going_back_keeps_a_better_best(has_score, blobs, tmp_path, monkeypatch):
     scores = iter([0.9, 0.1, 0.8, 0.5, 0.05])
@@ -88,6 +91,7 @@ def test_going_back_keeps_a_better_best(has_score, blobs, tmp_path, monkeypatch)
     assert torch.load(tmp_path / "best.pt")["score"][0] == 0.05
 
 
+@pytest.mark.slow
 def test_overwrite_starts_a_new_run_but_only_once_that_can_be_saved(blobs, tmp_path):
     run = train("train_ctc", blobs, tmp_path / "run", "--steps 3 --keep 2 --model wav2letter-tiny")
     with pytest.raises(SystemExit, match="--subwords"):

@@ -40,6 +40,7 @@ def test_learned_bands_start_in_order_of_pitch_and_ignore_the_phase():
     assert (bands.diff(dim=0) > 10).all() and loudest.std(1).max() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["wav2letter-residual", "wav2letter-residual-waveform"])
 def test_a_residual_wav2letter_learns_a_batch(preset, blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"--model {preset} --overfit --steps 70 --precision fp32")

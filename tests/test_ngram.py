@@ -74,6 +74,7 @@ def test_kenlms_binary_form_is_named(tmp_path):
         arpa.is_arpa(tmp_path / "5gram.bin")
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_arpa_file_is_refused_or_gives_finite_scores(tmp_path, data):

@@ -9,6 +9,7 @@ from nanoaudio.training import muon
 from nanoaudio.training.history import History
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags, kind, last_over_peak",
     [
@@ -27,6 +28,7 @@ def test_optimisers_and_schedules(flags, kind, last_over_peak, blobs, tmp_path):
     assert checkpoints.load_checkpoint(tmp_path / "last.pt")["settings"]["optimizer"] == kind
 
 
+@pytest.mark.slow
 def test_each_plateau_lowers_the_rate(blobs, tmp_path, monkeypatch):
     errors = iter([0.5, 0.6, 0.6, 0.4, 0.6, 0.6, 0.6, 0.6])
     monkeypatch.setattr(train_ctc, "validate", lambda *_: {"loss": 1} | dict.fromkeys(["wer", "cer"], next(errors)))
@@ -77,6 +79,7 @@ def test_a_new_best_restores_the_patience():
     assert history.stale == 1
 
 
+@pytest.mark.slow
 def test_a_skipped_step_leaves_the_batch_norms_as_they_were(blobs, tmp_path, monkeypatch):
     may_step = models.Run.may_step
     monkeypatch.setattr(models.Run, "may_step", lambda run, grad_norm: may_step(run, grad_norm * torch.nan))

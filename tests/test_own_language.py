@@ -52,6 +52,7 @@ def reading(model, **options):
     return loaded.text_of(doubtful(loaded.network.vocab, "ab bad", "ab bcd", 0.6))
 
 
+@pytest.mark.slow
 def test_a_language_model_that_helps_is_used_unasked(mishearing, blobs, tmp_path, capsys):
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 1")
     *_, last_line = messages = capsys.readouterr().err.splitlines()
@@ -64,6 +65,7 @@ def test_a_language_model_that_helps_is_used_unasked(mishearing, blobs, tmp_path
     assert b"bad\ncd" not in (run / "best.pt").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_language_model_that_does_not_help_is_not_kept(blobs, tmp_path, monkeypatch):
     hearing(monkeypatch, lambda text: text)
     run = train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
@@ -71,6 +73,7 @@ def test_a_language_model_that_does_not_help_is_not_kept(blobs, tmp_path, monkey
     assert infer.load(run).search is None
 
 
+@pytest.mark.slow
 def test_another_runs_language_model_is_not_used(mishearing, blobs, tmp_path, capsys):
     first, second = (train("train_ctc", blobs, tmp_path / name, f"{TINY} --steps 1") for name in "ab")
     shutil.copy(first / "lm.pt", second)
@@ -89,6 +92,7 @@ def own_words(corpus, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_no_held_out_sentence_gets_into_the_language_model(mishearing, own_words, tmp_path):
     def words():
         return [text.words.words for text in infer.load(run).search.lm.texts]
@@ -103,6 +107,7 @@ def test_no_held_out_sentence_gets_into_the_language_model(mishearing, own_words
         assert words() == [["ab", "bad", "cd"], ["abba", "add", "dab"], ["bab"]]
 
 
+@pytest.mark.slow
 def test_a_score_says_if_further_text_holds_its_sentences(mishearing, own_words, corpus, tmp_path):
     (tmp_path / "book.txt").write_text("dac dac ab")
     (tmp_path / "t.csv").write_text(f"audio,text\n{corpus}/20.wav,dac dac ab\n{corpus}/21.wav,ab bad cd")
@@ -116,6 +121,7 @@ def test_a_missing_text_is_refused_before_training(blobs, tmp_path):
     assert not (tmp_path / "last.pt").exists()
 
 
+@pytest.mark.slow
 def test_ruinous_training_on_changes_neither_best_pt_nor_its_figures(ctc_run, blobs, tmp_path, capsys):
     def closing_cer(flags):
         train("train_ctc", blobs, tmp_path, f"--init {ctc_run} {flags}")
@@ -130,6 +136,7 @@ def test_ruinous_training_on_changes_neither_best_pt_nor_its_figures(ctc_run, bl
         assert metrics(tmp_path)[-1]["val_cer"] > 0.5 > float(before[:-1]) / 100
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_tuning_and_the_same_command_ends_it(blobs, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(tuning, "tune", lambda *_: signal.raise_signal(signal.SIGINT) or tuning.OFF)
@@ -138,6 +145,7 @@ def test_ctrl_c_stops_the_tuning_and_the_same_command_ends_it(blobs, tmp_path, m
     assert (train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1") / "lm.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_score_says_how_it_decoded_and_a_comparison_decodes_alike(mishearing, blobs, tmp_path, capsys):
     def score(*flags):
         infer.main([str(run), "--score", str(blobs / "speech"), *map(str, flags)])
@@ -153,6 +161,7 @@ def test_a_score_says_how_it_decoded_and_a_comparison_decodes_alike(mishearing, 
     assert result["compared"]["less_first"]["cer"]["difference"] == 0
 
 
+@pytest.mark.slow
 def test_a_blob_with_no_validation_trains(corpus, tmp_path, capsys):
     prepare(corpus / "speech.csv", "--val-fraction", 0, out=tmp_path / "speech")
     run = train("train_ctc", tmp_path, tmp_path / "run", f"{TINY} --steps 2")
@@ -189,6 +198,7 @@ def talks(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_cuts_are_learnt_from_training_clips_too(ctc_run, talks, tmp_path, monkeypatch):
     shown = []
     monkeypatch.setattr(cuts, "fit", lambda *given: shown.extend(given) or ([1, 0, 0, 0], [0.5, 0.4]))
@@ -212,6 +222,7 @@ def test_neighbours_are_joined_with_their_texts(talks):
     assert not blob.parts
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 20), st.integers(1, 5)), max_size=12), st.integers(0, 12))
 def test_passages_hold_each_clip_once_and_span_no_long_gap(places, max_seconds):
     sounds = [Sound(0, recording, 8000 * start, 8000 * length) for recording, start, length in places]
@@ -231,6 +242,7 @@ def test_a_word_that_a_cut_would_split_goes_to_one_clip(frame, n_first):
     assert (len(first.ids), len(second.ids)) == (n_first, len(path) - n_first)
 
 
+@pytest.mark.slow
 def test_a_model_of_passages_hears_them_whole_and_scores_each_clip(ctc_run, talks, tmp_path, monkeypatch):
     run = train("train_ctc", talks, tmp_path, f"--init {ctc_run} --steps 1 --lr 1e-9 --passage-seconds 12")
     heard, emissions = [], CtcModel.emissions
@@ -240,6 +252,7 @@ def test_a_model_of_passages_hears_them_whole_and_scores_each_clip(ctc_run, talk
     assert list(map(len, heard)) == [len(preprocess.read_audio(talks / "2.wav"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bias, n_utterances", [(99, 5), (-99, 1)])
 def test_drafts_are_cut_as_the_run_has_learnt(bias, n_utterances, ctc_run, talks, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cuts, "fit", lambda *_: ([bias, 0, 0, 0], []))
@@ -248,6 +261,7 @@ def test_drafts_are_cut_as_the_run_has_learnt(bias, n_utterances, ctc_run, talks
     assert len(capsys.readouterr().out.splitlines()) == n_utterances
 
 
+@pytest.mark.slow
 def test_bare_audio_is_learnt_in_a_second_run_as_the_first_advises(ctc_run, talks, tmp_path, capsys):
     first = train("train_ctc", talks, tmp_path / "first", f"--init {ctc_run} --steps 1 --lr 1e-9")
     assert "1 clips have no text" in capsys.readouterr().err
@@ -270,6 +284,7 @@ def test_a_file_of_the_users_named_like_ours_is_not_replaced(blobs, tmp_path):
     assert (tmp_path / "lm.pt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_advice_on_a_damaged_language_model_works(mishearing, blobs, tmp_path):
     run = train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
     (run / "lm.pt").write_text("damaged")
@@ -279,6 +294,7 @@ def test_the_advice_on_a_damaged_language_model_works(mishearing, blobs, tmp_pat
     assert reading(train("train_ctc", blobs, run, f"{TINY} --steps 1")) == "ab bad"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--overfit", "--lm-text {text} --lm-text {text}"])
 def test_a_runs_settings_can_be_read_back(flags, blobs, tmp_path, capsys):
     (tmp_path / "text.txt").write_text("ab cd")

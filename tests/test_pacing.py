@@ -36,6 +36,7 @@ def test_the_whole_schedule_fits_the_minutes(script, clock, blobs, tmp_path):
     assert metrics(run)[-1]["step"] == steps_of(run)
 
 
+@pytest.mark.slow
 def test_minutes_become_steps_that_a_resumed_run_keeps(clock, blobs, tmp_path, capsys):
     train("train_ctc", blobs, tmp_path, "--minutes 1")
     clock.seconds_a_batch /= 10
@@ -43,6 +44,7 @@ def test_minutes_become_steps_that_a_resumed_run_keeps(clock, blobs, tmp_path, c
     assert "has finished" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_timed_run_follows_the_schedule_of_its_length(clock, blobs, tmp_path):
     timed = train("train_ctc", blobs, tmp_path / "timed", "--minutes 1 --log-every 1")
     counted = train("train_ctc", blobs, tmp_path / "counted", f"--steps {steps_of(timed)} --log-every 1")
@@ -50,6 +52,7 @@ def test_a_timed_run_follows_the_schedule_of_its_length(clock, blobs, tmp_path):
     assert rates[0] == pytest.approx(rates[1])
 
 
+@pytest.mark.slow
 def test_the_script_trains_once(clock, blobs, tmp_path, monkeypatch):
     calls = []
     loop = train_ctc.train

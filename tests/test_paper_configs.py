@@ -47,6 +47,7 @@ def full_size(name, blobs):
         return script.build(run, cfg, *ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, millions, tolerance",
     [("tinyvoice", 8.0, 0.01), ("wav2letter", 23.3, 0.01), ("wav2vec2", 95, 0.01), ("transfusion", 253, 0.035)],
@@ -64,6 +65,7 @@ def test_muscaps_has_the_published_widths(blobs):
     assert model.decoder.first.hidden_size == model.decoder.second.hidden_size == model.decoder.key.out_features == 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_narrowed_copy_takes_a_step(name, blobs, tmp_path, monkeypatch):
     monkeypatch.setattr(models, "PRESETS", models.PRESETS | NARROW)
@@ -74,6 +76,7 @@ def test_a_narrowed_copy_takes_a_step(name, blobs, tmp_path, monkeypatch):
     assert row["skipped"] == 0 and row["grad_norm"] > 0 and math.isfinite(row["val_loss"])
 
 
+@pytest.mark.slow
 def test_tinyvoice_has_adams_own_constants_and_torchs_cycle():
     cfg, layer = settings_of("tinyvoice", "--steps", "5000"), torch.nn.Linear(1, 1)
     ours, theirs = models.build_optimizer(layer, cfg), torch.optim.Adam(layer.parameters())
@@ -102,6 +105,7 @@ def test_plateaus_fall_where_torchs_do(name, factor, patience):
     assert history.plateaus >= 3
 
 
+@pytest.mark.slow
 def test_muscaps_validates_each_epoch_and_stops_by_its_loss(blobs, tmp_path, monkeypatch, capsys):
     losses = iter([3, 2, *[2.5] * 99])
     monkeypatch.setattr(models, "PRESETS", models.PRESETS | NARROW)
@@ -113,6 +117,7 @@ def test_muscaps_validates_each_epoch_and_stops_by_its_loss(blobs, tmp_path, mon
     assert "can never act" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_patience_that_can_never_act_is_named(blobs, tmp_path, capsys):
     train("train_ctc", blobs, tmp_path, "--steps 2 --val-every 1 --patience 1 --sizes layers=1")
     assert "with 2 validations in all, a patience of 1 can never act" in capsys.readouterr().err

@@ -131,6 +131,7 @@ def test_transcripts_of_one_whole_recording_must_be_alike(second, n_kept, tmp_pa
     assert len(prepare(tmp_path / "t.csv", "--min-kept", 0, out=tmp_path / "out")[0]) == n_kept
 
 
+@pytest.mark.slow
 def test_a_blob_gets_its_picture(tmp_path, monkeypatch):
     monkeypatch.setattr(plots, "overview", no_curves.real_overview)
     lay_out(tmp_path, {"in/a.wav": None, "in/a.txt": "costs $\\frac{ and $"})

@@ -53,6 +53,7 @@ def test_wav2vec2_learns_at_its_defaults_without_collapse(blobs, tmp_path):
     assert not last["val_collapsed"] and last["val_accuracy"] > 10 * last["val_chance"]
 
 
+@pytest.mark.slow
 def test_a_partial_collapse_raises_the_alarm_before_any_validation(blobs, tmp_path, capsys):
     peer = theirs("Wav2Vec2", "ForPreTraining", tmp_path / "hf")
     peer.quantizer.weight_proj.bias.data.view(2, 320)[:, :8] = 1e3  # 16 of the 640 codes are left
@@ -63,6 +64,7 @@ def test_a_partial_collapse_raises_the_alarm_before_any_validation(blobs, tmp_pa
     assert "collapsed at step 2" in messages and "collapsed at step 1" not in messages  # that is in the warm-up
 
 
+@pytest.mark.slow
 def test_pretraining_needs_no_validation(corpus, tmp_path):
     preprocess.main([str(corpus / "speech.csv"), "--val-fraction", "0", "--out", str(tmp_path / "speech")])
     assert (train("pretrain_ssl", tmp_path, tmp_path / "run", "--steps 1") / "best.pt").exists()
@@ -115,6 +117,7 @@ def test_learned_bands_learn_through_the_context_and_not_through_their_targets()
     assert x.requires_grad and not pretrain_ssl.stacked_mels(encoder, x, lengths).requires_grad
 
 
+@pytest.mark.slow
 def test_no_flag_means_the_contrastive_objective_and_a_run_keeps_its_objective(blobs, tmp_path, capsys):
     def spec(out, flags):
         return checkpoints.load_checkpoint(train("pretrain_ssl", blobs, tmp_path / out, flags) / "last.pt")["spec"]

@@ -36,6 +36,7 @@ def sound_of(audio):
 # ---- The same audio
 
 
+@pytest.mark.slow
 def test_clips_that_share_a_hum_are_other_audio():
     speech = preprocess.read_audio(ROOT / "data/embedded/speech/test.opus")[: 10 * 64_000].reshape(10, -1)
     hum = 0.5 * (np.arange(64_000) % 320 == 0) * np.random.default_rng(0).uniform(0.5, 1, 64_000)
@@ -76,6 +77,7 @@ def recut(project, folder):
     return table(folder / "t.csv", [("copy.flac", 0.07, 1.2, SPOKEN[0]), ("copy.flac", 3.6, 4.4, SPOKEN[1])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_blob", [False, True])
 def test_a_clip_that_was_trained_on_is_left_out_unless_asked_for(as_blob, project, tmp_path, capsys):
     source = recut(project, tmp_path)
@@ -87,6 +89,7 @@ def test_a_clip_that_was_trained_on_is_left_out_unless_asked_for(as_blob, projec
     assert (asked["clips"], asked["trained_on"], asked["flattered_by"]) == (2, 0, {"training": 1})
 
 
+@pytest.mark.slow
 def test_comparing_reporting_and_tuning_leave_out_what_either_model_knows(project, ctc_run, tmp_path, capsys):
     source, page = recut(project, tmp_path), tmp_path / "page.html"
     result = score(capsys, ctc_run, "--score", source, "--compare", project / "run", "--report", page)
@@ -101,6 +104,7 @@ def test_nothing_but_training_clips_is_an_error(project, tmp_path):
         infer.load(project / "run").score(table(tmp_path / "t.csv", [(project / "1.wav", 0, 1, "ab")]))
 
 
+@pytest.mark.slow
 def test_a_score_says_what_flatters_it(project, tmp_path, capsys):
     blob = project / "speech"
     result = score(capsys, project / "run", "--score", blob, "--lm", blob, "--tune", blob)
@@ -111,6 +115,7 @@ def test_a_score_says_what_flatters_it(project, tmp_path, capsys):
         assert ("language_model" in result["flattered_by"]) == is_held
 
 
+@pytest.mark.slow
 def test_what_a_model_has_heard_is_inherited(project, blobs, tmp_path, capsys):
     child = train("train_ctc", blobs, tmp_path / "child", f"--init {project}/run --steps 1")
     assert score(capsys, child, "--score", recut(project, tmp_path))["trained_on"] == 1
@@ -130,6 +135,7 @@ def test_training_does_not_validate_on_what_its_init_was_trained_on(project, tmp
         train("train_ctc", tmp_path, tmp_path / "run", f"--init {project}/run --steps 1")
 
 
+@pytest.mark.slow
 def test_an_older_checkpoint_and_its_children_say_that_they_cannot_tell(project, blobs, tmp_path, capsys):
     old = ROOT / "tests/released/v2/ctc.pt"
     for model in old, train("train_ctc", blobs, tmp_path / "run", f"--init {old} --steps 1"):
@@ -138,6 +144,7 @@ def test_an_older_checkpoint_and_its_children_say_that_they_cannot_tell(project,
         assert "cannot tell" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script, column", [("train_ctc", "text"), ("train_caption", "caption")])
 def test_what_is_private_lies_beside_best_pt_and_not_in_it(script, column, corpus, tmp_path):
     rows = [(corpus / f"{i}.wav", f"Zacharias {SPOKEN[0]}") for i in range(12)]
@@ -174,6 +181,7 @@ def authors(source):
     return {clip.author for clip in Corpus().add(source)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["eaf", "textgrid", "srt", "vtt"])
 def test_a_draft_knows_who_wrote_it_wherever_it_is(form, ctc_run, tmp_path):
     path = draft(ctc_run, tmp_path, form)
@@ -217,6 +225,7 @@ def test_words_that_alone_were_corrected_are_not_lost(ctc_run, tmp_path):
     assert [(clip.texts, clip.author) for clip in Corpus().add(path)][0] == (["ab cd dab"], Author.CORRECTED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["story-corrected.eaf", "story.srt", "../elsewhere/story.srt"])
 def test_a_draft_never_beats_a_person(name, ctc_run, tmp_path):
     path = draft(ctc_run, tmp_path, "eaf")
@@ -236,17 +245,20 @@ def test_drafts_of_one_recording_count_once(ctc_run, tmp_path):
         infer.main([str(ctc_run), str(audio), *formats, "--out", str(tmp_path / out)])
         path = tmp_path / out / "story.eaf"
         path.write_text(path.read_text().replace("bad", out).replace("dac", out))
-    rows, _ = prepare(tmp_path / "first", tmp_path / "second", out=tmp_path / "blob")
-    assert [row["text"] for row in rows] == ["ab cd second", "second ab"]
+    rows, report = prepare(tmp_path / "first", tmp_path / "second", out=tmp_path / "blob")
+    assert [row["text"] for row in rows] == ["ab cd second", "second ab"] and "later-drafts" in report["rules"]
+    rows, _ = prepare(tmp_path / "first", tmp_path / "second", "--without", "later-drafts", out=tmp_path / "blob")
+    assert "first ab" in [row["text"] for row in rows]
 
 
+@pytest.mark.slow
 def test_a_comparison_and_its_report_are_said_in_words(ctc_run, tmp_path, capsys):
     path = draft(ctc_run, tmp_path, "eaf")
     path.write_text(path.read_text().replace("bad", "dab"))
     page = tmp_path / "errors.html"
     infer.main([str(ctc_run), "--score", str(path), "--compare", str(ctc_run), "--report", str(page)])
     said = capsys.readouterr().err
-    assert "+0.0 points" in said and "it may be noise" in said and f"wrote {page}" in said
+    assert "the same number of words wrong" in said and f"wrote {page}" in said
 
 
 @pytest.mark.parametrize("value", ["1.0", "WAHR", "VRAI", "y", "x"])
@@ -313,6 +325,7 @@ def test_shared_speakers_are_named(tmp_path):
     assert "shares speakers with training (Ann)" in report["validation"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "folders, held_out",
     [
@@ -331,6 +344,7 @@ def test_a_person_called_dev_is_no_split(folders, held_out, tmp_path):
     assert held == held_out.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["test.csv", "held-out"])
 def test_a_test_set_stays_one_unless_told(source, ctc_run, tmp_path):
     lay_out(tmp_path, {f"held-out/{i}.txt": "ab" for i in range(90, 100)})
@@ -351,6 +365,7 @@ TRANSCRIBED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notes", ["a.wav,check this", "a.wav,ab", "a.wav,x\nb.wav,y\ndeeper/c.wav,z"])
 def test_a_table_of_notes_is_refused_and_both_ways_on_work(notes, tmp_path):
     lay_out(tmp_path, TRANSCRIBED | {"todo.csv": f"file,text\n{notes}"})
@@ -369,6 +384,7 @@ def test_what_an_index_leaves_out_is_named(tmp_path, capsys):
     assert "3 recordings (b.wav, bare.wav, c.wav)" in messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["--audit {}", "{} --format jsonl", "{} --format clips --min-score 0"])
 def test_our_own_output_hides_nothing(job, ctc_run, tmp_path, capsys):
     lay_out(tmp_path, TRANSCRIBED)

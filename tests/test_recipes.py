@@ -33,6 +33,7 @@ def releases(tmp_path_factory):
     return folders
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", RESOLVED)
 def test_what_a_command_resolves_to(command, releases, blobs, tmp_path, monkeypatch, capsys):
     def stop(*_):
@@ -49,6 +50,7 @@ def test_what_a_command_resolves_to(command, releases, blobs, tmp_path, monkeypa
     assert ("over-30-epochs" in reason) == ("31" in command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words, row",
     [("new conformer-tiny", {}), ("new pretrained", {}), ("conformer wav2vec2", {}), ("head", {"rate": 1})],
@@ -59,6 +61,7 @@ def test_a_row_of_defaults_that_cannot_apply_is_an_error(words, row, blobs, tmp_
         train("train_ctc", blobs, tmp_path, "--steps 1")
 
 
+@pytest.mark.slow
 def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"{TINY} --steps 2 --lr 0.01")
     train("train_ctc", blobs, tmp_path, f"{TINY} --steps 2 --lr 0.01 --accumulate 2 --keep 1")
@@ -67,6 +70,7 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
             train("train_ctc", blobs, tmp_path, f"{TINY} {flags}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script, flags",
     [
@@ -133,12 +137,14 @@ def test_a_flag_that_only_this_machine_leaves_idle_says_so(blobs, tmp_path, caps
     assert "--shard-optimizer has no effect here" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_runs_own_settings_serve_as_a_recipe(script, blobs, tmp_path):
     first = train(script, blobs, tmp_path / "a", "--steps 2 --val-epochs 1")
     assert_same_run(train(script, blobs, tmp_path / "b", f"--config {first}/config.yaml"), first)
 
 
+@pytest.mark.slow
 def test_a_branch_from_a_finished_run_says_that_it_has_finished(blobs, tmp_path, capsys):
     train("train_ctc", blobs, tmp_path / "a", f"{TINY} --steps 1")
     train("train_ctc", blobs, tmp_path / "b", f"{TINY} --steps 1 --resume {tmp_path}/a")
@@ -167,6 +173,7 @@ def test_a_second_ctrl_c_ends_a_step_that_takes_long(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_lines_that_are_done_and_an_earlier_whole_file(ctc_run, corpus, tmp_path, monkeypatch):
     def transcribe(n_before_ctrl_c=None):
         def until_ctrl_c(*args, answers=outputs._answers):

@@ -73,6 +73,7 @@ def test_checkpoints_resume_with_their_optimiser(name, folder, monkeypatch, caps
     assert max(int(moment["step"]) for moment in moments) == 4  # the optimiser went on, and did not start afresh
 
 
+@pytest.mark.slow
 def test_a_head_opens_with_its_frozen_weights_and_resumes(folder, monkeypatch, capsys):
     assert_outputs("head", expected(folder)["head"])
     monkeypatch.setattr(models.Probe, "SIZES", models.Probe.SIZES | write.NARROW_HEAD)
@@ -81,6 +82,7 @@ def test_a_head_opens_with_its_frozen_weights_and_resumes(folder, monkeypatch, c
     assert len(list(folder.glob("head/frozen-*.pt"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["run-0.3"], indirect=True)
 def test_a_run_with_a_language_model_and_a_held_out_model_opens_whole(folder, monkeypatch, capsys):
     before = contents(folder / "head")

@@ -50,6 +50,7 @@ def characters(texts):
     return Counter("".join(unicodedata.normalize("NFC", " ".join(texts)).split()))
 
 
+@pytest.mark.slow
 @given(
     st.lists(any_script, min_size=1, max_size=4), st.text(max_size=2), st.sets(st.sampled_from(list(RULES)), max_size=2)
 )
@@ -84,6 +85,7 @@ def test_the_report_accounts_for_a_subtitle_from_its_file_to_its_label(tmp_path,
     assert re.search(r"markup \(1\).*\n.*a.srt:2: 'ANN: <i>Ab</i> .*' -> 'ANN: Ab ", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule, text, label, label_without",
     [
@@ -110,6 +112,7 @@ def test_a_rule_is_reported_and_can_be_turned_off(rule, text, label, label_witho
     assert labels[0] == label_without and rule not in report["rules"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule, files",
     [
@@ -127,6 +130,7 @@ def test_a_rule_is_reported_and_can_be_turned_off(rule, text, label, label_witho
             "split-names",
             {"train/a.wav": None, "train/a.txt": "ab", "test/b.wav": None, "test/b.txt": "cd"},
         ),
+        ("dev-as-a-name", {"Anna/a.wav": None, "Anna/a.txt": "ab", "Dev/b.wav": None, "Dev/b.txt": "cd"}),
         ("rival-texts", {"a.wav": None, "b.wav": None, "t.csv": "audio,text\na,ab\na,cd\nb,ab"}),
     ],
 )
@@ -182,6 +186,7 @@ def test_the_manual_lists_every_rule():
 # ---- Real words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "texts",
     [
@@ -212,6 +217,7 @@ def test_dropping_a_marks_brackets_does_not_make_it_a_word(blob_of):
 # ---- Questions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ["!nari", "ta:ku", "ka'", "=ba", "ma^", "|xam", "/xam", "?aba", "ni-ta", "a\ue000"])
 def test_a_sign_of_words_stops_for_a_choice(word, blob_of):
     texts = [f"{word} ab", f"cd {word} ab", f"ab {word}"]
@@ -270,6 +276,7 @@ def test_kept_digits_are_letters(blob_of):
 # ---- Look-alikes, and --replace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "texts",
     [["یک کتاب", "يك كتاب"], ["цӏа ду", "цIа ду"], ["нана хи", "нанa хи"], ["puaʻa", "pua’a"], ["și așa", "şi aşa"]],
@@ -311,6 +318,7 @@ def test_a_tier_is_remembered_by_its_name_and_a_new_one_replaces_it(tmp_path):
     assert column(prepare(first, "--like", tmp_path / "two", out=tmp_path / "three")[0]) == ["go"]
 
 
+@pytest.mark.slow
 def test_scores_and_the_next_round_need_no_flag_again(tmp_path):
     for folder, seeds in {"first": range(4), "second": range(4, 6)}.items():
         for i in seeds:
@@ -358,6 +366,7 @@ def test_an_idle_share_for_validation_is_named(corpus, tmp_path, capsys):
 # ---- Files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files, named",
     [
@@ -394,6 +403,7 @@ def test_two_folders_of_tiers_for_one_recording_stop_the_command(tmp_path):
 # ---- Audio
 
 
+@pytest.mark.slow
 def test_prompts_with_room_noise_around_them_fit_their_labels(tmp_path):
     rng = np.random.default_rng(0)
     for i in range(60):
@@ -412,6 +422,7 @@ def test_clips_that_overlap_are_not_held_out(tmp_path):
     assert report["rules"]["overlaps"]["count"] == 7 and len(rows) == 16
 
 
+@pytest.mark.slow
 def test_lossy_copies_of_training_clips_are_no_clean_test(tmp_path):
     for i in range(30):
         lay_out(tmp_path, {f"{folder}/{i}.txt": "ab cd" for folder in ("heard", "copied", "new")})

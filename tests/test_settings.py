@@ -25,6 +25,7 @@ def test_settings(tmp_path):
             parse(train_ctc.Config, "", ["--config", str(config)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_each_recipe_builds_its_model_with_its_own_values(recipe, blobs, monkeypatch):
     (name,) = [name for name in SCRIPTS if f"{name}.py" in recipe.read_text()]

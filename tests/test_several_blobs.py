@@ -38,6 +38,7 @@ def train_on(script, blobs, further, out, flags="--steps 2"):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_each_script_trains_on_both_and_validates_each(script, blobs, others, tmp_path, capsys):
     kind = SCRIPTS[script]
@@ -47,6 +48,7 @@ def test_each_script_trains_on_both_and_validates_each(script, blobs, others, tm
     assert low < row["val_loss"] < high
 
 
+@pytest.mark.slow
 def test_a_blobs_figure_is_what_it_scores_alone(ctc_run, blobs, others, tmp_path):
     flags = f"--init {ctc_run} --steps 1 --lr 1e-9"
     row = metrics(train_on("train_ctc", blobs, others / "other-speech", tmp_path, flags))[-1]
@@ -59,6 +61,7 @@ def test_a_blobs_figure_is_what_it_scores_alone(ctc_run, blobs, others, tmp_path
     assert [other.sound(i) in model.data_record.trained for i in range(12)] == [False] * 3 + [True] * 9
 
 
+@pytest.mark.slow
 def test_a_run_on_two_resumes_and_refuses_one(blobs, others, tmp_path, monkeypatch):
     whole = train_on("train_ctc", blobs, others / "other-speech", tmp_path / "whole")
     stop_at(monkeypatch, 1)
@@ -79,6 +82,7 @@ def test_what_one_blob_trains_on_does_not_validate_for_another(blobs, others, co
         train_on("train_ctc", tmp_path, tmp_path / "all", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_blobs_that_do_not_go_together_are_refused(blobs, others, tmp_path):
     prepare(others / "speech.csv", "--keep-case", out=tmp_path / "cased")
     copy = shutil.copytree(blobs / "speech", tmp_path / "copy")
@@ -130,6 +134,7 @@ def test_a_record_of_sounds_does_not_grow_by_repeats():
     assert sorted(sounds | sounds | Sounds()) == sorted(sounds)
 
 
+@pytest.mark.slow
 @given(st.text("aab c", min_size=1, max_size=30), st.integers(1, 12_000), st.sampled_from([0, 12]))
 def test_the_quick_bound_misses_no_clip_that_is_too_short(text, n_samples, subwords):
     class OneClip:

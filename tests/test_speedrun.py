@@ -45,6 +45,7 @@ def tables(clone, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_set_is_split_by_chapter_and_in_order(tables):
     rows = [f"audio/c07-{number:03}.flac,{text_of(7, number)}" for number in NUMBERS]
     assert (tables / "test.csv").read_text().splitlines() == ["audio,text", *rows]

@@ -31,6 +31,7 @@ def sweep(blobs, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_row_for_each_setting(sweep, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("nanoaudio.plots.curves", real_curves)
     runs.main([*map(str, sorted(sweep.iterdir())), "--csv", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/t.png"])
@@ -44,6 +45,7 @@ def test_a_row_for_each_setting(sweep, tmp_path, capsys, monkeypatch):
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_table_replaces_no_file_of_the_users(sweep, tmp_path):
     (tmp_path / "t.csv").write_text("mine")
     with pytest.raises(SystemExit, match="would be overwritten"):
@@ -80,6 +82,7 @@ def test_runs_of_earlier_releases_are_read():
         assert result.figures["val_cer"] == torch.load(run / "last.pt")["state"]["best"][0]
 
 
+@pytest.mark.slow
 def test_the_best_step_is_stored_and_outlives_a_resume(blobs, tmp_path, monkeypatch, capsys):
     errors = iter([0.5, 0.2, 0.4])
     monkeypatch.setattr(train_ctc, "validate", lambda *_: {"loss": 1, "cer": next(errors)})
@@ -90,6 +93,7 @@ def test_the_best_step_is_stored_and_outlives_a_resume(blobs, tmp_path, monkeypa
     assert "with the best at step 4" in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_summary_of_the_users_own_stays_and_a_copied_one_goes_on(sweep, blobs, tmp_path):
     flags = f"{TINY} --steps 6 --optimizer sgd --lr 0.01 --best-by loss --language-model false"
     copied, mine = (shutil.copytree(sweep / "sgd/seed0", tmp_path / name) for name in ("copied", "mine"))
@@ -100,6 +104,7 @@ def test_a_summary_of_the_users_own_stays_and_a_copied_one_goes_on(sweep, blobs,
     assert len({result.figures["val_loss"] for result in runs.read_results([tmp_path])}) == 1
 
 
+@pytest.mark.slow
 def test_the_closing_scores_are_those_of_the_model(blobs, tmp_path):
     run = train("train_ctc", blobs, tmp_path, TINY)
     assert summary(run)["final_cer"] == pytest.approx(infer.load(run).score(blobs / "speech", "val")["cer"], abs=1e-4)
@@ -114,6 +119,7 @@ def test_throughput_leaves_out_validation(blobs, tmp_path, monkeypatch):
     assert skipped and all(row["audio_seconds_per_second"] > 1e-3 for row in rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script, weights",
     [
@@ -128,6 +134,7 @@ def test_the_parts_of_a_loss_are_logged_apart(script, weights, blobs, tmp_path):
     assert row["loss"] == pytest.approx(sum(weight * row[f"loss_{name}"] for name, weight in weights.items()), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_an_edit_of_the_code_is_kept_as_a_diff(blobs, tmp_path, monkeypatch):
     def git(*words):

@@ -26,6 +26,7 @@ def folder(tmp_path_factory):
 cell = st.text(st.sampled_from("ab é\"',;|\t\\#=1\n\u2028"), min_size=1).filter(str.strip)
 
 
+@pytest.mark.slow
 @given(
     st.lists(cell, min_size=1, max_size=3),
     st.sampled_from(",;\t"),
@@ -47,6 +48,7 @@ def test_tables_read_back_however_they_were_saved(folder, texts, delimiter, enco
     ]
 
 
+@pytest.mark.slow
 @given(st.lists(st.text().filter(lambda text: "\ufeff" not in text), min_size=1, max_size=3), st.booleans())
 def test_json_lines_read_back(folder, texts, escaped):
     rows = [{"audio": f"e\u0301{i}.wav", "text": text} for i, text in enumerate(texts)]
@@ -54,6 +56,7 @@ def test_json_lines_read_back(folder, texts, escaped):
     assert [clip.texts for clip in Corpus().add(folder / "t.jsonl")] == [[text.strip()] for text in texts]
 
 
+@pytest.mark.slow
 @given(st.binary(max_size=60) | st.text().map(str.encode), st.sampled_from([b"", b"audio,text\n", b'{"audio": ']))
 def test_rubbish_is_refused_or_skipped(folder, content, head):
     (folder / "r.csv").write_bytes(head + content)

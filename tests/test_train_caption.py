@@ -20,6 +20,7 @@ def random_captioner(decoder, max_words=3):
     return model.eval().requires_grad_(False), torch.randn(2, 6, model.encoder.dim), torch.tensor([6, 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_a_wide_beam_is_exhaustive_search_whatever_the_padding(decoder):
     model, frames, lengths = random_captioner(decoder)
@@ -72,6 +73,7 @@ def test_learns_to_listen_then_lends_its_frozen_encoder(blobs, corpus, tmp_path,
     assert saved["weights"]["embed.weight"][saved["spec"]["words"].index("first")].tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_tapped_layers_are_heard_as_standardised_means_and_deviations(blobs, ctc_run, tmp_path):
     flags = f"--init {ctc_run} --layers 1,3 --frame-seconds 9 --steps 60 --val-every 60"
     model = infer.load(train("train_caption", blobs, tmp_path, flags)).network
@@ -93,6 +95,7 @@ def test_parts_of_one_recording_are_scored_apart(corpus, tmp_path):
     assert [model.score(tmp_path / source, "all")["clips"] for source in ("t.csv", "blob")] == [3, 3]
 
 
+@pytest.mark.slow
 def test_the_truest_captions_are_kept_and_not_the_rarest(blobs, tmp_path, monkeypatch):
     validations = iter([{"rouge_l": 0.9, "cider": 7.0}, {"rouge_l": 1.0, "cider": 6.0}])
     monkeypatch.setattr(train_caption, "validate", lambda *_: next(validations) | {"loss": 1.0})

@@ -35,6 +35,7 @@ def test_consistency_charges_only_for_disagreement(blobs):
     assert loss(5, 0.3) > loss(1, 0.3) + 1
 
 
+@pytest.mark.slow
 def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
     wordy = lay_out(tmp_path / "wordy", {"a.txt": "ab " * 40, "b.txt": "ab " * 40, "a.wav": None, "b.wav": None})
     held = lay_out(tmp_path / "held", {"a.wav": None, "a.txt": "ab"})
@@ -54,6 +55,7 @@ def test_clips_too_short_for_their_text_are_reported(corpus, tmp_path, capsys):
     assert f"2 of 42 clips are too short for their text ({manifest}:41, {manifest}:42)" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys):
     (corpus / "upper.csv").write_text((corpus / "speech.csv").read_text().replace("bad", "BAÐ"))
     preprocess.main([str(corpus / "upper.csv"), "--keep-case", "--out", str(tmp_path / "speech")])
@@ -68,6 +70,7 @@ def test_init_keeps_rows_by_symbol_and_freezes(ctc_run, corpus, tmp_path, capsys
     assert changed == {"2", "3"}
 
 
+@pytest.mark.slow
 def test_freeze_steps_train_only_the_head(ctc_run, blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-steps 2 --optimizer sgd")
     before = weights(ctc_run, "best.pt")
@@ -76,6 +79,7 @@ def test_freeze_steps_train_only_the_head(ctc_run, blobs, tmp_path):
     assert not weights(tmp_path)["encoder.project.weight"].equal(before["encoder.project.weight"])
 
 
+@pytest.mark.slow
 def test_freeze_convs_freezes_a_conformers_convolutions_and_nothing_else(ctc_run, blobs, tmp_path):
     train("train_ctc", blobs, tmp_path, f"--init {ctc_run} --steps 2 --freeze-convs")
     before = weights(ctc_run, "best.pt")
@@ -89,6 +93,7 @@ def test_freezing_takes_in_the_learned_bands():
     assert not encoder.log_mel.filters.requires_grad
 
 
+@pytest.mark.slow
 def test_anchored_bands_learn_and_yet_keep_their_tuning(blobs, tmp_path):
     flags = "--model conformer-lean-waveform --sizes layers=1 --steps 12 --lr 0.1 --weight-decay 1"
     trained = models.pretrained_encoder(str(train("train_ctc", blobs, tmp_path, f"{flags} --language-model false")))[0]
@@ -97,6 +102,7 @@ def test_anchored_bands_learn_and_yet_keep_their_tuning(blobs, tmp_path):
     assert 0 < change[..., 20:].abs().mean() < 0.1
 
 
+@pytest.mark.slow
 def test_noise_and_rooms_change_training_and_not_validation(blobs, tmp_path):
     flags = "--steps 1 --lr 1e-12"
     (clean,) = metrics(train("train_ctc", blobs, tmp_path / "clean", flags))
@@ -106,6 +112,7 @@ def test_noise_and_rooms_change_training_and_not_validation(blobs, tmp_path):
         assert changed["val_loss"] == pytest.approx(clean["val_loss"])
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_is_chosen_by_cer(blobs, tmp_path, monkeypatch):
     rates = iter([{"wer": 0.97, "cer": 0.66}, {"wer": 0.99, "cer": 0.45}, {"wer": 0.98, "cer": 0.5}])
     monkeypatch.setattr(preprocess, "error_rates", lambda *_: next(rates))

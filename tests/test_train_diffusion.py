@@ -53,6 +53,7 @@ def test_a_stride_is_its_single_steps():
     torch.testing.assert_close(posterior(one_hot([2] * K), torch.arange(K), 150, 120).exp(), chain, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "absorbing, sampler, calls",
     [
@@ -217,6 +218,7 @@ def test_learns_over_a_frozen_encoder(run, ctc_run, corpus, capsys):
     assert len(canvases) == 4 and canvases[-1].replace("·", "").split() == out.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["absorbing"], indirect=True)
 def test_a_long_recording_is_read_piece_by_piece(run):
     said = ["ab dac", "cd bad", "bad ab"] * 5

@@ -148,7 +148,7 @@ def verdicts(first: str, second: str, references: list[str], differences: dict[s
         if result["difference"]:
             yield f"{better} gets fewer {noun} wrong, by {size}: {certainty}"
         else:
-            yield f"both get as many {noun} wrong"
+            yield f"both models get the same number of {noun} wrong"
 
 
 def _speakers(clips: list[Clip], references: list[str], candidates: list[Candidate]) -> str:
