@@ -1,4 +1,4 @@
-"""Put runs in one table: a row for each setting, with the mean ± the standard deviation over its seeds.
+"""Put runs in one table: a row for each configuration, with the mean ± the standard deviation over its seeds.
 
 python -m nanoaudio.runs runs/sweep/* [--csv table.csv] [--plot curves.png]
 """
@@ -6,6 +6,7 @@ python -m nanoaudio.runs runs/sweep/* [--csv table.csv] [--plot curves.png]
 import codecs
 import csv
 import json
+import os
 import statistics
 from collections import defaultdict
 from itertools import chain
@@ -27,6 +28,7 @@ Row = dict[str, Any]
 class Result(NamedTuple):
     """Of one run."""
 
+    name: str
     settings: dict[str, str]
     figures: dict[str, float]
     rows: list[Row]  # of metrics.jsonl
@@ -57,12 +59,12 @@ def _read(folder: Path) -> Result:
     figures |= {"best_step": best["step"]} if best else {}
     figures["minutes"] = rows[-1]["seconds"] / 60
     for code in _json_lines(folder / "versions.jsonl")[-1:]:
-        settings |= {"commit": str(code["commit"])[:7], "edited": code["edited"]}
+        settings |= {"commit": str(code["commit"])[:7], "edited": code["edited"] or "no"}
     settings["finished"] = summary.get("finished", rows[-1]["step"] >= settings["steps"])
     if summary.get("time_limit"):  # each seed then has its own number of steps
         settings |= {"time_limit": summary["time_limit"], "steps": "-", "val_every": "-"}
     texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in settings.items()}
-    return Result({name: text for name, text in texts.items() if name not in _INCIDENTAL}, figures, rows)
+    return Result(folder.name, {name: text for name, text in texts.items() if name not in _INCIDENTAL}, figures, rows)
 
 
 def read_results(paths: list[Path]) -> list[Result]:
@@ -96,9 +98,10 @@ def table(groups: Groups, for_csv: bool) -> list[list[str]]:
     """In a CSV file, each mean and each deviation has a column of its own."""
     figures = dict.fromkeys(name for result in chain(*groups.values()) for name in result.figures)
     suffixes = ["", "_std"] if for_csv else [""]
-    lines = [[*dict(next(iter(groups))), "runs", *(name + suffix for name in figures for suffix in suffixes)]]
+    lines = [["name", *dict(next(iter(groups))), "runs", *(name + suffix for name in figures for suffix in suffixes)]]
     for setting, repeats in groups.items():
-        line = [*dict(setting).values(), str(len(repeats))]
+        shared_name = os.path.commonprefix([result.name for result in repeats]).rstrip("-_")
+        line = [shared_name or "-", *dict(setting).values(), str(len(repeats))]
         for name in figures:
             values = [result.figures[name] for result in repeats if name in result.figures]
             mean = _number(statistics.fmean(values)) if values else ""

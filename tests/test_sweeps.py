@@ -36,12 +36,12 @@ def test_a_row_for_each_setting(sweep, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("nanoaudio.plots.curves", real_curves)
     runs.main([*map(str, sorted(sweep.iterdir())), "--csv", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/t.png"])
     header, adamw, sgd = map(str.split, capsys.readouterr().out.splitlines())
-    assert header == ["optimizer", "runs", "val_loss", "best_step", "minutes"]
+    assert header == ["name", "optimizer", "runs", "val_loss", "best_step", "minutes"]
     best = [min(row["val_loss"] for row in metrics(run)) for run in sweep.glob("adamw/*")]
-    assert adamw[:5] == ["adamw", "2", f"{statistics.mean(best):.4g}", "±", f"{statistics.stdev(best):.4g}"]
-    assert sgd[:2] == ["sgd", "1"] and "±" not in sgd
+    assert adamw[:6] == ["seed", "adamw", "2", f"{statistics.mean(best):.4g}", "±", f"{statistics.stdev(best):.4g}"]
+    assert sgd[:3] == ["seed0", "sgd", "1"] and "±" not in sgd
     first, second = csv.DictReader((tmp_path / "t.csv").open())
-    assert (first["val_loss"], first["val_loss_std"], second["val_loss_std"]) == (adamw[2], adamw[4], "")
+    assert (first["val_loss"], first["val_loss_std"], second["val_loss_std"]) == (adamw[3], adamw[5], "")
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -61,7 +61,7 @@ def test_unfinished_and_damaged_runs_are_not_averaged_in(sweep, blobs, tmp_path,
         train("train_ctc", blobs, tmp_path / "seed2", flags)
     runs.main([str(tmp_path), str(tmp_path / "seed0"), str(tmp_path / "absent")])
     printed = capsys.readouterr()
-    assert [line.split()[:2] for line in printed.out.splitlines()] == [
+    assert [line.split()[1:3] for line in printed.out.splitlines()] == [
         ["finished", "runs"],
         ["True", "1"],
         ["False", "1"],

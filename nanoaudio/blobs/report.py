@@ -109,7 +109,7 @@ def _describe_validation(stored: list[Stored], captions: bool, held_out_by: str)
     what = {
         "speaker": f"all of the speech of {some(speakers)}",
         "recording": f"the whole of {some(recordings)}",
-        "": f"as the sources give them, of {some(speakers or recordings)}",
+        "": f"as the corpus splits them, from  {some(speakers or recordings)}",
     }.get(held_out_by, f"drawn at random from {some(recordings)}")
     summary = f"{counted(len(val), 'clip')}, {what}"
     if shared := sorted({clip.speaker for clip in train}.intersection(speakers)):
@@ -152,7 +152,7 @@ def make_report(stored: list[Stored], corpus: Corpus, held_out_by: str) -> dict[
 
 def print_report(report: dict[str, Any], folder: object) -> None:
     if report["rules"]:
-        say("rules that acted (--without RULE turns one off):")
+        say(f"rules that acted on {folder} (--without RULE turns one off):")
     for name, acts in report["rules"].items():
         place, before, after = acts["examples"][0].values()
         first = max(0, len(os.path.commonprefix([before, after])) - 20)

@@ -448,7 +448,8 @@ class Run:
         sums = _added(list(sums_of.values()))
         if "outputs" in sums:
             middle = len(sums["outputs"]) // 2
-            self.say(f"  transcript: {sums['references'][middle]:.110}\n  the model:  {sums['outputs'][middle]:.110}")
+            reference, output = sums["references"][middle], sums["outputs"][middle]
+            self.say(f"validating, for example\n  transcript: {reference:.110}\n  the model:  {output:.110}")
         scores = score(sums)
         for name in sums_of if len(folders) > 1 and ids else ():
             scores |= {f"{figure}/{name}": value for figure, value in score(sums_of[name]).items()}

@@ -37,7 +37,7 @@ def option(default: Any, help: str, *choices: str, low: float = 0, high: float =
 @dataclass
 class RunConfig:
     data: Names = option(("data/demo",), "a folder written by preprocess.py; may be repeated", on_resume="free")
-    out: str = option(None, "the run's folder; the same command resumes there (a new one)", on_resume="free")
+    out: str = option(None, "the run's folder, new by default; the same command resumes it", on_resume="free")
     model: str = option(None, "the encoder's preset; see docs/training.md", on_resume="kept")
     sizes: str = option(None, "changes to the sizes of --model, such as dim=256,layers=6")
     init: str = option(None, "start from a checkpoint, a run folder, or a Hugging Face name or folder")
@@ -47,7 +47,7 @@ class RunConfig:
     epochs: float | None = option(None, "how many passes over the data to train for, in place of --steps", low=1e-9)
     minutes: float | None = option(None, "how long to train for, in place of --steps", low=1e-9, on_resume="free")
     batch_seconds: float = option(None, "the batch size, in seconds of padded audio over all processes", low=0.01)
-    accumulate: int = option(1, "gradient accumulation: the pieces of each batch", low=1, on_resume="machine")
+    accumulate: int = option(1, "gradient accumulation: micro-batches a step", low=1, on_resume="machine")
     optimizer: str = option(
         None, "the optimiser (muon for a head, else adamw)", "adamw", "adam", "muon", "sgd", "adadelta"
     )
@@ -64,7 +64,7 @@ class RunConfig:
     weight_decay: float = option(None, "the weight decay of matrices; biases and norms have none (0.05)")
     clip: float = option(5.0, "gradient clipping: the largest norm, or 0 for none")
     dropout: float = option(None, "the dropout rate", high=0.99)
-    overfit: bool = option(False, "train and validate on one plain batch, to check the set-up", on_resume="fixed")
+    overfit: bool = option(False, "as a check, train and validate on one unaugmented batch", on_resume="fixed")
     val_every: int = option(None, "how many steps lie between validations", low=1)
     val_epochs: float | None = option(None, "how many epochs lie between validations", low=1e-9)
     log_every: int = option(None, "how many steps lie between rows of metrics.jsonl", low=1, on_resume="free")
