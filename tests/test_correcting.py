@@ -231,6 +231,14 @@ def test_a_copy_links_to_all_its_media_and_nothing_is_read_twice(run):
     assert authors("drafts") == "------"
 
 
+def test_copies_that_were_there_are_not_counted_as_written(run, capsys):
+    segmented("in/talk.eaf", ["talk.wav"], {"Ann": STARTS})
+    run("--fill in --out drafts")
+    assert "wrote 1 file" in capsys.readouterr().err
+    run("--fill in --out drafts")
+    assert "wrote 0 files" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_namesakes_get_a_copy_each(run):
     for seed, year in enumerate(["2020", "2021"]):

@@ -53,6 +53,14 @@ def reading(model, **options):
 
 
 @pytest.mark.slow
+def test_a_model_that_has_learnt_nothing_is_not_recommended(blobs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(finishing, "_learn_doubts", lambda *_: {"cer": 0.96, "wer": 1.0})
+    train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
+    messages = capsys.readouterr().err
+    assert "learnt almost nothing" in messages and "next:" not in messages
+
+
+@pytest.mark.slow
 def test_a_language_model_that_helps_is_used_unasked(mishearing, blobs, tmp_path, capsys):
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --steps 1")
     *_, last_line = messages = capsys.readouterr().err.splitlines()

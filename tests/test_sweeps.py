@@ -5,7 +5,9 @@ import json
 import shutil
 import statistics
 import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -145,14 +147,15 @@ def test_an_edit_of_the_code_is_kept_as_a_diff(blobs, tmp_path, monkeypatch):
     (checkout / "models.py").write_text("a = 1\n")
     for command in "init -q", "add .", "commit -qm first --no-gpg-sign":
         git(*command.split())
-    files = {"models.py": "a = 2\n", "train_mine.py": "b = 3\n", "notes.txt": "private"}
-    for name, text in files.items():
+    files = {"models.py": "a = 2\n", "train_mine.py": "b = 3\n", "nanoaudio/mine.py": "c = 4\n"}
+    for name, text in (files | {"notes.txt": "private", "unrelated.py": "private"}).items():
         (checkout / name).write_text(text)
     monkeypatch.setattr(nanoaudio, "__file__", str(checkout / "nanoaudio/__init__.py"))
+    monkeypatch.setitem(sys.modules, "train_mine", SimpleNamespace(__file__=str(checkout / "train_mine.py")))
     run = train("train_ctc", blobs, tmp_path / "run", f"{TINY} --language-model false")
     git("stash", "-qu")
     git("apply", run / json.loads((run / "versions.jsonl").read_text())["edited"])
-    assert {file.name: file.read_text() for file in checkout.glob("[!.]*.*")} | {"notes.txt": "private"} == files
+    assert {file.relative_to(checkout).as_posix(): file.read_text() for file in checkout.rglob("*.py")} == files
     assert not (checkout / "notes.txt").exists()
 
 

@@ -84,7 +84,7 @@ def signs_in_words(texts: Sequence[str], book: Rulebook) -> tuple[str, bool]:
     shown = "  ".join(f"{sign} ({len(uses[sign])}, as in {uses[sign][0]})" for sign in signs)
     return (
         f"these signs look like letters: {shown}; give those that are part of your spelling to --keep, and those that "
-        f"may become spaces to --remove, as in --keep={quoted(signs)} or --remove={quoted(signs)}. "
+        f"are punctuation to --remove, as in --keep={quoted(signs)} or --remove={quoted(signs)}. "
         f"To take one out and leave its word whole, give --replace={quoted(signs[0] + '=')}"
     ), any(is_common[sign] for sign in signs)
 

@@ -109,8 +109,8 @@ def _describe_validation(stored: list[Stored], captions: bool, held_out_by: str)
     what = {
         "speaker": f"all of the speech of {some(speakers)}",
         "recording": f"the whole of {some(recordings)}",
-        "": f"as the corpus splits them, from  {some(speakers or recordings)}",
-    }.get(held_out_by, f"drawn at random from {some(recordings)}")
+        "": f"as the corpus splits them, from {some(speakers or recordings)}",
+    }.get(held_out_by, f"passages drawn at random from {some(recordings)}")
     summary = f"{counted(len(val), 'clip')}, {what}"
     if shared := sorted({clip.speaker for clip in train}.intersection(speakers)):
         return f"{summary}. It shares speakers with training ({some(shared)}), so new voices will have more errors"

@@ -102,7 +102,7 @@ def listing(tiers: list[Tier]) -> str:
 
 
 def must_choose(path: Path, tiers: list[Tier]) -> Undecided:
-    fix = "choose the transcription with --tier NAME, once for each speaker"
+    fix = "choose the transcription with --tier NAME, and repeat that if each speaker has a tier"
     return Undecided(f"{path}: its tiers may hold different things; {fix}:{listing(tiers)}")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections import Counter
 from pathlib import Path
 
 from nanoaudio.blobs.decoding import ClipReader
@@ -40,22 +41,22 @@ def _shares(model: CtcModel, form: Form) -> list[list[Word]]:
     return shares
 
 
-def _copy(model: CtcModel, form: Form, corpus: Corpus, args: argparse.Namespace) -> int:
-    """Write a file's copy. Returns how many of its segments were drafted."""
+def _copy(model: CtcModel, form: Form, corpus: Corpus, args: argparse.Namespace) -> Counter[str]:
+    """Write a file's copy, and count what was written."""
     audio = Path(form.audio)
     copy = places.file_for_copy(form.path, audio, args.fill, Path(args.out))
     if copy.exists() and copy.samefile(form.path):
         raise InputError(f"{args.out}: the copy of {form.path} would replace it; choose another --out")
     if os.path.lexists(copy) and not args.overwrite:
         say_or_count(f"{copy} exists, and is kept; choose another --out, or --overwrite replaces it")
-        return 0
+        return Counter()
     state = outputs.state_of(copy)
     shares = _shares(model, form)
     outputs.make_folder(copy.parent, model, args)
     if not (isinstance(form, ElanForm) and any(map(os.path.isfile, elan.linked_media(form.path, corpus)))):
         outputs.link_audio(audio, copy.with_suffix(audio.suffix))
     outputs.write_unless_saved(copy, form.filled(shares, copy.parent).encode(), state, audio, is_draft=any(shares))
-    return sum(map(bool, shares))
+    return Counter(files=1, own=len(form.own_texts()), drafted=sum(map(bool, shares)))
 
 
 def fill(model: CtcModel, corpus: Corpus, args: argparse.Namespace) -> bool:
@@ -78,18 +79,18 @@ def fill(model: CtcModel, corpus: Corpus, args: argparse.Namespace) -> bool:
         except InputError as error:
             corpus.skip(str(path), error)
     own_texts = [text for form in forms for text in form.own_texts()]
-    n_drafted = 0
+    written: Counter[str] = Counter()
     with model.expecting(own_texts):
         for form in forms:
             try:
-                n_drafted += _copy(model, form, corpus, args)
+                written += _copy(model, form, corpus, args)
             except InputError as error:
                 corpus.skip(str(form.path), error)
     corpus.say_skipped("error:")
     complete = not corpus.skipped
     if forms:
-        kept = f"kept {counted(len(own_texts), 'utterance')} of yours"
-        say(f"{out}: {kept}, and drafted {counted(n_drafted, 'segment')}, of {counted(len(forms), 'file')}")
+        contents = f"{counted(written['own'], 'utterance')} of yours, and {written['drafted']} newly drafted"
+        say(f"wrote {counted(written['files'], 'file')} to {out}, with {contents}")
     if diarised:
         args.audio = [args.fill]
         complete &= outputs.write_files(model, sources.recordings(list(map(str, diarised)), corpus), args)

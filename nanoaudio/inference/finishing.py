@@ -28,6 +28,7 @@ from nanoaudio.timing import cuts, doubts
 from nanoaudio.timing.edges import spread
 from nanoaudio.timing.words import Word, shifted, text_of, timed_words
 
+_USELESS_CER = 0.9
 _PRIOR_CHARACTERS = 2000  # about three minutes of speech
 _MOST_TRANSCRIPTS = 300_000  # about a thousand hours, whose language model is built in under 1 GB
 _LORA_COST = 2.4  # of a second of audio in a run of --lora, beside that of transcribing it
@@ -94,13 +95,13 @@ def _report(
     without = tuning.rates_with(tuning.OFF, search, model.network.vocab, examples)
     how = f"with the language model, and {in_words(without)} without"
     how = how if model.language.model else "and no language model helps"
-    caveat = "those clips chose the checkpoint and tuned the language model, so these figures are optimistic"
+    caveat = "those clips helped to choose this model, so these figures are optimistic"
     n_known = len(examples) - len(tuning.new_to(search, model.network.vocab, examples))
     if n_known > len(examples) / 10:
         caveat += f"; {n_known} of their sentences are in the training text too"
     say(f"on {counted(len(examples), 'validation clip')}, {in_words(with_lm)} are wrong, {how}")
     say(caveat)
-    say("to train on them too, give preprocess.py --val-fraction 0, and train again in another --out")
+    say("to train on those clips too, give preprocess.py --val-fraction 0, and train again in another --out")
     return with_lm | {f"{name}_without_lm": rate for name, rate in without.items()}
 
 
@@ -193,6 +194,9 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str,
         rates = _report(model, search, examples, rates)
     else:
         say("there was no validation, so the errors are unknown")
+    if rates.get("cer", 0) > _USELESS_CER:
+        say("warning: this model has learnt almost nothing; train again in another --out, with more --steps or data")
+        return rates
     say(f"next: python infer.py {shlex.quote(str(folder))} RECORDING --format eaf --out drafts")
     if lora_seconds and examples and not cfg.lora:
         _advise_lora(model, blob, cfg, lora_seconds)

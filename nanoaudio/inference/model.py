@@ -182,7 +182,7 @@ class Model:
         for model in evaluation.models:
             say(f"{model.name} is decoded by {model.decoder}")
         if len({model.decoder.partition("(")[0] for model in evaluation.models}) > 1:
-            evaluation.warn("the two models are not decoded alike; --lm none decodes any CTC models greedily")
+            evaluation.warn("the two models are not decoded alike; --lm none compares them without language models")
         counts = {"clips": len(evaluation.clips), "skipped": evaluation.n_skipped}
         rates = self.compare(evaluation.clips, evaluation.of_model(0), details)
         if not self.writes_captions:

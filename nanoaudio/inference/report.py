@@ -144,7 +144,7 @@ def verdicts(first: str, second: str, references: list[str], differences: dict[s
         better, sign = (first, 1) if result["difference"] > 0 else (second, -1)
         low, high = sorted(100 * sign * bound for bound in result["interval"])
         size = f"{100 * abs(result['difference']):.1f} points (95% interval {low:.1f} to {high:.1f})"
-        certainty = "more than chance" if result["more_than_noise"] else "that may be chance"
+        certainty = "more than chance" if result["more_than_noise"] else "too few clips to rule out chance"
         if result["difference"]:
             yield f"{better} gets fewer {noun} wrong, by {size}: {certainty}"
         else:
@@ -179,7 +179,7 @@ def _confusions(letter: str, references: list[str], candidate: Candidate) -> str
 
     found = analysis.character_confusions(references, candidate.texts, MAX_CONFUSIONS)
     rows = [[visible(row["reference"]), visible(row["hypothesis"]), row["count"]] for row in found]
-    return _table(f"Characters that {letter} confuses", ["label", "heard", "times"], rows)
+    return _table(f"Characters that {letter} confuses", ["transcript", "model", "times"], rows)
 
 
 def _clip(evaluation: Evaluation, i: int, reference: str, candidates: list[Candidate], measure: str) -> str:
@@ -220,7 +220,7 @@ def page(
         counted_ids = [i for i in counted_ids if not evaluation.is_trained_on[i]]
         n_trained = len(references) - len(counted_ids)
         if n_trained:
-            notes.append(f"{n_trained} of them were trained on. Those are marked, and are in no total")
+            notes.append(f"{n_trained} of them were trained on. They are marked, and the error rates leave them out")
     else:
         heading, name = "The worst clips", "wrong characters"
         badness = list(map(Levenshtein.distance, references, candidates[0].texts))

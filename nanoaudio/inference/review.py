@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nanoaudio import storage
-from nanoaudio.alphabet import error_rates
+from nanoaudio.alphabet import error_rates, in_words
 from nanoaudio.console import say
 from nanoaudio.corpora import Corpus
 from nanoaudio.inference import analysis, outputs, report
@@ -40,6 +40,7 @@ def review(model: Any, rivals: list[Model], corpus: Corpus, args: argparse.Names
                 "decoder": rivals[0].decoder,
                 "less_first": differences,
             }
+            say(f"{args.compare} gets {in_words(rows[0]['compared'])} wrong")
             for verdict in report.verdicts(model.name, args.compare, references, differences):
                 say(verdict)
         if args.report:  # before printing, which a `head` may cut short

@@ -20,7 +20,7 @@ _CONTAMINATION = {  # by their names in the result
     "training": "the model was trained on {}",
     "pretraining": "the model was pretrained on the audio of {}",
     "validation": "{} also chose the model's best checkpoint",
-    "tuning": "{} also tuned the language model's weights",
+    "tuning": "{} also decided how much a language model counts",
     "language_model": "the language model holds the text of {}",
     "speakers": "the speakers of {} were heard in training",
     "copies": "{} are exactly as long as training clips, which suggests copies in another format",

@@ -165,8 +165,10 @@ class Run:
         else:
             reason = f"default of {epochs:.3g} epochs, and at least {min_steps} steps"
             cfg.use_defaults({"steps": max(min_steps, round(epochs * per_epoch))}, reason)
-        n_clips = len(self.data.unjoined(ids))
-        self.say(f"{counted(n_clips, 'clip')}, {hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
+        own = self.data.unjoined(ids)  # without any synthetic sounds
+        self.say(
+            f"{counted(len(own), 'clip')}, {self.data.hours(own):.2f} hours: {counted(per_epoch, 'step')} an epoch"
+        )
         self._warn_of_idle_ranks(self._lengths[ids].max() / SAMPLE_RATE)
         if cfg.steps != pacing.UNDECIDED:
             self._fix_length(cfg.steps)

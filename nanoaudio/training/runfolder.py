@@ -290,10 +290,7 @@ class RunFolder:
         if "state" not in saved:
             raise InputError(f"{path} holds weights only; start from it with --init, in another --out")
         if saved["data"] != self.fingerprint:
-            raise InputError(
-                f"{path} was trained on other data ({saved['settings']['data']}, fingerprint {saved['data']}) than "
-                f"--data now holds ({self.fingerprint}); choose another --out, and --init from this one"
-            )
+            raise InputError(f"{path} was trained on other data than --data now holds; choose another --out")
         fixed = [name for name in self.cfg.named("fixed") if name in saved["settings"]]
         before = {name: saved["settings"][name] for name in fixed}
         now = {name: getattr(self.cfg, name, None) for name in fixed}

@@ -48,19 +48,26 @@ def peak_memory_mb() -> float:
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10  # bytes there, kilobytes elsewhere
 
 
+def _checkout() -> Path:
+    return Path(nanoaudio.__file__).parent.parent
+
+
 def _git(*words: str) -> bytes:
     """Its output, in the checkout. Nothing, in an installed package or with no git."""
-    checkout = Path(nanoaudio.__file__).parent.parent
+    checkout = _checkout()
     if not (checkout / ".git").exists() or not shutil.which("git"):
         return b""
     return subprocess.run(["git", *words], cwd=checkout, capture_output=True, check=False).stdout
 
 
 def edits() -> bytes:
-    """How the code differs from its commit, new scripts included, as `git apply` takes it."""
+    """How the code differs from its commit, as `git apply` takes it. A new script counts only if it is in use."""
     code = [":(glob)*.py", "nanoaudio/*.py"]
     diff = ["diff", "--no-ext-diff", "--no-color"]
     new_files = os.fsdecode(_git("ls-files", "-z", "--others", "--exclude-standard", *code)).split("\0")[:-1]
+    modules = list(sys.modules.values()) if new_files else []
+    in_use = {os.path.realpath(getattr(module, "__dict__", {}).get("__file__") or "") for module in modules}
+    new_files = [name for name in new_files if "/" in name or os.path.realpath(_checkout() / name) in in_use]
     of_new_files = [_git(*diff, "--no-index", "--", "/dev/null", name) for name in new_files]
     return b"".join([_git(*diff, "HEAD", "--", *code), *of_new_files])
 
