@@ -122,7 +122,8 @@ def test_it_starts_straight_from_any_release(family, blobs, tmp_path):
     assert isinstance(infer.load(run).transcribe(beeps("ab")), str)
 
 
-def test_a_heads_last_line_is_the_command_that_adapts_it(blobs, tmp_path, capsys):
+def test_a_heads_last_line_is_the_command_that_adapts_it(blobs, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("nanoaudio.inference.finishing._USELESS_CER", float("inf"))  # it trains for one step
     theirs("Whisper", "Model", tmp_path / "release")
     train("train_ctc", blobs, tmp_path / "my run", f"--init {tmp_path}/release {QUICK} --steps 1")
     advice, _, command = capsys.readouterr().err.splitlines()[-1].partition(": python train_ctc.py ")

@@ -124,7 +124,7 @@ def test_wandb_gets_no_sentence_or_path(blobs, tmp_path):
     done = subprocess.run(script, env=os.environ | {"WAN": "1"}, capture_output=True, check=True)
     sent = b"".join(file.read_bytes() for file in (tmp_path / "run/wandb").glob("offline-*/*.wandb"))
     assert b"val_cer" in sent
-    assert b"ref: " in done.stderr and b"ref: " not in sent
+    assert b"transcript: " in done.stderr and b"transcript: " not in sent
     assert str(blobs).encode() not in sent
     assert socket.gethostname().encode() not in sent or len(socket.gethostname()) < 5
     assert b"requirements.txt" not in sent

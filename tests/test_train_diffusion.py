@@ -195,9 +195,9 @@ def test_a_head_on_a_released_encoder_is_revised_from_the_features_of_its_own_ru
     monkeypatch.setattr(feature_cache, "ON_DISK_FROM_PARAMETERS", 0)
     theirs("Wav2Vec2Bert", "Model", tmp_path / "release")
     head = train("train_ctc", blobs, tmp_path / "ctc", f"--init {tmp_path}/release --steps 2")
-    assert "computing the frozen features" in capsys.readouterr().err
+    assert "the encoder hears all the audio" in capsys.readouterr().err
     run = train("train_diffusion", blobs, tmp_path / "run", f"--init {head} --steps 2")
-    assert "computing the frozen features" not in capsys.readouterr().err and infer.load(run).network.drafts
+    assert "the encoder hears all the audio" not in capsys.readouterr().err and infer.load(run).network.drafts
 
 
 @pytest.fixture(scope="module", params=["absorbing", "uniform"])

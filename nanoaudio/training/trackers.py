@@ -1,6 +1,7 @@
 """Where a run's numbers go: the terminal, the files of its folder, and on request wandb and TensorBoard."""
 
 import hashlib
+import inspect
 import json
 import math
 import os
@@ -66,7 +67,7 @@ def edits() -> bytes:
     diff = ["diff", "--no-ext-diff", "--no-color"]
     new_files = os.fsdecode(_git("ls-files", "-z", "--others", "--exclude-standard", *code)).split("\0")[:-1]
     modules = list(sys.modules.values()) if new_files else []
-    in_use = {os.path.realpath(getattr(module, "__dict__", {}).get("__file__") or "") for module in modules}
+    in_use = {os.path.realpath(inspect.getattr_static(module, "__file__", "") or "") for module in modules}
     new_files = [name for name in new_files if "/" in name or os.path.realpath(_checkout() / name) in in_use]
     of_new_files = [_git(*diff, "--no-index", "--", "/dev/null", name) for name in new_files]
     return b"".join([_git(*diff, "HEAD", "--", *code), *of_new_files])
