@@ -20,7 +20,10 @@ _BELOW_ANY_SOUND = -100  # as a log power
 def _power(frames: Tensor, n_fft: int) -> Tensor:
     if torch.compiler.is_exporting():  # every ONNX runtime has products, and not every one a Fourier transform
         turns = torch.arange(frames.shape[2])[:, None] * torch.arange(n_fft // 2 + 1) % n_fft / n_fft
-        return (frames @ torch.cos(2 * math.pi * turns)).square() + (frames @ torch.sin(2 * math.pi * turns)).square()
+        angles = 2 * math.pi * turns
+        real = frames @ angles.cos()
+        imaginary = frames @ angles.sin()
+        return real.square() + imaginary.square()
     spectrum = kernels.fourier(frames, n_fft)
     return spectrum.real.square() + spectrum.imag.square()  # abs() would take a slow square root first
 

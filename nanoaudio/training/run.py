@@ -166,9 +166,8 @@ class Run:
             reason = f"default of {epochs:.3g} epochs, and at least {min_steps} steps"
             cfg.use_defaults({"steps": max(min_steps, round(epochs * per_epoch))}, reason)
         own = self.data.unjoined(ids)  # without any synthetic sounds
-        self.say(
-            f"{counted(len(own), 'clip')}, {self.data.hours(own):.2f} hours: {counted(per_epoch, 'step')} an epoch"
-        )
+        own_hours = self.data.hours(own)
+        self.say(f"{counted(len(own), 'clip')}, {own_hours:.2f} hours: {counted(per_epoch, 'step')} an epoch")
         self._warn_of_idle_ranks(self._lengths[ids].max() / SAMPLE_RATE)
         if cfg.steps != pacing.UNDECIDED:
             self._fix_length(cfg.steps)

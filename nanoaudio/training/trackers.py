@@ -112,11 +112,12 @@ def figures_in_words(row: dict[str, Any]) -> Iterator[str]:
     """Those that are worth watching. metrics.jsonl has all."""
     several_losses = sum(name.startswith("loss_") for name in row) > 1
     for name, value in row.items():
+        if name.startswith("val_blank"):
+            continue
         if name.startswith(("val_wer", "val_cer")):
             yield f"{name} {value:.1%}"
         elif name.startswith(("perplexity", "val_")) or (several_losses and name.startswith("loss_")):
-            if not name.startswith("val_blank"):
-                yield f"{name} undefined" if value is None else f"{name} {value:.4g}"
+            yield f"{name} undefined" if value is None else f"{name} {value:.4g}"
         elif name.startswith(("n_", "skipped")) and value:
             yield f"{name} {value:.0f}"
 
