@@ -250,3 +250,9 @@ def test_lack_of_memory_names_the_file(corpus, monkeypatch):
     monkeypatch.setattr(soundfile.SoundFile, "read", lambda *args, **kwargs: bytearray(2**58))
     with pytest.raises(InputError, match="0.wav: not enough memory"):
         read_audio(corpus / "0.wav")
+
+
+def test_a_channel_that_a_mono_file_lacks_gets_a_warning(tmp_path):
+    soundfile.write(tmp_path / "mono.wav", beeps("ab"), 16_000)
+    assert "it has only one" in decode(tmp_path / "mono.wav", 1, None)[1][0]
+    assert not decode(tmp_path / "mono.wav", 0, None)[1]

@@ -19,6 +19,7 @@ class Mixer:
 
     def __init__(self, blocks: Blocks, channel: int | None) -> None:
         self._channel = channel
+        self.was_mono = True
         self._energies = np.zeros(MAX_CHANNELS)
         self._mixed_energy = 0.0  # of the channels' sum
         self.audio = self._join(blocks)
@@ -34,6 +35,7 @@ class Mixer:
         n_channels = samples.shape[1]
         if n_channels == 1:
             return samples[:, 0]
+        self.was_mono = False
         if self._channel is not None:
             if not 0 <= self._channel < n_channels:
                 raise InputError(f"it has channels 0 to {n_channels - 1}, and no {self._channel}; mend the table")

@@ -55,6 +55,8 @@ def _samples(source: Source, channel: int | None, allow_int16: bool) -> np.ndarr
         del mixer  # its audio may be gigabytes
         mixer = _mix(source, loudest, allow_int16)
         source.warnings.append("its channels cancel each other, so one is inverted; only the loudest is read")
+    if channel and mixer.was_mono:
+        source.warnings.append(f"channel {channel} is asked for, and it has only one; that one is read")
     return mixer.audio
 
 
