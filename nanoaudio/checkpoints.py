@@ -152,13 +152,21 @@ def digest(weights: dict[str, Tensor]) -> str:
     return hashlib.sha1(repr(checksums).encode()).hexdigest()[:12]
 
 
+def frozen_name(weights: dict[str, Tensor]) -> str:
+    return f"frozen-{digest(weights)}.pt"
+
+
 def write_frozen(path: Path, weights: dict[str, Tensor]) -> None:
     storage.save_tensors(path, "frozen encoder", 2, {"weights": weights})
 
 
 def read_frozen(path: Path) -> dict[str, Tensor]:
+    """Its name is its checksum."""
     fix = "this model needs it beside it, so copy the whole run folder, or repeat its training command to restore it"
-    return storage.load_tensors(path, "frozen encoder", 2, fix, permanent=True)["weights"]
+    weights = storage.load_tensors(path, "frozen encoder", 2, fix, verify=False, permanent=True).get("weights", {})
+    if frozen_name(weights) != path.name:
+        raise InputError(f"{path}: damaged, for its weights have changed; {fix}")
+    return weights
 
 
 def _from_the_release(saved: Checkpoint, missing: Path) -> dict[str, Tensor]:
@@ -170,7 +178,7 @@ def _from_the_release(saved: Checkpoint, missing: Path) -> dict[str, Tensor]:
     frozen = {
         key: released.get(key.replace("encoder.base.", "encoder."), torch.zeros(0)) for key in saved["frozen_keys"]
     }
-    if f"frozen-{digest(frozen)}.pt" != missing.name:
+    if frozen_name(frozen) != missing.name:
         raise InputError(f"{release}: its weights are not those under this model; copy the whole run folder")
     return frozen
 
@@ -225,14 +233,14 @@ def _own_file(name: str | Path) -> Path | None:
     return path / "best.pt" if path.is_dir() else path
 
 
-def release_under(name: str | None, frozen_name: str | None) -> str | None:
+def release_under(name: str | None, frozen: str | None) -> str | None:
     """The hub's model that has the frozen weights of a run with this --init, as OWNER/NAME@COMMIT."""
-    if not name or not frozen_name:
+    if not name or not frozen:
         return None
     if not (path := _own_file(name)):
         return huggingface.pinned(name)
     saved = read(path, _NO_MODEL, verify=False)
-    return saved.get("release") if saved.get("frozen") == frozen_name else None
+    return saved.get("release") if saved.get("frozen") == frozen else None
 
 
 def inherited_record(name: str | None) -> DataRecord:

@@ -209,7 +209,18 @@ def test_a_command_hears_the_test_sound_again_when_the_code_has_changed(
     assert infer.load(run)._making() != before
 
 
-@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:999])])
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[:999])
+
+
+def flip_a_bit_of_a_weight(file):
+    data = bytearray(file.read_bytes())
+    largest = max(torch.load(file)["weights"].values(), key=torch.numel)
+    data[data.index(largest.numpy().tobytes())] ^= 1
+    file.write_bytes(data)
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.unlink(), cut_short, flip_a_bit_of_a_weight])
 def test_frozen_weights_are_restored(damage, release, computed, blobs, tmp_path):
     run = train("train_ctc", blobs, tmp_path / "run", f"--init {release} {QUICK} --steps 1")
     damage(next(run.glob("frozen-*.pt")))

@@ -1,7 +1,9 @@
 """int8 gives what floats give, or is not used."""
 
 import copy
+import gc
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,3 +131,14 @@ def test_a_torch_without_the_private_operators_computes_in_floats(monkeypatch):
     assert precisions.for_applying(torch.device("cpu"), width=1024) != "int8"
     precisions.apply(network, torch.device("cpu"), "fp32")
     torch.testing.assert_close(network(*batch)[0], expected)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it reads Linux's list of mapped files")
+def test_an_encoder_in_int8_lets_go_of_the_file_of_its_floats(tmp_path):
+    encoder = models.build_encoder("conformer-medium", layers=1, hidden=256).eval().requires_grad_(False)
+    torch.save(encoder.state_dict(), tmp_path / "floats.pt")
+    encoder.load_state_dict(torch.load(tmp_path / "floats.pt", mmap=True), assign=True)
+    assert "floats.pt" in Path("/proc/self/maps").read_text()
+    int8.quantise(encoder)
+    gc.collect()
+    assert "floats.pt" not in Path("/proc/self/maps").read_text()

@@ -22,6 +22,7 @@ from nanoaudio.corpora import Corpus
 from nanoaudio.inference import loading
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.language import building, stored, texts, tuning
+from nanoaudio.nn import hardware
 from nanoaudio.search import viterbi
 from nanoaudio.search.beam import BeamSearch
 from nanoaudio.timing import cuts, doubts
@@ -122,8 +123,9 @@ def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, d
 
 
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
-    """The time follows from that of transcribing a few clips."""
-    clips = [blob.audio(i).numpy()[: model.window_samples] for i in blob.split("train")[: torch.get_num_threads()]]
+    """The time follows from that of transcribing a window of audio on each thread."""
+    sample = np.concatenate([blob.audio(i).numpy() for i in blob.split("train")[:10]])
+    clips = [np.resize(sample, model.window_samples)] * hardware.n_workers(model.device)
     model.is_caching = False  # frames that were kept would take no time
     started = time.monotonic()
     model.emissions(clips)
@@ -163,6 +165,7 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str,
     if len(earlier["made_from"]) > 1 and not files:
         say(f"warning: {stored.FILE} loses its further text; to keep that, run this again with --lm-text")
 
+    hardware.give_memory_back()  # what training took
     model = loading.load_as(CtcModel, folder, str(device))
     model.keep_features()
     blob = blobs.open_blob(*cfg.folders)

@@ -1,5 +1,6 @@
 """What this computer offers, within the limits that a container sets, and how work is placed on it."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -202,6 +203,7 @@ def give_memory_back() -> None:
 def tune_process(from_scratch: bool = False) -> None:
     """Process-wide settings, for commands only."""
     torch.set_flush_denormal(True)
+    atexit.register(gc.freeze)  # or Python spends a third of a second on collecting torch's modules at the end
     # oneDNN takes two milliseconds to make a kernel, and a run has a few dozen for each of its shapes.
     # Each takes up to half a megabyte, and beside a released encoder there is no memory to spare.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048" if from_scratch else "512")

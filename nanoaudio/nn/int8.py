@@ -117,14 +117,12 @@ def quantise(encoder: Any) -> tuple[int, int]:
     if quantised:
         hardware.give_memory_back()  # what the checks took
 
-    def pack(name: str) -> nn.Module:
-        if encoder.has_lora:
-            return ProductWithGradient(quantised[name], layers[name].weight)
-        return Product(quantised[name])
-
-    products = list(hardware.side_by_side(pack, quantised, torch.device("cpu")))
+    pack = ProductWithGradient if encoder.has_lora else Product
+    products = list(hardware.side_by_side(pack, quantised.values(), torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):
         encoder.set_submodule(name, product)
+    for floats in encoder.state_dict(keep_vars=True).values():
+        floats.data = floats.data.clone()  # or these few would keep the whole of their file mapped
     for part in encoder.modules():
         if isinstance(part, ToleratesBf16):
             part.in_bf16 = bool(layers) and hardware.cpu_has_bf16()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
 _LEAST_SPREAD = 0.1  # of the median channel's. One that is quiet in a sample need not be in other speech
-_GRADIENT_SPREAD = 2.0**-40  # so gradients are scaled up: rounding takes a range below 1e-8 for none
+_GRADIENT_GAIN = 2.0**30  # rounding takes a range below 1e-8 for none
 
 
 class Channels(NamedTuple):
@@ -53,6 +53,14 @@ class Quantised(NamedTuple):
         bias = of_the_mean if bias is None else of_the_mean + bias
         return cls(-channels.mean / factors, 1 / factors, levels.to(torch.int8), steps, levels.sum(1) * steps, bias)
 
+    def transposed(self) -> "Quantised":
+        """From the gradient of this layer's output to that of its input, with the same levels."""
+        scale = self.steps * _GRADIENT_GAIN
+        steps = self.scale / _GRADIENT_GAIN
+        levels = self.levels.T.contiguous()
+        sums = levels.sum(1, dtype=torch.int32) * steps
+        return Quantised(torch.zeros_like(scale), scale, levels, steps, sums, torch.zeros_like(steps))
+
 
 class Product(nn.Module):
     """With the evened input = step * levels + low, it is step * (levels @ weight.T) + low * sums + bias."""
@@ -81,11 +89,10 @@ class Product(nn.Module):
 class ProductWithGradient(nn.Module):
     """For a frozen layer that training passes through. Its input's gradient is a product in int8 too."""
 
-    def __init__(self, layer: Quantised, weight: Tensor) -> None:
+    def __init__(self, layer: Quantised) -> None:
         super().__init__()
-        even = Channels(torch.zeros(len(weight)), torch.full([len(weight)], _GRADIENT_SPREAD))
         self.forwards = Product(layer)
-        self.backwards = Product(Quantised.of(weight.T.contiguous(), None, even, top_level()))
+        self.backwards = Product(layer.transposed())
 
     def forward(self, x: Tensor) -> Tensor:
         return _ThereAndBack.apply(x, self)

@@ -104,8 +104,9 @@ class RunFolder:
         self, cfg: RunConfig, spec: dict[str, Any], fingerprint: str, frozen: dict[str, Tensor], cleanup: ExitStack
     ) -> None:
         """`frozen` weights are written once, to a file of their own, and left out of the checkpoints."""
-        self.frozen = frozen
-        self.frozen_name = f"frozen-{checkpoints.digest(frozen)}.pt" if frozen else None
+        self._unsaved = frozen
+        self.frozen_keys = list(frozen)
+        self.frozen_name = checkpoints.frozen_name(frozen) if frozen else None
         self.cfg = cfg
         self.spec = spec
         self.fingerprint = fingerprint
@@ -121,7 +122,7 @@ class RunFolder:
             self._find_room_for_frozen_weights()
         self._replaces_a_run = _starts_anew(cfg) or not self._goes_on_here()
         self.best_on_disk = [math.inf, math.inf]  # its score and its loss
-        self._has_frozen_weights = self._has_data_record = False
+        self._has_data_record = False
 
     def _models(self) -> list[Path]:
         names = [*_MODELS, checkpoints.LANGUAGE_MODEL, checkpoints.DATA_RECORD]
@@ -156,7 +157,7 @@ class RunFolder:
         if self.cfg.init and (first_run := checkpoints.folder_of(self.cfg.init)):
             with suppress(OSError):  # a second name for its file takes no room, and either folder can be deleted
                 return os.link(first_run / self.frozen_name, self.path / self.frozen_name)
-        needed = sum(weight.nbytes for weight in self.frozen.values())
+        needed = sum(weight.nbytes for weight in self._unsaved.values())
         free = shutil.disk_usage(self.path).free
         if needed > free:
             raise InputError(
@@ -177,18 +178,17 @@ class RunFolder:
         return False
 
     def _keep_frozen_weights(self) -> None:
-        """Write them if their file is missing or damaged."""
-        if not self.frozen_name:
+        """Write them if their file is missing or damaged. Then let go of them: a model in int8 needs the memory."""
+        if not self._unsaved:
             return
-        path = self.path / self.frozen_name
+        path = self.path / str(self.frozen_name)
         try:
-            if not (self._has_frozen_weights and path.exists()):
-                checkpoints.read_frozen(path)
+            checkpoints.read_frozen(path)
         except InputError:
             if path.exists():
                 say(f"{path} was damaged, and is written again")
-            checkpoints.write_frozen(path, self.frozen)
-        self._has_frozen_weights = True
+            checkpoints.write_frozen(path, self._unsaved)
+        self._unsaved.clear()
 
     def _clear_the_earlier_run(self) -> None:
         """Only at the first save, so that a command which fails at once has replaced nothing."""
@@ -212,8 +212,8 @@ class RunFolder:
             self._has_data_record = True
         if not self.frozen_name:
             return model
-        learnt = {key: weight for key, weight in model["weights"].items() if plain_key(key) not in self.frozen}
-        return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": list(self.frozen)}
+        learnt = {key: weight for key, weight in model["weights"].items() if plain_key(key) not in self.frozen_keys}
+        return model | {"weights": learnt, "frozen": self.frozen_name, "frozen_keys": self.frozen_keys}
 
     def write(self, model: Checkpoint, training: Checkpoint, is_best: bool) -> None:
         """`model` is enough to apply the network, and `training` is the rest of what resuming needs."""
