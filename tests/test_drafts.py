@@ -136,6 +136,17 @@ def test_each_speaker_of_a_textgrid_gets_only_their_own_words(encoding, ctc_run,
     assert {author for _, author in authors_in(tmp_path / "out")} == {Author.DRAFT}
 
 
+def test_a_backup_in_a_hidden_folder_is_not_filled(ctc_run, folder, tmp_path):
+    eaf = new_eaf()
+    eaf.add_tier("Ann")
+    eaf.add_annotation("Ann", *milliseconds(0), "")
+    eaf.to_file(str(folder / "talk.eaf"))
+    (folder / ".stversions").mkdir()
+    shutil.copy(folder / "talk.eaf", folder / ".stversions")
+    run(ctc_run, "--fill", folder, "--out", tmp_path / "out")
+    assert list((tmp_path / "out").rglob("*.eaf")) == [tmp_path / "out/talk.eaf"]
+
+
 def test_a_copy_never_replaces_its_original(ctc_run, folder, capsys):
     run(ctc_run, folder, "--format", "eaf", "--out", folder)
     original = (folder / "talk.eaf").read_bytes()

@@ -134,7 +134,10 @@ def test_a_heads_last_line_is_the_command_that_adapts_it(blobs, tmp_path, capsys
 
 @needs_int8
 @pytest.mark.parametrize("scale", [1, 1e-9])
-def test_gradients_through_int8_are_close_to_those_through_floats(scale):
+@pytest.mark.parametrize("has_bf16", [False, True])
+def test_gradients_through_int8_are_close_to_those_through_floats(scale, has_bf16, monkeypatch):
+    monkeypatch.setattr("nanoaudio.nn.hardware.cpu_has_bf16", lambda: has_bf16)
+
     def gradients():
         encoder.zero_grad()
         (scale * encoder(*batch)[0].sin().sum()).backward()

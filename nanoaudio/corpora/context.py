@@ -47,7 +47,7 @@ class Context(Rulebook):
         return read_lines(path, None, self._warn_of_guess)
 
     def _warn_of_guess(self, path: object, message: str) -> None:
-        self.may("encodings", path, "bytes", message.partition(";")[0])
+        self.may("encodings", path, "bytes", message)
         self.warn(path, message)
 
     def filled_lines(self, path: Path) -> Iterator[tuple[str, str]]:

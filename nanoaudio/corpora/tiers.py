@@ -54,9 +54,13 @@ def _hosts(tier: Tier, other: Tier) -> list[Clip | None]:
     return hosts
 
 
+def _lies_mostly_within(tier: Tier, other: Tier) -> bool:
+    return 2 * sum(map(bool, _hosts(tier, other))) > len(tier.clips)
+
+
 def _run_side_by_side(a: Tier, b: Tier) -> bool:
     """People mostly take turns, so their tiers do not."""
-    return any(2 * sum(map(bool, _hosts(tier, other))) > len(tier.clips) for tier, other in [(a, b), (b, a)])
+    return _lies_mostly_within(a, b) or _lies_mostly_within(b, a)
 
 
 def _letters(clips: Iterable[Clip]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from nanoaudio.blobs.decoding import ClipReader
 from nanoaudio.console import InputError, counted, say, say_or_count
 from nanoaudio.corpora import Clip, Corpus, elan, recordings, turns
-from nanoaudio.corpora.paths import is_audio
+from nanoaudio.corpora.paths import files_under, is_audio
 from nanoaudio.corpora.transcripts import TIERED
 from nanoaudio.inference import outputs, places, sources
 from nanoaudio.inference.ctc import CtcModel
@@ -24,7 +24,7 @@ def _files(source: Path, out: Path) -> list[Path]:
         raise InputError(f"{source}: no such file or folder; check the path")
     if out.resolve() == source.resolve():
         raise InputError(f"{out}: the copy of each file would replace it; choose another --out")
-    return [path for path in sorted(source.rglob("[!.]*")) if out.resolve() not in path.resolve().parents]
+    return [path for path in sorted(files_under(source)) if out.resolve() not in path.resolve().parents]
 
 
 def _shares(model: CtcModel, form: Form) -> list[list[Word]]:

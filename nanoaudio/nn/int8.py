@@ -100,6 +100,7 @@ def _prepare_once(encoder: nn.Module, layers: Layers) -> dict[str, Quantised]:
         plain = {name: list(parts) for name, parts in quantised.items()}
         storage.save_tensors(path, "int8 encoder", 1, {"layers": plain})
     cache_folder.trim(in_use=[path])
+    hardware.give_memory_back()  # what the checks took
     return quantised
 
 
@@ -114,9 +115,6 @@ def quantise(encoder: Any) -> tuple[int, int]:
     linear = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
     layers = {name: layer for name, layer in linear.items() if min(layer.weight.shape) >= _NARROWEST}
     quantised = _prepare_once(encoder, layers) if layers else {}
-    if quantised:
-        hardware.give_memory_back()  # what the checks took
-
     pack = ProductWithGradient if encoder.has_lora else Product
     products = list(hardware.side_by_side(pack, quantised.values(), torch.device("cpu")))
     for name, product in zip(quantised, products, strict=True):

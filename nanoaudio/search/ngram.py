@@ -71,7 +71,8 @@ class NGram:
             return False
         if len(tokens) < QUOTATION:
             tokens = [START_ID, *tokens, END_ID]
-        return all(self._lists(tokens[i : i + self.order]) for i in range(max(1, len(tokens) - self.order + 1)))
+        n_grams = max(1, len(tokens) - self.order + 1)
+        return all(self._lists(tokens[i : i + self.order]) for i in range(n_grams))
 
     def _lists(self, gram: list[int]) -> bool:
         place = gram[0]

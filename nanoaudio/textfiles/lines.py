@@ -84,8 +84,8 @@ def _not_text(path: Path, data: bytes, place: int, encoding: str) -> InputError:
     return InputError(f"{path}:{line}: not text in {encoding}; retype that line, or give the right --encoding")
 
 
-def decode_text(data: bytes, path: Path, encoding: str | None = None, warn: Warn = _warn) -> tuple[str, str]:
-    """The text, and its encoding. One that is given wins over any guess, but not over a byte order mark."""
+def _decode(data: bytes, path: Path, encoding: str | None, warn: Warn) -> str:
+    """An encoding that is given wins over any guess, but not over a byte order mark."""
     import chardet
 
     if encoding and not data.startswith(_MARKS):
@@ -102,7 +102,7 @@ def decode_text(data: bytes, path: Path, encoding: str | None = None, warn: Warn
             shown = sample[0].decode(encoding, "ignore") if sample else ""
             warn(path, f"not UTF-8, so read as {encoding}, as in {shown!r}; if that is wrong, give --encoding")
     try:
-        return data.decode(encoding), encoding
+        return data.decode(encoding)
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown; try a name such as cp1251 or shift_jis") from error
     except UnicodeError as error:
@@ -112,7 +112,7 @@ def decode_text(data: bytes, path: Path, encoding: str | None = None, warn: Warn
 def read_text(path: Path, encoding: str | None = None, warn: Warn = _warn) -> str:
     """A file's text, gzipped or not."""
     data = _read_bytes(path)
-    text, _ = decode_text(data, path, encoding, warn) if data else ("", "")
+    text = _decode(data, path, encoding, warn) if data else ""
     return text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files keep their marks, and DOS ends with one
 
 

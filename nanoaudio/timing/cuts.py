@@ -53,7 +53,8 @@ def fit(gap_cues: np.ndarray, is_cut: np.ndarray, seconds: np.ndarray) -> tuple[
     weights = logistic.fit(gap_cues, is_cut, np.array(USUAL_WEIGHTS), firmness=1)
     seconds_a_word = seconds.mean() * is_cut.mean()
     weights[0] += math.log(seconds_a_word * (~is_cut).sum() / is_cut.sum()) + _EAGERNESS
-    return weights.tolist(), [float(np.log(seconds).mean()), max(float(np.log(seconds).std()), _LEAST_SPREAD)]
+    log_seconds = np.log(seconds)
+    return weights.tolist(), [float(log_seconds.mean()), max(float(log_seconds.std()), _LEAST_SPREAD)]
 
 
 def _likeliest(words: Sequence[Word], log_odds: np.ndarray, mean: float, spread: float) -> list[int]:

@@ -170,7 +170,8 @@ def interval_tier(tier: Tier, start: str, end: str, shift: float = 0) -> praat.G
         edges.append((first, as_label(clip.texts[0])))
         if (last := (clip.end or 0) + shift) + _MILLISECOND / 2 < float(end):
             edges.append((str(last), ""))
-    intervals = [praat.Interval(first, last, text) for (first, text), (last, _) in pairwise([*edges, (end, "")])]
+    edges.append((end, ""))
+    intervals = [praat.Interval(first, last, text) for (first, text), (last, _) in pairwise(edges)]
     return praat.GridTier(tier.name, start, end, intervals)
 
 
