@@ -382,6 +382,7 @@ def build(run: models.Run, cfg: Config) -> Contrastive | BestRq:
     models.fill_defaults(cfg, DEFAULTS, encoder, {"contrastive": is_contrastive, "group-norm": has_group_norm})
     cfg.only_with("--objective wav2vec2", is_contrastive, *CONTRASTIVE_SETTINGS)
     cfg.only_with("a frozen encoder, which pretraining never has", False, "cache_gb", "cache_precision")
+    cfg.only_with("--overfit false", not cfg.overfit, "layer_drop")
     encoder.layer_drop = 0 if cfg.overfit else cfg.layer_drop
     model = add_objective(encoder, cfg, saved_sizes)
     if cfg.init:

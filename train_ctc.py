@@ -323,6 +323,7 @@ def build(run: models.Run, cfg: Config, ids: list[int]) -> models.CTC:
     models.fill_defaults(cfg, DEFAULTS, encoder, traits | {"lora": cfg.lora, "bands": hears_bands(encoder, cfg)})
     if cfg.freeze_convs or cfg.freeze_layers:
         encoder.freeze(cfg.freeze_layers)
+    cfg.only_with("an encoder that has blocks", encoder.blocks, "intermediate")
     is_cached = encoder.has_frozen_bottom and not (cfg.noise or cfg.rooms)
     cfg.only_with("a frozen encoder whose audio is not augmented", is_cached, "cache_gb")
     cfg.only_with("--lora, or a frozen encoder whose audio is not augmented", is_cached or cfg.lora, "cache_precision")

@@ -7,7 +7,7 @@ import time
 import pytest
 import yaml
 from foreign import theirs
-from helpers import SCRIPTS, arguments, assert_same_run, stop_at, train
+from helpers import SCRIPTS, arguments, assert_same_run, lay_out, prepare, stop_at, train
 
 from nanoaudio import infer, train_ctc
 from nanoaudio.inference import outputs
@@ -86,7 +86,11 @@ def test_a_finished_run_refuses_other_settings(blobs, tmp_path):
         ("train_ctc", "--beta2 0.999 --optimizer sgd"),
         ("train_ctc", "--cache-gb 1 --freeze-layers 1 --noise generated"),
         *((script, flags) for script in SCRIPTS for flags in ["--cache-gb 1", "--cache-precision fp32"]),
+        ("train_ctc", "--intermediate 0.3 --model wav2letter-tiny"),
+        ("train_ctc", "--compile --model wav2letter-tiny"),
+        ("train_ctc", "--dropout 0.3 --model musicnn-tiny"),
         ("pretrain_ssl", "--negatives 9 --objective bestrq"),
+        ("pretrain_ssl", "--layer-drop 0.3 --overfit"),
         ("train_diffusion", "--cross-entropy 1"),
         ("train_diffusion", "--variants 3"),
         ("train_caption", "--frame-seconds 2"),
@@ -130,6 +134,16 @@ def test_infer_refuses_a_flag_that_it_would_ignore(line):
 def test_a_flag_with_two_values_is_refused(command, line):
     with pytest.raises(SystemExit, match=f"{line.split()[0]} is given twice"):
         command.main(line.split())
+
+
+@pytest.mark.parametrize("flag", ["--best-by wer", "--val-every 7", "--val-epochs 2"])
+def test_a_setting_that_needs_validation_says_when_there_is_none(flag, tmp_path, capsys):
+    source = lay_out(tmp_path / "in", {"a.wav": None, "t.csv": "a.wav,ab"})
+    prepare(source, "--val-fraction", 0, out=tmp_path / "speech")
+    train("train_ctc", tmp_path, tmp_path / "run", f"{TINY} --steps 1 {flag}")
+    assert f"{flag.split()[0]} has no effect without validation clips" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="--schedule has no effect without validation clips"):
+        train("train_ctc", tmp_path, tmp_path / "plateau", f"{TINY} --steps 1 --schedule plateau")
 
 
 def test_a_flag_that_only_this_machine_leaves_idle_says_so(blobs, tmp_path, capsys):

@@ -119,6 +119,8 @@ class Run:
         if optional and "val" not in self.data.splits:
             self.say("--data has no validation clips, so the last model will be kept")
             self.cfg.only_with("validation clips", False, "patience")
+            self.cfg.only_with("validation clips", self.cfg.schedule != "plateau", "schedule")
+            self.cfg.only_with("validation clips", False, "best_by", "val_every", "val_epochs", is_fatal=False)
             return []
         ids = self.data.split("val", kind)
         trained = self._data_record.trained
@@ -220,16 +222,17 @@ class Run:
         self._teacher_digest = checkpoints.digest(_teacher_in(model.state_dict()))
         self._gradients = Gradients(model, self.device, cfg)
         blocks = [module for module in model.modules() if isinstance(module, Block)]
-        for module in model.modules():
-            if isinstance(module, Dropout):
-                module.p = cfg.dropout or 0.0
+        dropouts = [module for module in model.modules() if isinstance(module, Dropout)]
+        cfg.only_with("a model that has dropout layers", dropouts, "dropout")
+        cfg.only_with("Conformer or Transformer blocks", blocks, "compile")
+        cfg.only_with("Conformer or Transformer blocks", blocks, "recompute", is_fatal=False)
+        for dropout in dropouts:
+            dropout.p = cfg.dropout or 0.0
         for block in blocks:
             if cfg.recompute or (encoder.has_lora and self.device.type == "cpu"):
                 block.recompute_from = 0 if cfg.recompute else _MOST_LAPTOP_FRAMES
             if cfg.compile:
                 block.compile(dynamic=True)
-        if (cfg.recompute or cfg.compile) and not blocks:
-            self.say("warning: --recompute and --compile act on Conformer and Transformer blocks; this model has none")
         if cfg.shard_optimizer and self.world == 1:
             self.say("--shard-optimizer has no effect here, with one process")
         processes = f", in {self.world} processes" if self.world > 1 else ""
