@@ -34,6 +34,7 @@ from nanoaudio.checkpoints import (
 )
 from nanoaudio.console import InputError, as_a_command
 from nanoaudio.nn import convolutions, hardware, kernels, shapes, spectra
+from nanoaudio.nn.int8_product import ProductWithGradient
 from nanoaudio.nn.layers import (
     Block,
     Dropout,
@@ -115,6 +116,8 @@ class Lora(nn.Module):
         self.lora_b = nn.Parameter(torch.zeros(frozen.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.frozen, ProductWithGradient):  # the same, with W in int8
+            return self.frozen(x, self.lora_a, self.lora_b)
         return kernels.add_product(self.frozen(x), F.linear(x, self.lora_a), self.lora_b)
 
 

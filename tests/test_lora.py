@@ -138,15 +138,25 @@ def test_a_heads_last_line_is_the_command_that_adapts_it(blobs, tmp_path, capsys
 def test_gradients_through_int8_are_close_to_those_through_floats(scale, has_bf16, monkeypatch):
     monkeypatch.setattr("nanoaudio.nn.hardware.cpu_has_bf16", lambda: has_bf16)
 
-    def gradients():
+    def gradients(in_bf16=False):
         encoder.zero_grad()
-        (scale * encoder(*batch)[0].sin().sum()).backward()
+        with torch.autocast("cpu", enabled=in_bf16):
+            frames, _ = encoder(*batch)
+        (scale * frames.sin().sum()).backward()
         return torch.cat([weight.grad.flatten() for weight in encoder.parameters() if weight.requires_grad]) / scale
 
     encoder = models.build_encoder("conformer-medium", layers=2, hidden=256)
     encoder.add_lora(4)
     batch = preprocess.pad([torch.tensor(beeps("ab cd bad"))])
     exact = gradients()
-    assert int8.quantise(encoder) == (17, 17)
+    assert int8.quantise(encoder) == (16, 16)
     assert not any(weight.shape == (256, 256) for weight in encoder.parameters())  # no copy in floats is left
-    assert (gradients() - exact).norm() < 0.2 * exact.norm()
+    assert (gradients(has_bf16) - exact).norm() < 0.2 * exact.norm()
+
+
+def test_the_precision_suits_the_frozen_layers_and_not_the_narrow_adapters(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr("nanoaudio.nn.hardware.cpu_has_bf16", lambda: True)
+    flags = "--steps 1 --language-model false"
+    start = train("train_ctc", blobs, tmp_path / "start", f"--model conformer-medium --sizes layers=1 {flags}")
+    run = train("train_ctc", blobs, tmp_path / "run", f"--init {start} --lora 2 --precision auto {flags}")
+    assert torch.load(run / "last.pt")["settings"]["precision"] == "bf16"

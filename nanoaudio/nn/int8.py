@@ -114,6 +114,8 @@ def quantise(encoder: Any) -> tuple[int, int]:
         raise InputError("--precision int8 needs kernels that this build of torch lacks; leave it out")
     linear = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
     layers = {name: layer for name, layer in linear.items() if min(layer.weight.shape) >= _NARROWEST}
+    if encoder.has_lora:
+        layers = {name: layer for name, layer in layers.items() if name.endswith(".frozen")}
     quantised = _prepare_once(encoder, layers) if layers else {}
     pack = ProductWithGradient if encoder.has_lora else Product
     products = list(hardware.side_by_side(pack, quantised.values(), torch.device("cpu")))

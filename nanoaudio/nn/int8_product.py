@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from nanoaudio.nn.kernels import autocast
+
 _RANGE_BYTES = 8  # after each quantised row: its step and its minimum, as two floats
+_MIDDLE = 128  # levels count from here: counted from zero, their large offset would use up the bits of bf16
 _LEAST_SPREAD = 0.1  # of the median channel's. One that is quiet in a sample need not be in other speech
 _GRADIENT_GAIN = 2.0**30  # rounding takes a range below 1e-8 for none
 
@@ -63,7 +66,7 @@ class Quantised(NamedTuple):
 
 
 class Product(nn.Module):
-    """With the evened input = step * levels + low, it is step * (levels @ weight.T) + low * sums + bias."""
+    """With the evened input = step * levels + middle, it is step * (levels @ weight.T) + middle * sums + bias."""
 
     def __init__(self, layer: Quantised) -> None:
         super().__init__()
@@ -71,42 +74,57 @@ class Product(nn.Module):
         self.zero_points = torch.zeros(len(layer.levels), dtype=torch.long)
         self.layer = Quantised(*(part.clone() for part in layer._replace(levels=torch.empty(0))))  # off any file
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         layer = self.layer
-        frames = torch.addcmul(layer.shift, x.reshape(-1, x.shape[-1]).float(), layer.scale).contiguous()
-        rows = torch.ops.quantized.embedding_bag_byte_prepack(frames)  # finds the ranges and rounds in one pass
-        levels = rows[:, :-_RANGE_BYTES].contiguous()
+        frames = x.flatten(0, -2).float().contiguous()
+        room = None if x.dtype == torch.float32 else frames  # a copy of our own can be overwritten
+        evened = torch.addcmul(layer.shift, frames, layer.scale, out=room)
+        rows = torch.ops.quantized.embedding_bag_byte_prepack(evened)  # finds the ranges and rounds in one pass
+        levels = rows[:, :-_RANGE_BYTES].contiguous().view(x.shape)
         ranges = rows[:, -_RANGE_BYTES:].flatten().clone().view(torch.float32)
-        step, low = ranges.view(-1, 2).split(1, 1)
+        step, low = ranges.view(*x.shape[:-1], 2).split(1, -1)
         y = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self.packed, layer.steps, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+            levels, 1.0, _MIDDLE, self.packed, layer.steps, self.zero_points, None, 1.0, 0, dtype, "none", [], ""
         )
-        torch.addcmul(layer.bias, y, step, out=y)
-        y.addcmul_(low, layer.sums)
-        return y.unflatten(0, x.shape[:-1])
+        middle = low + _MIDDLE * step
+        torch.addcmul(layer.bias.to(dtype), y, step.to(dtype), out=y)
+        return y.addcmul_(middle.to(dtype), layer.sums.to(dtype))
 
 
 class ProductWithGradient(nn.Module):
-    """For a frozen layer that training passes through. Its input's gradient is a product in int8 too."""
+    """For the frozen layer under LoRA. Its input's gradient is a product in int8 too."""
 
     def __init__(self, layer: Quantised) -> None:
         super().__init__()
         self.forwards = Product(layer)
         self.backwards = Product(layer.transposed())
 
-    def forward(self, x: Tensor) -> Tensor:
-        return _ThereAndBack.apply(x, self)
+    def forward(self, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return _ThereAndBack.apply(self, autocast(x), autocast(a), autocast(b))
 
 
 class _ThereAndBack(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: ProductWithGradient) -> Tensor:
-        ctx.backwards = layer.backwards
-        return layer.forwards(x)
+    """W x + B A x. Each way, the low-rank term is added in place: passes over memory cost as much as the products."""
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return ctx.backwards(upstream), None
+    def forward(ctx: Any, layer: ProductWithGradient, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        frames = x.flatten(0, -2)
+        narrow = a @ frames.T  # (rank, frames)
+        y = layer.forwards(x, x.dtype)
+        y.flatten(0, -2).addmm_(narrow.T, b.T)
+        ctx.backwards = layer.backwards
+        ctx.save_for_backward(frames, narrow, a, b)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        frames, narrow, a, b = ctx.saved_tensors
+        for_y = upstream.flatten(0, -2)
+        for_narrow = b.T @ for_y.T
+        for_b = (narrow @ for_y).T
+        for_x = ctx.backwards(upstream, upstream.dtype)
+        for_x.flatten(0, -2).addmm_(for_narrow.T, a)
+        return None, for_x, for_narrow @ frames, for_b
 
 
 @cache

@@ -244,9 +244,10 @@ class Run:
 
     def _choose_precision(self) -> str:
         cfg, encoder = self.cfg, self._model.encoder
-        learning = [weight for weight in self._model.parameters() if weight.requires_grad]
+        in_a_step = [weight for weight in self._model.parameters() if weight.requires_grad or encoder.has_lora]
         if cfg.precision == "auto":
-            cfg.precision = _of_the_weakest_rank(precisions.for_training(self.device, precisions.width_of(learning)))
+            fastest = precisions.for_training(self.device, precisions.width_of(in_a_step))
+            cfg.precision = _of_the_weakest_rank(fastest)
         if cfg.cache_precision == "auto":
             heavy = list(encoder.heavy_part().parameters())
             fastest = _of_the_weakest_rank(precisions.for_applying(self.device, precisions.width_of(heavy)))
