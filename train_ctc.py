@@ -84,7 +84,7 @@ DEFAULTS: dict[str, models.Defaults] = {
     "probe": dict(channel_mask=0.2),
     "conv-head": dict(muon_lr=1.5e-2, weight_decay=0.15, batch_seconds=30.0, speed=0.25, channel_mask=0.0, join=0.25),
     "lora": dict(lr=1e-3, muon_lr=3e-3, freeze_convs=False, batch_seconds=14.0, shuffle=0.0, distort=0.0)
-    | dict(speed=0.12, time_mask=0.06, channel_mask=0.1, join=0.0)
+    | dict(speed=0.12, time_mask=0.06, channel_mask=0.1, join=0.0, val_epochs=1.0)
     | dict(ramp=0.2),  # all of those at once would make an encoder that has not adapted yet deaf
     "lora head": dict(nonspeech_seconds=60.0),
     "lora mels": dict(warp=0.08),
