@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import partialmethod
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -251,6 +252,15 @@ def test_releases_serve_the_other_scripts(script, family, computed, blobs, tmp_p
     flags = f"--init {tmp_path}/release --steps 2" + " --variants 1" * (script == "train_diffusion")
     model = infer.load(train(script, blobs, tmp_path / "run", flags))
     assert computed and len(model.network.encoder.blocks) == 3 and isinstance(model.transcribe(beeps("ab")), str)
+
+
+def test_the_wait_is_counted_in_audio_since_the_longest_clips_come_first(
+    release, computed, blobs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(feature_cache, "progress_bar", new_bar := MagicMock())
+    train("train_ctc", blobs, tmp_path / "run", f"--init {release} {CLIPS_ONLY} --steps 1")
+    done = [call.args[0] for call in new_bar.return_value.__enter__.return_value.update.call_args_list]
+    assert done[0] > done[-1] and sum(done) == new_bar.call_args.args[1]
 
 
 def test_lack_of_room_is_told_before_the_long_work(release, computed, blobs, tmp_path, monkeypatch):

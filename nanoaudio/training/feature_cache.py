@@ -1,6 +1,7 @@
 """Remember what a frozen network makes of each clip: in memory if it is small, and on disk if it is large."""
 
 import copy
+import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nanoaudio import SAMPLE_RATE, blobs, checkpoints
-from nanoaudio.console import InputError, progress
+from nanoaudio.console import InputError, progress_bar
 from nanoaudio.nn import hardware, precisions
 from nanoaudio.nn.layers import Frames
 from nanoaudio.nn.randomness import evaluating, seed_from
@@ -170,7 +171,6 @@ def _fill(run: Run, kept: FeatureCache, ids: Sequence[int]) -> None:
     missing = [i for i in ids if kept.find(data.digest(i)) is None]
     if not missing:
         return
-    n_samples = int(data.lengths[missing].sum())
     batch_seconds = 0 if run.device.type == "cpu" else _GPU_BATCH_SHARE * hardware.batch_seconds(run.device)
     groups = blobs.group(data.lengths[missing], batch_seconds * SAMPLE_RATE)
     batches = [[missing[k] for k in members] for members in groups]
@@ -179,17 +179,17 @@ def _fill(run: Run, kept: FeatureCache, ids: Sequence[int]) -> None:
         batch = data.batch(ids, run.device)
         return kept.add(batch.audio, batch.lengths, list(map(data.digest, ids)))
 
-    started = time.monotonic()
-    n_at_once = min(len(batches), hardware.n_workers(run.device))
+    seconds = [math.ceil(data.lengths[ids].sum() / SAMPLE_RATE) for ids in batches]
     added = hardware.side_by_side(partial(blobs.in_halves_if_need_be, add), batches, run.device)
-    for number, rows in enumerate(progress(added, "features", len(batches)) if run.rank == 0 else added):
-        if number == 0:
-            share = data.lengths[batches[0]].sum() / n_samples
-            seconds = (time.monotonic() - started) / n_at_once
-            _forecast(run, kept.store, sum(row.nbytes for row in rows) / share, seconds / share)
+    with progress_bar("seconds heard", sum(seconds), hidden=run.rank > 0) as bar:
+        for number, rows in enumerate(added):
+            if number == 0:
+                share = data.lengths[batches[0]].sum() / data.lengths[missing].sum()
+                _make_room(run, kept.store, sum(row.nbytes for row in rows) / share)
+            bar.update(seconds[number])
 
 
-def _forecast(run: Run, store: FeatureStore, n_bytes: float, seconds: float) -> None:
+def _make_room(run: Run, store: FeatureStore, n_bytes: float) -> None:
     store.trim(room_bytes=n_bytes)
     store.folder.mkdir(parents=True, exist_ok=True)
     free_bytes = shutil.disk_usage(store.folder).free
@@ -198,5 +198,5 @@ def _forecast(run: Run, store: FeatureStore, n_bytes: float, seconds: float) -> 
             f"{store.folder}: the features need {n_bytes / 1e9:.2f} GB, and {free_bytes / 1e9:.2f} GB is free; "
             "make room, or set NANOAUDIO_CACHE to a folder on another disk"
         )
-    run.say(f"first the encoder hears all the audio, once: about {seconds / 60:.1f} minutes")
+    run.say("first the encoder hears all the audio, once")
     run.say(f"its features take {n_bytes / 1e9:.2f} GB in {store.folder}, which you may delete later")
