@@ -11,6 +11,7 @@ from foreign import theirs
 from helpers import assert_same_run, beeps, metrics, needs_int8, prepare, stop_at, train, weights
 
 from nanoaudio import checkpoints, export, infer, models, preprocess, train_ctc
+from nanoaudio.inference import finishing
 from nanoaudio.nn import int8
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,24 @@ def test_it_is_never_worse_even_with_new_letters(adapted, blobs, tmp_path, capsy
     assert metrics(run)[-1]["val_cer"] > 0.5 > infer.load(run).score(tmp_path / "speech")["cer"]
     with pytest.raises(SystemExit, match="give --lora 4"):
         train("train_ctc", blobs, tmp_path / "other", f"--init {adapted} --lora 8")
+
+
+@pytest.mark.parametrize(
+    "mended, spoilt, verdict",
+    [(0, 0, "keep using"), (0, 15, "keep using"), (4, 5, "too few"), (5, 4, "too few"), (15, 0, None)],
+)
+def test_only_a_clear_loss_or_no_change_sends_the_user_back_to_the_head(mended, spoilt, verdict):
+    before = ["x"] * mended + ["a"] * (30 - mended)
+    after = ["a"] * (30 - spoilt) + ["x"] * spoilt
+    said = finishing._verdict(["a"] * 30, before, after)
+    assert verdict in said if verdict else not said
+
+
+def test_it_compares_only_on_clips_that_its_start_did_not_learn(head, blobs, tmp_path, capsys):
+    prepare(blobs / "speech/manifest.jsonl", "--ignore-splits", "--val-fraction", "0.6", out=tmp_path / "speech")
+    train("train_ctc", tmp_path, tmp_path / "run", f"--init {head} {QUICK} --lora 4 --steps 1 --lr 1e-9 --lora-lr 1e-9")
+    messages = capsys.readouterr().err
+    assert f"{head} was trained on" in messages and "were wrong" in messages
 
 
 def test_it_keeps_the_subwords_of_its_start(head, blobs, tmp_path):

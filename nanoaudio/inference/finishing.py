@@ -5,7 +5,7 @@ The model is opened as a user would open it, so these are the figures that --sco
 
 import math
 import shlex
-import time
+import timeit
 from contextlib import suppress
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -19,7 +19,7 @@ from nanoaudio.alphabet import error_rates, in_words
 from nanoaudio.blobs.identity import UNKNOWN_RECORDING
 from nanoaudio.console import InputError, counted, say
 from nanoaudio.corpora import Corpus
-from nanoaudio.inference import loading
+from nanoaudio.inference import analysis, loading
 from nanoaudio.inference.ctc import CtcModel
 from nanoaudio.language import building, stored, texts, tuning
 from nanoaudio.nn import hardware
@@ -33,6 +33,7 @@ _USELESS_CER = 0.9
 _PRIOR_CHARACTERS = 2000  # about three minutes of speech
 _MOST_TRANSCRIPTS = 300_000  # about a thousand hours, whose language model is built in under 1 GB
 _LORA_COST = 2.4  # of a second of audio in a run of --lora, beside that of transcribing it
+_TIMED_SECONDS = 8  # a usual length for a clip
 _MOST_CUT_CLIPS = 150  # of training, and as many of validation, show where the transcriber cuts
 
 
@@ -72,8 +73,8 @@ def _learn_cuts(model: CtcModel, blob: blobs.Blob, train_ids: list[int], val_ids
     )
 
 
-def _learn_doubts(model: CtcModel, examples: list[tuning.Example]) -> dict[str, float]:
-    """Decode the validation clips, learn which of their words are wrong, and return the error rates."""
+def _learn_doubts(model: CtcModel, examples: list[tuning.Example]) -> list[str]:
+    """Decode the validation clips, learn which of their words are wrong, and return their texts."""
     vocab, lm = model.network.vocab, model.language.model
     hypotheses = []
     word_cues = []
@@ -86,13 +87,12 @@ def _learn_doubts(model: CtcModel, examples: list[tuning.Example]) -> dict[str, 
             is_wrong.append(doubts.wrong_words(words, texts.words_of(reference, vocab), vocab))
     if lm:
         model.language.doubt_weights = doubts.fit(np.vstack(word_cues), np.concatenate(is_wrong))
-    return error_rates([example.reference for example in examples], hypotheses)
+    return hypotheses
 
 
-def _report(
-    model: CtcModel, search: BeamSearch, examples: list[tuning.Example], with_lm: dict[str, float]
-) -> dict[str, float]:
+def _report(model: CtcModel, search: BeamSearch, examples: list[tuning.Example], heard: list[str]) -> dict[str, float]:
     """Say the errors, and return them."""
+    with_lm = error_rates([example.reference for example in examples], heard)
     without = tuning.rates_with(tuning.OFF, search, model.network.vocab, examples)
     how = f"with the language model, and {in_words(without)} without"
     how = how if model.language.model else "and no language model helps"
@@ -110,26 +110,32 @@ def _examples(model: CtcModel, folders: list[Path]) -> list[tuning.Example]:
     return [example for folder in folders for example in model.examples(folder, Corpus())[0]]
 
 
-def _say_what_changed(rates: dict[str, float], folders: list[Path], init: str, device: torch.device) -> None:
-    """Training compared them with no language model, which may order them otherwise."""
+def _verdict(references: list[str], before: list[str], after: list[str]) -> str:
+    """Training preferred the new model with no language model, so only a clear loss with one overrules it."""
+    change = analysis.difference(references, before, after)["cer"]
+    if before == after or (change["more_than_noise"] and change["difference"] > 0):
+        return ", so keep using that one"
+    return "" if change["more_than_noise"] else "; there are too few validation clips to measure the change"
+
+
+def _say_what_changed(heard: list[str], folders: list[Path], init: str, device: torch.device) -> None:
     with suppress(InputError):  # it may be an encoder that writes no text
         start = loading.load_as(CtcModel, init, str(device))
         start.keep_features()
         examples = _examples(start, folders)
-        hypotheses = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
-        before = error_rates([example.reference for example in examples], hypotheses)
-        verdict = "" if rates["cer"] < before["cer"] else ", so keep using that one"
-        say(f"before, with {init}, {in_words(before)} were wrong{verdict}")
+        references = [example.reference for example in examples]
+        before = [start.network.vocab.normalise(start.text_of(example.emissions)) for example in examples]
+        errors = in_words(error_rates(references, before))
+        say(f"before, with {init}, {errors} were wrong{_verdict(references, before, heard)}")
 
 
 def _advise_lora(model: CtcModel, blob: blobs.Blob, cfg: Any, audio_seconds: float) -> None:
-    """The time follows from that of transcribing a window of audio on each thread."""
+    """The time follows from that of transcribing a clip on each thread. The first try also makes the kernels."""
     sample = np.concatenate([blob.audio(i).numpy() for i in blob.split("train")[:10]])
-    clips = [np.resize(sample, model.window_samples)] * hardware.n_workers(model.device)
+    clips = [np.resize(sample, _TIMED_SECONDS * SAMPLE_RATE)] * hardware.n_workers(model.device)
     model.is_caching = False  # frames that were kept would take no time
-    started = time.monotonic()
-    model.emissions(clips)
-    pace = (time.monotonic() - started) * SAMPLE_RATE / sum(map(len, clips))
+    fastest = min(timeit.repeat(lambda: model.emissions(clips), number=1, repeat=3))
+    pace = fastest / (_TIMED_SECONDS * len(clips))
     words = [word for folder in cfg.folders for word in ("--data", str(folder))]
     words += ["--init", cfg.out, "--lora", "16", "--out", f"{Path(cfg.out)}-lora"]
     words += [word for name in cfg.lm_text or [] for word in ("--lm-text", name)]
@@ -184,17 +190,18 @@ def finish_run(cfg: Any, device: torch.device, lora_seconds: float) -> dict[str,
     is_tuned = bool(examples) or earlier["is_tuned"]
     model.language = stored.Language(None if weights == tuning.OFF else search.lm, weights, is_tuned, blob.tier)
     model.search = search  # with weights that are OFF, it decodes greedily
-    rates = _learn_doubts(model, examples) if examples else {}
+    heard = _learn_doubts(model, examples) if examples else []
     _learn_cuts(model, blob, train_ids, val_ids)
     stored.write(folder, model.language, run=last.get("run"), made_from=made_from)
 
     if files and model.language.model:
         shares = zip(["the transcripts", *files], model.language.model.shares, strict=True)
         say("the language model mixes " + ", ".join(f"{name} ({share:.0%})" for name, share in shares))
-    if cfg.lora and examples:
-        _say_what_changed(rates, validating, cfg.init, device)
+    rates = {}
     if examples:
-        rates = _report(model, search, examples, rates)
+        if cfg.lora:
+            _say_what_changed(heard, validating, cfg.init, device)
+        rates = _report(model, search, examples, heard)
     else:
         say("there was no validation, so the errors are unknown")
     if rates.get("cer", 0) > _USELESS_CER:
