@@ -52,7 +52,7 @@ class Config(models.RunConfig):
     head: str = option(None, "the kind of head to train on a frozen --init (conv)", *HEADS, on_resume="kept")
     head_blocks: int = option(None, "how many blocks a head has; 0 fine-tunes the encoder itself", on_resume="kept")
     lora: int = option(0, "fine-tune the encoder of --init by LoRA of this rank", high=512, on_resume="fixed")
-    lora_lr: float = option(1e-3, "the peak learning rate of the adapters of --lora", low=1e-12)
+    lora_lr: float = option(5e-4, "the peak learning rate of the adapters of --lora", low=1e-12)
     freeze_convs: bool = option(None, "freeze the encoder's first convolutions", on_resume="fixed")
     freeze_layers: int = option(None, "freeze the front end and this many blocks", on_resume="fixed kept")
     freeze_steps: int = option(None, "for how many steps only the output layer learns at first")
