@@ -18,8 +18,9 @@ from nanoaudio.console import InputError
 
 
 def encode(path, audio, container, codec, rate, options=None):
+    bit_rate = 96_000 if (codec, rate) == ("mp3", 44_100) else 0  # 0 is the default, at which av 19.2 fails there
     with av.open(str(path), "w", container, options) as file:
-        stream = file.add_stream(codec, rate=rate, layout="stereo")
+        stream = file.add_stream(codec, rate=rate, layout="stereo", bit_rate=bit_rate)
         frame = av.AudioFrame.from_ndarray(np.stack([soxr.resample(audio, 16_000, rate)] * 2), "fltp", "stereo")
         frame.sample_rate = rate
         file.mux(stream.encode(frame) + stream.encode(None))

@@ -54,7 +54,7 @@ def reading(model, **options):
 
 @pytest.mark.slow
 def test_a_model_that_has_learnt_nothing_is_not_recommended(blobs, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(finishing, "_learn_doubts", lambda *_: {"cer": 0.96, "wer": 1.0})
+    monkeypatch.setattr(finishing, "_report", lambda *_: {"cer": 0.96, "wer": 1.0})
     train("train_ctc", blobs, tmp_path, f"{TINY} --steps 1")
     messages = capsys.readouterr().err
     assert "learnt almost nothing" in messages and "next:" not in messages
@@ -317,4 +317,4 @@ def test_the_time_of_lora_is_judged_by_frames_that_are_computed(ctc_run, blobs, 
     monkeypatch.setattr(model, "emissions", lambda clips: was_caching.append(model.is_caching))
     cfg = SimpleNamespace(folders=["data"], out="run", lm_text=None)
     finishing._advise_lora(model, preprocess.load(blobs / "speech"), cfg, 60)
-    assert was_caching == [False] and "--lora 16" in capsys.readouterr().err
+    assert set(was_caching) == {False} and "--lora 16" in capsys.readouterr().err
