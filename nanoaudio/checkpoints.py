@@ -197,7 +197,7 @@ def _set_adapters_apart(saved: Checkpoint, merge: bool) -> None:
     adapters = saved["adapters"] = {key: weights.pop(key).float() for key in list(weights) if is_adapter(key)}
     for layer in {key.rpartition(".")[0] for key in adapters} if merge else ():
         a, b = adapters[f"{layer}.lora_a"], adapters[f"{layer}.lora_b"]
-        weights[f"{layer}.weight"] = torch.addmm(weights[f"{layer}.weight"], b, a)
+        weights[f"{layer}.weight"].addmm_(b, a)  # a mapped page is replaced by our own, and the file stays as it is
 
 
 def load_weights(network: nn.Module, weights: dict[str, Tensor], mapped: bool, is_cut: bool = False) -> None:

@@ -52,6 +52,17 @@ def test_merged_weights_give_what_the_adapters_gave(adapted):
     torch.testing.assert_close(merged(*batch)[0][valid], frames[valid], atol=1e-3, rtol=1e-3)
 
 
+def test_merging_changes_neither_the_file_nor_a_model_that_is_open(head, adapted):
+    (frozen,) = adapted.glob("frozen-*.pt")
+    content = frozen.read_bytes()
+    opened = weights(head, "best.pt")
+    as_opened = checkpoints.digest(opened)
+    first, second = (weights(adapted, "best.pt") for _ in range(2))
+    assert checkpoints.digest(first) == checkpoints.digest(second)
+    assert checkpoints.digest(opened) == as_opened
+    assert frozen.read_bytes() == content
+
+
 def test_the_frozen_weights_are_shared_and_either_folder_stands_alone(head, blobs, tmp_path):
     first = shutil.copytree(head, tmp_path / "first")
     second = train("train_ctc", blobs, tmp_path / "second", f"--init {first} {QUICK} --lora 4 --steps 1")
