@@ -71,10 +71,10 @@ def main() -> None:
         python("infer.py", run, "--audit", blob, stdout=file)
 
     audited = [json.loads(line) for line in ranking.read_bytes().splitlines()]
-    top = audited[: round(TOP_SHARE * len(audited))]
-    found = Counter(faults.get((row["audio"], row.get("start", 0))) for row in top)
+    kinds = [faults.get((row["audio"], row.get("start", 0))) for row in audited]
+    found = Counter(kinds[: round(TOP_SHARE * len(kinds))])
     for kind, n_spoilt in sorted(Counter(faults.values()).items()):
-        print(json.dumps({"fault": kind, "spoilt": n_spoilt, "found": found[kind]}))
+        print(json.dumps({"fault": kind, "spoilt": n_spoilt, "in_the_blob": kinds.count(kind), "found": found[kind]}))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,6 @@ class Misfit(NamedTuple):
 
 
 _LEAST_SPREAD = Misfit(omission=2, mismatch=0.15)  # where a model agrees with nearly every label
-_WEIGHTS = Misfit(omission=1, mismatch=2 / 3)
 
 
 def _prefix_likelihoods(emissions: Emissions, labels: Sequence[int], ends: Sequence[int]) -> np.ndarray:
@@ -100,7 +99,7 @@ def suspicions(misfits: np.ndarray, is_trained_on: np.ndarray) -> np.ndarray:
         peers = misfits[kind] if kind.sum() >= _FEWEST_OF_A_KIND else misfits
         usual, high = np.quantile(peers, [_USUAL, _HIGH], axis=0, method="lower")
         standard = (misfits[kind] - usual) / np.maximum(high - usual, _LEAST_SPREAD)
-        scores[kind] = (standard * _WEIGHTS).max(1, initial=0)
+        scores[kind] = standard.max(1, initial=0)
     return scores
 
 
