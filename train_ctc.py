@@ -205,7 +205,7 @@ def validate(run: models.Run, model: models.CTC, ids: list[int], lower: Lower, c
         }
 
     scores = run.validate(ids, lambda batch: list(map(judge, recognise(model, batch, lower), batch.texts)), score)
-    steps_to_find_letters = min(1000, max(200, cfg.steps // 2))
+    steps_to_find_letters = min(1000, max(300, cfg.steps // 2))
     if scores["blank"] > 0.99 and run.history.step + 1 >= steps_to_find_letters:
         run.say(
             "warning: the output is still blank. Check that text and audio match (overview.png in the data folder), "

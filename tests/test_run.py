@@ -330,10 +330,11 @@ def test_out_of_memory_names_the_flag(blobs, tmp_path, monkeypatch):
 def test_early_stopping_and_blank_advice(blobs, tmp_path, monkeypatch, capsys):
     emit = models.CTC.emit
     monkeypatch.setattr(models.CTC, "emit", lambda self, x: (0 * emit(self, x) + torch.eye(6)[0]).log_softmax(2))
-    flags = "--steps 400 --val-every 100 --patience 1 --batch-seconds 0.1 --model wav2vec2-tiny --freeze-layers 4"
-    assert metrics(train("train_ctc", blobs, tmp_path, flags))[-1]["step"] == 200
+    flags = "--steps 400 --val-every 100 --patience 2 --batch-seconds 0.1 --model wav2vec2-tiny --freeze-layers 4"
+    assert metrics(train("train_ctc", blobs, tmp_path, flags))[-1]["step"] == 300
     messages = capsys.readouterr().err
-    assert "stopped early" in messages and "still blank" in messages
+    assert "stopped early" in messages
+    assert messages.count("still blank") == 1  # a sound run may be blank at step 200
 
 
 @linux
